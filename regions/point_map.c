@@ -123,6 +123,13 @@ struct distribution distribution_core(const struct distribution *distribution) {
     if (distribution_disjoint(distribution)) return distribution_retain(distribution);
     struct point_map model = *distribution->point_map;
     if (model.tiling.box_tree) return assign_to_first_tiles(distribution);
+    if (model.tiling.wrapping == WRAP_PARTS) {
+        /* The points that stand for the parts of a block all get that block. */
+        int parts = tiling_part_count(&model.tiling);
+        for (int a = 0; a < model.placement->grid.count; a++)
+            model.stride[a] /= parts;
+        model.repeats *= parts;
+    }
     model.tiling = tiling_without_halo(&model.tiling);
     return make(&model);
 }

@@ -33,6 +33,13 @@ struct field *field_create(struct data *data, const struct field_info *info) {
     return field;
 }
 
+struct store *field_wrapped_store(struct field *field) {
+    if (!field->wrapped)
+        field->wrapped = store_create(&field->data->memory, field->info, &field->store->frame,
+                                      (struct element){.large = NULL});
+    return field->wrapped;
+}
+
 static void values_free(void *values) {
     table_clear(values, table_free_value, NULL);
     free(values);
@@ -100,6 +107,7 @@ void field_destroy(struct field *field) {
     forget_replicated_state(field);
     reductions_destroy(field);
     store_destroy(field->store);
+    if (field->wrapped) store_destroy(field->wrapped);
     VEC_FREE(&field->ghost_copies);
     if (field->values) graph_defer(field->data->memory.graph, values_free, field->values);
     graph_defer(field->data->memory.graph, free, field->info);
@@ -119,6 +127,7 @@ int64_t field_reset(struct field *field) {
     field_note_fill(field, (struct element){.large = NULL});
 
     int64_t bytes = store_reset(field->store);
+    if (field->wrapped) bytes += store_reset(field->wrapped);
     for (size_t b = 0; field->spare && b < field->spare->buffers.count; b++)
         bytes += store_reset(field->spare->buffers.at[b]);
     return bytes;
@@ -134,6 +143,7 @@ void field_rename(struct field *field, const char *region_name) {
     struct field_info *old = field->info;
     if (!strcmp(old->region_name, region_name)) return;
     field->store->info = field->info = info_new(field->data, old, region_name);
+    if (field->wrapped) field->wrapped->info = field->info;
     for (size_t b = 0; field->spare && b < field->spare->buffers.count; b++)
         field->spare->buffers.at[b]->info = field->info;
     graph_defer(field->data->memory.graph, free, old);
@@ -269,6 +279,9 @@ void field_fill(struct field *field, const struct box *box, struct element value
     store_fill(field->store, box, value);
     store_note_loss(field->store, box, loss);
     field->store->reclaim.filled_in = field->data->memory.reclaim.call;
+    if (!field->wrapped || !box_contains(box, &field->info->frame.box)) return;
+    store_clear_validity(field->wrapped);
+    store_note_loss(field->wrapped, &field->wrapped->frame.box, loss);
 }
 
 void field_note_fill(struct field *field, struct element value) {

@@ -61,6 +61,7 @@ struct field {
     struct data *data;
     struct field_info *info;
     struct store *store;
+    struct store *wrapped;     /* see field_wrapped_store; NULL until then */
     struct reduction *spare;   /* the last one, emptied, for a loop to reuse */
     struct table *values;      /* the large elements that it has been filled with; or NULL */
     size_t fills_until_sweep;  /* of those */
@@ -155,6 +156,10 @@ bool field_is_like_new(const struct field *field);
 
 /* For a field that has just been reset. Earlier nodes keep the old `info`, and so the old name. */
 void field_rename(struct field *field, const char *region_name);
+
+/* A store for copies of the periodic pieces of subregions. Its values serve only the launch that
+ * copied them there. It lasts as long as the field. */
+struct store *field_wrapped_store(struct field *field);
 
 /* Returns the element for a fill. Earlier values that no store has any more may be freed. */
 struct element field_element(struct field *field, const void *value);

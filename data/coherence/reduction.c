@@ -59,9 +59,10 @@ void reduction_recycle(struct field *field, struct reduction *reduction) {
 struct store *reduction_buffer(struct field *field, struct reduction *reduction, size_t buffer) {
     struct memory *memory = &field->data->memory;
     while (reduction->buffers.count <= buffer) {
-        struct frame frame = {field->info->frame.dims, reduction->distribution.bounds};
         struct element identity = operator_identity(memory, reduction->op, field->info->dtype);
-        VEC_PUSH(&reduction->buffers, store_create(memory, field->info, &frame, identity));
+        /* The frame has room for periodic halos. */
+        VEC_PUSH(&reduction->buffers,
+                 store_create(memory, field->info, &field->store->frame, identity));
     }
     return reduction->buffers.at[buffer];
 }

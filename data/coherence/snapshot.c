@@ -10,6 +10,7 @@ __attribute__((unused)) static const struct field FIELD_MEMBERS = {
     NULL, /* data: it never changes */
     NULL, /* info: a replay renews it in its nodes */
     NULL, /* store: see data/instances/recording.c */
+    NULL, /* wrapped: likewise */
     NULL, /* spare: in the snapshot */
     NULL, /* values: only fills change it, and they are not replayed */
     0,    /* fills_until_sweep: likewise */

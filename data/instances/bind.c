@@ -173,21 +173,23 @@ void instance_save(struct instance *instance, enum place place) {
     sources_give_back(store->memory, &sources);
 }
 
-static void fold_part(struct store *to, struct store *from, const struct box *box, enum place place,
-                      tsr_op op) {
+static void fold_part(struct store *to, const struct box *target, struct store *from,
+                      const struct box *box, enum place place, tsr_op op) {
     struct memory *memory = from->memory;
     if (op >= FIRST_USER_OP || !fits_on_gpu(store_bytes(from, box), 2, memory->gpu_budget))
         place = PLACE_HOST;
     memory_unprotect(memory);
     struct span part = store_bind(from, box, place);
     span_fetch(&part);
-    struct span sum = store_bind(to, box, place);
-    enum fold_base base = store_fold_base(to, box, op);
+    struct span sum = store_bind(to, target, place);
+    enum fold_base base = store_fold_base(to, target, op);
     if (base == BASE_DATA) span_fetch(&sum);
     spans_move(&sum, &part, 1, base == BASE_DATA ? op : base == BASE_ZERO ? OP_ADD_TO_ZERO : 0);
 }
 
-void store_fold(struct store *to, struct store *from, const struct box *box, tsr_op op) {
+/* The boxes have one shape. Returns whether there was anything to fold. */
+static bool fold_written_parts(struct store *to, const struct box *target, struct store *from,
+                               const struct box *box, tsr_op op) {
     struct memory *memory = from->memory;
     source_list sources = sources_take(memory);
     store_written_parts(from, box, true, &sources);
@@ -196,6 +198,23 @@ void store_fold(struct store *to, struct store *from, const struct box *box, tsr
     VEC_EACH(source, &sources)
         VEC_PUSH(parts, (struct rank_box){source->box, (int)source->instance->place});
     sources_give_back(memory, &sources);
-    VEC_EACH(part, parts)
-        fold_part(to, from, &part->box, (enum place)part->rank, op);
+    VEC_EACH(part, parts) {
+        struct box moved = part->box;
+        EACH_DIM(d) {
+            moved.lo[d] += target->lo[d] - box->lo[d];
+            moved.hi[d] += target->lo[d] - box->lo[d];
+        }
+        fold_part(to, &moved, from, &part->box, (enum place)part->rank, op);
+    }
+    return parts->count > 0;
+}
+
+void store_fold(struct store *to, struct store *from, const struct box *box, tsr_op op) {
+    fold_written_parts(to, box, from, box, op);
+}
+
+void store_fold_away(struct store *store, const struct box *box, const struct box *target,
+                     tsr_op op) {
+    if (fold_written_parts(store, target, store, box, op))
+        store_fill(store, box, operator_identity(store->memory, op, store->info->dtype));
 }

@@ -103,6 +103,11 @@ node_id spans_mark(struct graph *graph, const struct span *spans, size_t count, 
  * them, on the host or the GPU, if possible. */
 void store_fold(struct store *to, struct store *from, const struct box *box, tsr_op op);
 
+/* Folds a box of a reduction's buffer into another of the same shape, which it does not overlap,
+ * and leaves the identity in the first. */
+void store_fold_away(struct store *store, const struct box *box, const struct box *target,
+                     tsr_op op);
+
 /* Submits a node that copies, or with an operator folds, between pairs of plain spans in one
  * place. A pair has one shape, or has index lists with runs of the same lengths. */
 void spans_move(const struct span *to, const struct span *from, size_t count, tsr_op op);

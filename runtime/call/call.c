@@ -128,12 +128,12 @@ tsr_elements tsr_call_elements(tsr_call *call, int access) {
     memcpy(elements.shape, operand->info->frame.box.hi, sizeof elements.shape);
 
     run_list runs = {0};
-    if (operand->runs) {
+    if (operand_runs(operand)) {
         runs = *operand->runs;
     } else {
         const struct frame *frame = &operand->info->frame;
-        if (operand->flags & OPERAND_PERIODIC)
-            runs_add_wrapped(&runs, frame, box_of(call, operand), &frame->box);
+        if (operand->flags & OPERAND_HAS_PERIOD)
+            runs_add_wrapped(&runs, frame, box_of(call, operand), operand->period);
         else
             runs_add_box(&runs, frame, box_of(call, operand));
         VEC_PUSH(&call->scratch, (struct scratch){runs.at, true});

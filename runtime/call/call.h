@@ -20,20 +20,29 @@ struct launch_domain {
 
 enum operand_flag {
     OPERAND_PERIODIC = 1,
-    OPERAND_LACKS_RUNS = 2 /* it is a child's part of a packed or periodic piece */
+    OPERAND_HAS_PERIOD = 2, /* it is periodic, and has `period` in place of `runs` */
+    OPERAND_LACKS_RUNS = 4  /* it is a child's part of a packed or periodic piece */
 };
 
 /* What a task sees of one operand. */
 struct operand {
     struct instance *instance; /* NULL if all its pieces are empty */
     const struct field_info *info;
-    const run_list *runs;
+    union {
+        const run_list *runs;
+        const struct box *period; /* round which its pieces wrap */
+    };
     uint16_t access;
     uint8_t privilege, op;
     uint8_t column; /* 1 more than its field's number, if it is ragged; or else 0 */
     bool overwrites, packed;
     uint8_t flags; /* bit fields would make it slower to fill in */
 };
+
+/* The piece's elements, if they have been listed; or NULL. */
+static inline const run_list *operand_runs(const struct operand *operand) {
+    return operand->flags & OPERAND_HAS_PERIOD ? NULL : operand->runs;
+}
 
 /* NULL if the piece is all of its view, as a periodic one is, though it reaches past its region. */
 static inline const run_list *operand_sparse_runs(const struct operand *operand) {

@@ -69,7 +69,7 @@ void gather_crossing_pieces(const struct request *request, const struct launch_p
     for (int o = 0; o < plan->operand_count; o++) {
         const struct operand_request *operand = &request->operands[o];
         if (operand->sets || operand->op || operand->privilege == PRIVILEGE_OUTLINE ||
-            operand->field->state.attachments ||
+            operand->field->state.attachments || operand_reads_wrapped_store(operand) ||
             store_instance_count(operand->field->store, &plan->boxes[plan_at(plan, sample, o)]) <
                 CROSSING_FROM)
             continue;
@@ -156,6 +156,7 @@ tsr_status launch_prepare(struct launch *launch, const struct distribution *dist
         const struct operand_request *operand = &request->operands[o];
         /* With one rank and one buffer there is nothing to add up later. */
         bool in_place = request->rt->rank_count == 1 && buffer_counts[o] == 1 && !operand->sets &&
+                        !operand->has_margins &&
                         op_folds_anywhere(operand->op, operand->field->info->dtype);
         bool in_order = operand->op && request->rt->settings.reproducible;
         launch->requirements[o] = (struct requirement){.field = operand->field,

@@ -34,9 +34,11 @@ static void emit_points(struct launch *launch, struct launch_plan *plan, struct 
                 buffers == 1 ? 0 : plan->turns[first * count + o] / plan->batch_limit % buffers;
             work_find_store(launch, (int)o, plan->domain.points[first], (size_t)buffer);
         }
+        if (plan->margins) margins_find_stores(launch);
         emit_work(request, work, spans);
     }
     work_end(launch);
+    if (plan->margins) margins_fold(launch);
 }
 
 /* Gives each cluster of overlapping pieces one instance. This comes before any fetch, so that halos

@@ -12,7 +12,7 @@
  *   replicas.c    finds the points that repeat others, in a launch with .replicated
  *   points.c      lists this rank's points, and batches short ones
  *   plan.c        does all of those once for each distinct index launch
- *   margins.c     fills the halos of periodic pieces
+ *   margins.c     fills the halos of periodic pieces, or folds them back
  *   emit.c        acquires the data, and submits a node for each batch
  *   operands.c    binds a node's pieces to instances
  * nodes/ and call/ then run the points. A launch that has come before may skip all of this; see
@@ -55,7 +55,7 @@ struct operand_request {
     tsr_privilege privilege;
     tsr_op op;
     bool packed;
-    bool has_margins; /* it reads periodic pieces as dense boxes, and has no sets; see margins.c */
+    bool has_margins; /* it uses periodic pieces as dense boxes, and has no sets; see margins.c */
 };
 
 /* The keys under which a launch is in the call log. A replay notes them again. */
@@ -235,21 +235,30 @@ void launch_plan_drop(void *graph, void *plan);
 
 /* ---- margins.c ---- */
 
-/* Whether its pieces are periodic, and wrap round the whole of their root region. */
+/* Whether its pieces are periodic, and wrap round a region that is not empty. */
 bool partition_has_margins(const tsr_partition *partition);
 
-/* Makes a request's reads of periodic pieces dense, where they can be. */
+/* Makes a request's uses of periodic pieces dense, where they can be. */
 void margins_choose(struct request *request);
+
+/* Whether its points that cross an edge read from field_wrapped_store. */
+bool operand_reads_wrapped_store(const struct operand_request *operand);
 
 /* The first is for a plan that has its distributions. */
 void margins_plan(const struct request *request, struct launch_plan *plan);
 void margins_free(struct launch_plan *plan);
 
+/* The box round which an operand with margins wraps. It lasts as long as the plan. */
+const struct box *margins_period(const struct launch_plan *plan, int o);
+
 /* These are for a plan with margins. The first makes the launch's requirements ask for the elements
- * that the halos wrap round to. The second comes after they are acquired and the points batched. */
+ * that the halos wrap round to. The second comes after they are acquired and the points batched.
+ * The third follows work_find_store for each batch, and the last follows all the batches. */
 struct launch;
 void margins_require(struct launch *launch, const struct launch_plan *plan);
 void margins_fill(const struct request *request, struct launch_plan *plan);
+void margins_find_stores(struct launch *launch);
+void margins_fold(const struct launch *launch);
 
 /* ---- emit.c: region requirements ---- */
 

@@ -1,4 +1,4 @@
-/* Reads periodic pieces as dense boxes.
+/* Treats periodic pieces as dense boxes.
  *
  * A field's instances may reach past the region's edges. What lies outside is called the margins.
  * A launch fetches the elements that its halos wrap round to, as it would any others, and copies
@@ -9,8 +9,15 @@
  * row -1. The box has whole rows, so two more copies within the instance finish it: column 7 to -1,
  * and column 0 to 8. Those take the corners along.
  *
- * One node makes all the copies for a group of neighbouring points. Other uses of periodic pieces,
- * such as reductions, treat them as sparse. */
+ * One node makes all the copies for a group of neighbouring points.
+ *
+ * Past the edges of a subregion lie other elements of the field, so there is no room for margins.
+ * A group that crosses such an edge has its whole box copied to the field's `wrapped` store, and
+ * reads it there.
+ *
+ * A reduction goes the other way. Its points fold into their wide blocks in the reduction's
+ * buffers. The launch then folds each buffer's margins into the elements that they wrap round to,
+ * which leaves an ordinary pending reduction. */
 #include "runtime/launch/launch.h"
 
 /* A GPU's points are not batched, but each copy there is a kernel, so they are grouped anyway. */
@@ -18,6 +25,7 @@ enum { GPU_GROUP = 16 };
 
 /* One operand's part of a plan. */
 struct margins {
+    struct box period;           /* the region or subregion round which the pieces wrap */
     struct distribution sources; /* the elements that each rank needs; unused on one rank */
     int batch_limit;             /* for which the rest was made, or 0 */
     VEC(struct margin_group {
@@ -34,15 +42,46 @@ struct margins {
 
 bool partition_has_margins(const tsr_partition *partition) {
     const struct sets *sets = partition->sets;
-    return sets && sets->wrapped && !box_empty(&sets->frame.box) &&
-           box_contains(&sets->tiling.bounds, &sets->frame.box);
+    return sets && sets->wrapped && !box_empty(&sets->tiling.bounds);
 }
 
-/* If the launch also writes the field, only the pieces' runs can show whether that conflicts. */
-static bool is_written(const struct request *request, const struct field *field) {
-    for (int o = 0; o < request->operand_count; o++)
-        if (request->operands[o].field == field && operand_writes(&request->operands[o]))
-            return true;
+static const struct box *period_of(const struct operand_request *operand) {
+    return &operand->partition->sets->tiling.bounds;
+}
+
+bool operand_reads_wrapped_store(const struct operand_request *operand) {
+    return operand->has_margins && !operand->op &&
+           !box_contains(period_of(operand), &operand->field->info->frame.box);
+}
+
+/* Each wrap of a reduction's halo takes a fold of its own. */
+static bool wraps_at_most_once(const struct tiling *tiling) {
+    EACH_DIM(d)
+        if (tiling->halo[d] > tiling->bounds.hi[d] - tiling->bounds.lo[d]) return false;
+    return true;
+}
+
+static bool may_have_margins(const struct request *request, const struct operand_request *operand) {
+    if (!operand->partition || !partition_has_margins(operand->partition) || operand->packed)
+        return false;
+    /* If one of two accesses to a field writes, only the pieces' runs can show a conflict. */
+    for (int o = 0; o < request->operand_count; o++) {
+        const struct operand_request *other = &request->operands[o];
+        if (other != operand && other->field == operand->field &&
+            (operand_writes(other) || operand_writes(operand)))
+            return false;
+    }
+    if (!operand->op) return operand->privilege == TSR_PRIVILEGE_READ;
+    return !request_reduces_in_order(request) && !request->desc.replicated &&
+           wraps_at_most_once(&operand->partition->sets->tiling);
+}
+
+/* A field has one wrapped store, which can serve only one subregion at a time. */
+static bool finds_wrapped_store_taken(const struct request *request,
+                                      const struct operand_request *operand) {
+    if (!operand_reads_wrapped_store(operand)) return false;
+    for (const struct operand_request *other = request->operands; other < operand; other++)
+        if (other->field == operand->field && operand_reads_wrapped_store(other)) return true;
     return false;
 }
 
@@ -50,9 +89,8 @@ void margins_choose(struct request *request) {
     request->is_sparse = false;
     for (int o = 0; o < request->operand_count; o++) {
         struct operand_request *operand = &request->operands[o];
-        operand->has_margins = operand->partition && partition_has_margins(operand->partition) &&
-                               operand->privilege == TSR_PRIVILEGE_READ && !operand->packed &&
-                               !is_written(request, operand->field);
+        operand->has_margins = may_have_margins(request, operand);
+        if (finds_wrapped_store_taken(request, operand)) operand->has_margins = false;
         if (operand->has_margins) operand->sets = NULL;
         request->is_sparse |= operand->sets != NULL;
     }
@@ -72,13 +110,19 @@ static struct box without_repeats(const struct box *box, const struct box *regio
     return seed;
 }
 
-/* Cuts a box where it crosses from one copy of the region into the next. The region starts at 0. */
+/* How far a coordinate lies into its copy of the region. */
+static int64_t offset_in(const struct box *region, int d, int64_t coordinate) {
+    int64_t length = region->hi[d] - region->lo[d];
+    return ((coordinate - region->lo[d]) % length + length) % length;
+}
+
+/* Cuts a box where it crosses from one copy of the region into the next. */
 static void cut_at_edges(struct box box, const struct box *region, box_list *parts) {
     EACH_DIM(d) {
-        int64_t length = region->hi[d];
+        int64_t length = region->hi[d] - region->lo[d];
         for (;;) {
             struct box first = box;
-            first.hi[d] = box.lo[d] - (box.lo[d] % length + length) % length + length;
+            first.hi[d] = box.lo[d] - offset_in(region, d, box.lo[d]) + length;
             if (first.hi[d] >= box.hi[d]) break;
             box.lo[d] = first.hi[d];
             cut_at_edges(first, region, parts);
@@ -91,13 +135,13 @@ static void cut_at_edges(struct box box, const struct box *region, box_list *par
 static struct box wrapped(const struct box *part, const struct box *region) {
     struct box source;
     EACH_DIM(d) {
-        source.lo[d] = (part->lo[d] % region->hi[d] + region->hi[d]) % region->hi[d];
+        source.lo[d] = region->lo[d] + offset_in(region, d, part->lo[d]);
         source.hi[d] = source.lo[d] + part->hi[d] - part->lo[d];
     }
     return source;
 }
 
-/* ---- What each rank must fetch ---- */
+/* ---- The elements that each rank uses ---- */
 
 /* Each point stands for as many as its piece has possible parts, along one more axis. */
 static struct distribution sources_by_arithmetic(const struct tiling *tiling,
@@ -120,7 +164,7 @@ static struct distribution sources_by_arithmetic(const struct tiling *tiling,
 static struct distribution sources_by_listing(const struct operand_request *operand,
                                               const struct distribution *distribution) {
     const struct placement *placement = distribution->point_map->placement;
-    const struct box *region = &operand->field->info->frame.box;
+    const struct box *region = period_of(operand);
     box_list boxes = {0};
     int_list ranks = {0};
     for (int point = 0; point < placement->point_count; point++) {
@@ -156,12 +200,17 @@ void margins_plan(const struct request *request, struct launch_plan *plan) {
         const struct operand_request *operand = &request->operands[o];
         if (!operand->has_margins) continue;
         if (!plan->margins) plan->margins = NEW_ARRAY(struct margins, (size_t)plan->operand_count);
+        plan->margins[o].period = *period_of(operand);
         if (request->rt->rank_count == 1) continue;
         bool is_shared = operand->first < o && request->operands[o - 1].has_margins;
         plan->margins[o].sources = is_shared
                                        ? distribution_retain(&plan->margins[o - 1].sources)
                                        : find_sources(operand, &plan->domain.distributions[o]);
     }
+}
+
+const struct box *margins_period(const struct launch_plan *plan, int o) {
+    return &plan->margins[o].period;
 }
 
 void margins_free(struct launch_plan *plan) {
@@ -203,23 +252,23 @@ static void list_repeats(struct margins *margins, struct box *filled, const stru
     }
 }
 
-static void list_copies(struct margins *margins, const struct box *box, const struct box *region) {
+static void list_copies(struct margins *margins, const struct box *box, bool copies_inside) {
+    const struct box *region = &margins->period;
     struct box filled = without_repeats(box, region);
     box_list parts = {0};
     cut_at_edges(filled, region, &parts);
     VEC_EACH(part, &parts) {
-        if (!box_contains(region, part))
+        if (copies_inside || !box_contains(region, part))
             VEC_PUSH(&margins->copies, (struct margin_copy){*part, wrapped(part, region), false});
     }
     VEC_FREE(&parts);
     /* The last dimension has the shortest runs, so it goes first, while they are fewest. */
     for (int d = TSR_MAX_DIMS - 1; d >= 0; d--)
-        list_repeats(margins, &filled, box, d, region->hi[d]);
+        list_repeats(margins, &filled, box, d, region->hi[d] - region->lo[d]);
 }
 
-static void add_group(struct margins *margins, const struct box *box, const struct box *region,
-                      bool on_gpu) {
-    if (!box_empty(box) && !box_contains(region, box))
+static void add_group(struct margins *margins, const struct box *box, bool on_gpu) {
+    if (!box_empty(box) && !box_contains(&margins->period, box))
         VEC_PUSH(&margins->groups, (struct margin_group){*box, on_gpu, 0});
 }
 
@@ -238,7 +287,7 @@ static void find_groups(const struct request *request, const struct launch_plan 
             &request->task->variants[plan->variants[groups->at[b].first]];
         add_group(&plan->margins[o],
                   plan->any_on_gpu ? &boxes.at[b] : &plan->batch_boxes.at[plan_at(plan, (int)b, o)],
-                  &info->frame.box, variant_place(variant) == PLACE_GPU);
+                  variant_place(variant) == PLACE_GPU);
     }
     VEC_FREE(&batches);
     VEC_FREE(&boxes);
@@ -262,15 +311,18 @@ static void list_groups(const struct request *request, const struct launch_plan 
     for (size_t g = 0; g < count; g++) {
         distribution_unique_part(&all, (int)g, EVERY_RANK, &own);
         VEC_EACH(box, &own)
-            list_copies(margins, box, &request->operands[o].field->info->frame.box);
+            list_copies(margins, box, operand_reads_wrapped_store(&request->operands[o]));
         margins->groups.at[g].end = margins->copies.count;
     }
     VEC_FREE(&own);
     distribution_release(&all);
 }
 
-static void fill_group(struct store *store, const struct margin_group *group,
+static void fill_group(const struct operand_request *operand, const struct margin_group *group,
                        const struct margin_copy *copies, size_t count) {
+    struct store *own = operand->field->store;
+    struct store *store =
+        operand_reads_wrapped_store(operand) ? field_wrapped_store(operand->field) : own;
     memory_unprotect(store->memory);
     bool on_gpu =
         group->on_gpu && fits_on_gpu(store_bytes(store, &group->box), 2, store->memory->gpu_budget);
@@ -281,10 +333,10 @@ static void fill_group(struct store *store, const struct margin_group *group,
     for (size_t c = 0; c < count; c++) {
         to[c] = (struct span){store, instance, copies[c].to, NULL};
         from[c] = copies[c].is_internal ? (struct span){store, instance, copies[c].from, NULL}
-                                        : store_bind(store, &copies[c].from, place);
+                                        : store_bind(own, &copies[c].from, place);
         struct span inside = from[c];
-        inside.box = box_intersection(&inside.box, &store->info->frame.box);
-        if (!box_empty(&inside.box)) span_fetch(&inside);
+        inside.box = box_intersection(&inside.box, period_of(operand));
+        if (inside.store == own && !box_empty(&inside.box)) span_fetch(&inside);
     }
     spans_move(to, from, count, 0);
     free(to);
@@ -292,15 +344,53 @@ static void fill_group(struct store *store, const struct margin_group *group,
 
 void margins_fill(const struct request *request, struct launch_plan *plan) {
     for (int o = 0; o < plan->operand_count; o++) {
-        if (!request->operands[o].has_margins) continue;
+        if (!request->operands[o].has_margins || request->operands[o].op) continue;
         const struct margins *margins = &plan->margins[o];
         if (margins->batch_limit != plan->batch_limit) list_groups(request, plan, o);
         size_t first = 0;
         VEC_EACH(group, &margins->groups) {
             if (group->end > first)
-                fill_group(request->operands[o].field->store, group, margins->copies.at + first,
+                fill_group(&request->operands[o], group, margins->copies.at + first,
                            group->end - first);
             first = group->end;
         }
+    }
+}
+
+void margins_find_stores(struct launch *launch) {
+    struct work *work = &launch->work;
+    for (int o = 0; o < launch->request.operand_count; o++) {
+        const struct operand_request *operand = &launch->request.operands[o];
+        if (operand_reads_wrapped_store(operand) && !box_empty(&work->boxes[o]) &&
+            !box_contains(period_of(operand), &work->boxes[o]))
+            work->stores[o] = field_wrapped_store(operand->field);
+    }
+}
+
+/* ---- The folds out of the margins ---- */
+
+static void fold_buffers(const struct reduction *reduction, const struct tiling *tiling) {
+    const struct box *region = &tiling->bounds;
+    struct box reach = *region;
+    EACH_DIM(d) {
+        reach.lo[d] -= tiling->halo[d];
+        reach.hi[d] += tiling->halo[d];
+    }
+    box_list parts = {0};
+    cut_at_edges(reach, region, &parts);
+    VEC_EACH(part, &parts) {
+        if (box_contains(region, part)) continue;
+        struct box target = wrapped(part, region);
+        VEC_EACH(buffer, &reduction->buffers)
+            store_fold_away(*buffer, part, &target, reduction->op);
+    }
+    VEC_FREE(&parts);
+}
+
+void margins_fold(const struct launch *launch) {
+    for (int o = 0; o < launch->requirement_count; o++) {
+        const struct operand_request *operand = &launch->request.operands[o];
+        if (operand->has_margins && launch->requirements[o].reduction)
+            fold_buffers(launch->requirements[o].reduction, &operand->partition->sets->tiling);
     }
 }

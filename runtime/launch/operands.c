@@ -113,7 +113,7 @@ static void bind_operands(const struct request *request, const struct work *work
         if (instance && !instance->had_task) instance->had_task = true;
         bool overwrites =
             operand->op ? operands[o].overwrites : operand->privilege == TSR_PRIVILEGE_WRITE;
-        bool is_periodic = operand->has_margins || (operand->sets && operand->sets->wrapped);
+        bool is_periodic = operand->sets && operand->sets->wrapped;
         operands[o] = (struct operand){.instance = instance,
                                        .info = operand->field->info,
                                        .runs = work->runs[o],
@@ -123,6 +123,10 @@ static void bind_operands(const struct request *request, const struct work *work
                                        .overwrites = overwrites,
                                        .packed = operand->packed,
                                        .flags = is_periodic ? OPERAND_PERIODIC : 0};
+        if (operand->has_margins) {
+            operands[o].flags = OPERAND_PERIODIC | OPERAND_HAS_PERIOD;
+            operands[o].period = margins_period(work->plan, o);
+        }
         if (spans[o].instance && !operands[o].overwrites) span_fetch(&spans[o]);
     }
 }

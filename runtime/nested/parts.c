@@ -158,8 +158,10 @@ static bool read_part(struct child_launch *launch, tsr_call *call, const tsr_par
                                  "on a part of a %s piece of region \"%s\", which can only be "
                                  "passed on whole",
                                  operand_sparse_runs(operand) ? "sparse" : "tiled", region);
-        if (operand->runs) operand->flags |= OPERAND_LACKS_RUNS;
-        operand->runs = NULL;
+        if (operand_runs(operand)) {
+            operand->flags |= OPERAND_LACKS_RUNS;
+            operand->runs = NULL;
+        }
     }
     /* A reduction's buffer starts as the identity, but the parent's own data may hold anything. */
     part->is_buffered = given->op && (!operand->op || operand->overwrites) &&

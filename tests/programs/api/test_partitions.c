@@ -22,6 +22,19 @@ static int64_t value_at(int64_t step, int64_t i, int64_t j) {
     return (step * ROWS + wrap(i, ROWS)) * COLUMNS + wrap(j, COLUMNS);
 }
 
+/* The torus is a region of its own, or a subregion with `border` more elements on every side. */
+static int64_t border;
+
+static tsr_region *new_torus(tsr_runtime *rt) {
+    tsr_region *u = new_region(rt, TSR_SHAPE(ROWS + 2 * border, COLUMNS + 2 * border));
+    return tsr_subregion(u, TSR_POINT(border, border), TSR_POINT(border + ROWS, border + COLUMNS));
+}
+
+static int64_t index_of(int64_t i, int64_t j) {
+    return (border + wrap(i - border, ROWS)) * (COLUMNS + 2 * border) + border +
+           wrap(j - border, COLUMNS);
+}
+
 /* Writes this step's values, after checking every element and index of the last step's. */
 static tsr_status advance(tsr_call *call) {
     int64_t step = *(const int64_t *)tsr_call_args(call);
@@ -33,7 +46,7 @@ static tsr_status advance(tsr_call *call) {
         for (int64_t j = in.lo[1]; j < in.hi[1]; j++) {
             if (done == run->hi - run->lo) run++, done = 0;
             if (TSR_AT(int64_t, in, i, j) != value_at(step - 1, i, j) ||
-                run->lo + done++ != value_at(0, i, j))
+                run->lo + done++ != index_of(i, j))
                 return tsr_call_fail(call, "element (%lld, %lld) is wrong", (long long)i,
                                      (long long)j);
         }
@@ -50,7 +63,7 @@ static int step_on_a_torus(bool listed, tsr_coords halo) {
                   {TSR_POINT(4, 4), TSR_POINT(4, 4)}, {TSR_POINT(0, 3), TSR_POINT(ROWS, COLUMNS)});
     tsr_partition *own[2], *near[2];
     for (int k = 0; k < 2; k++) {
-        tsr_region *u = new_region(rt, TSR_SHAPE(ROWS, COLUMNS));
+        tsr_region *u = new_torus(rt);
         own[k] = listed ? tsr_partition_create(u, .boxes = boxes)
                         : tsr_partition_create(u, .blocks = TSR_SHAPE(3, 2));
         near[k] = tsr_partition_create(u, .like = own[k], .halo = halo, .periodic = true);
@@ -76,6 +89,75 @@ static int wide_blocks(void) {
 
 static int wide_boxes(void) {
     return step_on_a_torus(true, TSR_SHAPE(1, 3 * COLUMNS + 2));
+}
+
+static int narrow_subregion(void) {
+    border = 3;
+    return narrow_blocks();
+}
+
+static int wide_subregion(void) {
+    border = 3;
+    return wide_blocks();
+}
+
+static tsr_status deposit(tsr_call *call) {
+    tsr_view sums = tsr_call_view(call, 0);
+    for (int64_t i = sums.lo[0]; i < sums.hi[0]; i++)
+        for (int64_t j = sums.lo[1]; j < sums.hi[1]; j++)
+            TSR_AT(int64_t, sums, i, j) += index_of(i, j);
+    return TSR_OK;
+}
+
+/* How many blocks of a length, with halos of 1, have the element at `x`. */
+static int64_t coverage(int64_t x, int64_t length) {
+    return x % length == 0 || x % length == length - 1 ? 2 : 1;
+}
+
+static tsr_status check_deposits(tsr_call *call) {
+    int64_t steps = *(const int64_t *)tsr_call_args(call);
+    tsr_view sums = tsr_call_view(call, 0);
+    for (int64_t i = sums.lo[0]; i < sums.hi[0]; i++)
+        for (int64_t j = sums.lo[1]; j < sums.hi[1]; j++)
+            if (TSR_AT(int64_t, sums, i, j) != steps * index_of(i, j) *
+                                                   coverage(i - border, ROWS / 3) *
+                                                   coverage(j - border, COLUMNS / 2))
+                return tsr_call_fail(call, "sum (%lld, %lld) is wrong", (long long)i, (long long)j);
+    return TSR_OK;
+}
+
+static int deposit_on_a_torus(bool checks_by_rows) {
+    tsr_runtime *rt = tsr_init();
+    tsr_region *u = new_torus(rt);
+    /* These do not cover the region, so the totals go to the owners of the blocks. */
+    tsr_list rows = TSR_BOXES({TSR_POINT(0, 0), TSR_POINT(1, COLUMNS)},
+                              {TSR_POINT(3, 0), TSR_POINT(5, COLUMNS)},
+                              {TSR_POINT(7, 0), TSR_POINT(ROWS, COLUMNS)});
+    tsr_partition *own = tsr_partition_create(u, .blocks = TSR_SHAPE(3, 2));
+    tsr_partition *near =
+        tsr_partition_create(u, .like = own, .halo = TSR_SHAPE(1, 1), .periodic = true);
+    tsr_partition *checked = checks_by_rows ? tsr_partition_create(u, .boxes = rows) : own;
+    tsr_task *add = tsr_task_create(rt, .name = "deposit", .cpu = deposit);
+    tsr_task *check = tsr_task_create(rt, .name = "check", .cpu = check_deposits);
+    for (int64_t step = 1; step <= STEPS; step++) {
+        tsr_index_launch(rt, .task = add, .access = TSR_ACCESS(TSR_REDUCE(near, TSR_SUM)));
+        tsr_index_launch(rt, .task = check, .args = TSR_VALUE(step),
+                         .access = TSR_ACCESS(TSR_READ(checked)));
+    }
+    return tsr_finalize(rt) != TSR_OK;
+}
+
+static int deposits(void) {
+    return deposit_on_a_torus(false);
+}
+
+static int deposits_read_in_part(void) {
+    return deposit_on_a_torus(true);
+}
+
+static int subregion_deposits(void) {
+    border = 3;
+    return deposits();
 }
 
 /* ---- No pieces ---- */
@@ -175,13 +257,13 @@ static int weighted(void) {
     return tsr_finalize(rt) != TSR_OK;
 }
 
-static const struct scenario scenarios[] = {SCENARIO(narrow_blocks),
-                                            SCENARIO(narrow_boxes),
-                                            SCENARIO(wide_blocks),
-                                            SCENARIO(wide_boxes),
-                                            SCENARIO(no_boxes),
-                                            SCENARIO(weighted),
-                                            {0}};
+static const struct scenario scenarios[] = {
+    SCENARIO(narrow_blocks),      SCENARIO(narrow_boxes),
+    SCENARIO(wide_blocks),        SCENARIO(wide_boxes),
+    SCENARIO(narrow_subregion),   SCENARIO(wide_subregion),
+    SCENARIO(deposits),           SCENARIO(deposits_read_in_part),
+    SCENARIO(subregion_deposits), SCENARIO(no_boxes),
+    SCENARIO(weighted),           {0}};
 
 static int64_t run_and_count(int ranks, const char *scenario, const char *key) {
     struct job_result job = JOB(ranks, .scenario = scenario);
@@ -193,12 +275,22 @@ static int64_t run_and_count(int ranks, const char *scenario, const char *key) {
 
 static void test_periodic_halos_are_replayed(void **state) {
     (void)state;
-    for (const char *const *name =
-             ARGS("narrow_blocks", "narrow_boxes", "wide_blocks", "wide_boxes");
+    for (const char *const *name = ARGS("narrow_blocks", "narrow_boxes", "wide_blocks",
+                                        "wide_boxes", "narrow_subregion", "wide_subregion");
          *name; name++)
         for (int ranks = 1; ranks <= 3; ranks += 2)
             assert_in_range(run_and_count(ranks, *name, "replays"), ranks * STEPS / 2,
                             ranks * STEPS);
+}
+
+/* Each step has two launches, so the reduction must be among those that are replayed. */
+static void test_periodic_reductions_are_replayed(void **state) {
+    (void)state;
+    for (const char *const *name = ARGS("deposits", "deposits_read_in_part", "subregion_deposits");
+         *name; name++)
+        for (int ranks = 1; ranks <= 3; ranks += 2)
+            assert_in_range(run_and_count(ranks, *name, "replays"), ranks * STEPS * 5 / 4,
+                            ranks * STEPS * 2);
 }
 
 static void test_a_periodic_element_travels_once(void **state) {
@@ -222,6 +314,7 @@ int main(int argc, char **argv) {
     if (argc > 1) return scenario_run(scenarios, argv[1]);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_periodic_halos_are_replayed),
+        cmocka_unit_test(test_periodic_reductions_are_replayed),
         cmocka_unit_test(test_a_periodic_element_travels_once),
         cmocka_unit_test(test_an_empty_list_has_no_points),
         cmocka_unit_test(test_weights_and_granules_choose_cuts_and_homes),

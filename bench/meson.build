@@ -89,8 +89,3 @@ pipeline = executable('pipeline', 'pipeline.c',
   dependencies: [tessera_dep, example_dep])
 executable('checkpoint', 'checkpoint.c', c_args: strict_args, dependencies: [tessera_dep, example_dep])
 executable('profile', 'profile.c', c_args: strict_args, dependencies: [tessera_dep, example_dep])
-
-# tile_kernels.py loads it.
-shared_module('tile_kernels', 'tile_kernels.c', files('../tests/tile/gpu_samples.c'),
-  include_directories: include_directories('..'),
-  dependencies: [tessera_dep, libm])

@@ -1,6 +1,6 @@
 """Times kernels in Tile IR, through the runtime, against PyTorch's on the same GPU and data.
 
-Usage: python3 tile_kernels.py BUILD/bench/libtile_kernels.so [gemm|softmax|attention|window...]
+Usage: python3 tile_kernels.py BUILD/tests/tile/libtile_kernels.so [gemm|softmax|attention|window]
 
 The two sides take turns of about 20 ms, and the median turn counts. Results are compared with the
 peer's.

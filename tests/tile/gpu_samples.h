@@ -1,4 +1,4 @@
-/* Kernels that are written for the speed of GPUs. The tests and bench/tile_kernels.c share them. */
+/* Kernels that are written for the speed of GPUs. The tests and tile_kernels.c share them. */
 #pragma once
 
 #include "tests/tile/samples.h"

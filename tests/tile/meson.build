@@ -22,3 +22,8 @@ endforeach
 
 test('tile-gpu-jobs', executable('test-tile-gpu-jobs', 'test_gpu_jobs.c', dependencies: tile_test_dep),
   suite: 'gpu', timeout: 120)
+
+# bench/tile_kernels.py loads it, to time the same kernels that are tested here.
+shared_module('tile_kernels', 'tile_kernels.c', 'gpu_samples.c',
+  include_directories: private_include,
+  dependencies: [tessera_dep, libm])

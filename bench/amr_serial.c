@@ -88,6 +88,7 @@ static bool simulate(struct run run) {
         level_free(fine[k]);
         level_free(coarse[k]);
     }
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): level_free undoes the offset of the halo
     return amr_report(run, seconds, error, (int64_t)most_patches, true);
 }
 

@@ -13,6 +13,6 @@ enum pattern {
 
 enum { CHAIN_COUNT = 16 };
 
-void system_start(int64_t *cells, int64_t count);
+void system_start(int64_t *given, int64_t given_count); /* the cells, and their count */
 void system_run(enum pattern pattern); /* adds `count` to the sum of the cells, and waits */
 void system_stop(void);                /* after this, the cells may be read */

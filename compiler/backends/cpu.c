@@ -53,6 +53,7 @@ static int innermost(const tsr_coords *shape) {
 
 static int open_shape(struct printer *p, const tsr_coords *shape, bool vectorise,
                       struct position *at) {
+    *at = (struct position){0};
     int loops = 0;
     for (int d = 0; d < shape->count; d++) {
         if (vectorise && d == innermost(shape)) printer_line(p, "SIMD");

@@ -74,7 +74,7 @@ static int start_compiler(const struct tool *job, pid_t *child, int source, int 
  */
 static void *run_compiler(const struct tool *job, const char *output, size_t *size) {
     int source = file_holding(job->input.data, job->input.size), log = file_holding("", 0);
-    pid_t child;
+    pid_t child = 0;
     int problem = source < 0 || log < 0 ? errno : start_compiler(job, &child, source, log, output);
     int status = 0;
     while (!problem && waitpid(child, &status, 0) < 0 && errno == EINTR)

@@ -49,6 +49,8 @@ static tsr_status launch_open(tsr_runtime *rt, const tsr_array_launch_desc *desc
     bool has_parts = false;
     for (size_t a = 0; a < count; a++) {
         accesses[a] =
+            /* Each has been set by open_all. */
+            // NOLINTNEXTLINE(clang-analyzer-core.NullDereference)
             (tsr_access){TSR_TARGET(storages[a]->region), items[a].privilege, .op = items[a].op};
         if (!items[a].parts) continue;
         has_parts = true;

@@ -56,7 +56,7 @@ void task_end(PyGILState_STATE state);
 /* ---- module.c ---- */
 
 /* These return 1, or raise and return 0, so that "O&" can use them. None gives zeros. */
-int to_coords(PyObject *sequence, void *coords); /* a tsr_coords */
+int to_coords(PyObject *sequence, void *result); /* a tsr_coords */
 int to_mesh(PyObject *object, void *mesh);       /* a tsr_mesh *, from a _core.Mesh */
 
 PyObject *tuple_of(const int64_t *numbers, int count);
@@ -81,7 +81,7 @@ typedef struct {
 
 extern PyTypeObject *tensor_type, *parts_type;
 
-int to_array(PyObject *tensor, void *array); /* a tsr_array *, for "O&" */
+int to_array(PyObject *object, void *array); /* a tsr_array *, for "O&" */
 
 /* ---- memory.c ---- */
 

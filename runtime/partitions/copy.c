@@ -144,7 +144,7 @@ static tsr_status check_counts(tsr_target to, tsr_target from, bool packed, tsr_
     if (to.partition) {
         tsr_status status = check_same_grid(to.partition, from.partition, site);
         if (status) return status;
-        /* Check_types lets only two partitions pair. */
+        /* After check_types, both are partitions. */
         // NOLINTNEXTLINE(clang-analyzer-core.NullDereference)
         bool alike = !packed && digest_equal(to.partition->tiling.key, from.partition->tiling.key);
         count = min64(alike ? 1 : MAX_POINTS, grid_size(&to.partition->grid));

@@ -52,7 +52,7 @@ static void choose_for_product(struct ptx_printer *g, const struct tile_node *pr
     if (has_warpgroups) warps = (int)max64(warps, 4);
     if (!has_warpgroups && !g->grid->warps && shape_elements(&product->type.shape) <= 128 * 128)
         warps = 4;
-    while (rows % (16 * warps))
+    while (warps > 1 && rows % (16 * warps))
         warps /= 2;
     g->has_tensor_cores = true;
     g->has_wgmma = has_warpgroups;
@@ -158,6 +158,7 @@ static void open_axis(struct ptx_printer *g, struct loop_axis *axis, int64_t ext
 int layout_open(struct ptx_printer *g, const struct tile_node *owner, const tsr_coords *shape,
                 unsigned flags, struct position *at) {
     bool is_spread[3] = {false};
+    *at = (struct position){0};
     g->owner = owner;
     g->axis_count = shape->count;
     for (int d = 0; d < shape->count; d++) {

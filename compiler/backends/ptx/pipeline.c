@@ -86,6 +86,8 @@ static void plan_transfer(struct tile_node *node, void *context) {
     bool good = product_is_operand(g, transfer.buffer) && access_is_aligned(g, node) &&
                 is_constant_zero(tile_payload(node)) &&
                 are_known_ahead(g, node->operands.at, 1 + tile_dims(tile_memory(node)));
+    /* A copy always has its buffer as an operand. */
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference)
     VEC_EACH(user, &transfer.buffer->users)
         good = good && note_use(g, &transfer, *user, transfer.buffer);
     if (!good || !transfer.first) return;

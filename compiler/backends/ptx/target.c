@@ -115,7 +115,7 @@ static bool run(tsr_call *call, const tsr_tile_kernel *kernel, void *code, size_
                              "there is no room for the %" PRId64 " bytes of a block's tiles",
                              launch->scratch);
     }
-    size_t words = (size_t)(kernel->word_count + kernel->grids.at[grid]->steps.count);
+    size_t words = (size_t)kernel->word_count + (size_t)kernel->grids.at[grid]->steps.count;
     tsr_value args[2 + MOST_MAPS] = {TSR_BYTES(frame, (words ? words : 1) * sizeof *frame),
                                      TSR_VALUE(scratch)};
     tsr_tensor_map maps[MOST_MAPS];

@@ -288,7 +288,7 @@ typedef struct tsr_tile_task_desc {
  * fails. Code is compiled when a call first needs it, for that call's small extents; an extent
  * that then changes becomes a run-time value. The variant "cpu" needs `cc` on the PATH, unless the
  * code is in the cache on disk. The variant "ptx" needs NVRTC and sm_80 or later. It leaves out the
- * kernels that do not fit the GPU, and all but the 12 that its cost model ranks first. The variant
+ * kernels that do not fit the GPU, and those that its cost model ranks far down. The variant
  * "tile_ir" needs sm_90 or later, and `tileiras` or the cache. It declines what it cannot compile.
  */
 TSR_API_ tsr_task *tsr_tile_task(tsr_runtime *rt, const tsr_tile_task_desc *desc);

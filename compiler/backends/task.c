@@ -10,7 +10,7 @@
 
 static const struct target *const targets[] = {&cpu_target, &ptx_target, &tile_ir_target};
 
-/* The tuner times only the kernels of least estimated cost. */
+/* The tuner times only the kernels of least estimated cost, and those that tie with them. */
 enum { MOST_TIMED = 12, MOST_COST_RATIO = 4 };
 
 /* It never changes once it is published. An older one may still be running, so it is kept. */
@@ -66,7 +66,7 @@ static int kernel_of_call(const struct program *program, tsr_call *call) {
     return program->kernel_of_combination[combination] - 1;
 }
 
-/* If no kernel fits, the first is listed, so that the call fails with the reason. */
+/* If no kernel fits, all are listed, so that the call fails with the reason. */
 static bool *make_shortlist(const struct program_variant *variant, int arch) {
     size_t count = variant->program->kernel_count;
     double *costs = NEW_ARRAY(double, count), least = INFINITY;
@@ -78,7 +78,7 @@ static bool *make_shortlist(const struct program_variant *variant, int arch) {
     for (size_t k = 0; k < count; k++) {
         size_t better = 0;
         for (size_t other = 0; other < count; other++)
-            better += costs[other] < costs[k] || (costs[other] == costs[k] && other < k);
+            better += costs[other] < costs[k];
         listed[k] = !better || (better < MOST_TIMED && costs[k] < MOST_COST_RATIO * least);
     }
     free(costs);

@@ -5,8 +5,9 @@ tile_test_dep = declare_dependency(
 
 foreach name : ['ir', 'functions', 'operations', 'layouts', 'random', 'tasks', 'ptx', 'tile_ir']
   program = executable('test-tile-' + name, 'test_@0@.c'.format(name), dependencies: tile_test_dep,
-    c_args: '-DEXAMPLE="@0@"'.format(tile_softmax.full_path()))
-  test('tile-' + name, program, depends: [tsr_launch, tile_softmax, nvl72], timeout: 120)
+    c_args: ['-DEXAMPLE="@0@"'.format(tile_softmax.full_path()),
+      '-DLINT="@0@"'.format(tsr_lint.full_path())])
+  test('tile-' + name, program, depends: [tsr_launch, tsr_lint, tile_softmax, nvl72], timeout: 120)
   if name in ['functions', 'operations', 'tile_ir']
     foreach arch : ['90', '100']
       test('tile-@0@-sm_@1@'.format(name, arch), program, env: ['TILE_TEST_TILE_IR=' + arch],

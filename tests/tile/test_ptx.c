@@ -3,6 +3,7 @@
 #include "tests/tile/gpu_samples.h"
 
 #include <glob.h>
+#include <stdio.h>
 
 static size_t cache_entries(void) {
     char *pattern = memory_format("%s/tessera/*", getenv("XDG_CACHE_HOME"));
@@ -69,6 +70,30 @@ static void a_call_is_compiled_into_the_cache_once(void **state) {
     tsr_tile_destroy(k);
 }
 
+static void lint_reports_each_grid(void **state) {
+    (void)state;
+    skip_without_nvrtc();
+    tsr_tile_kernel *k = sample_gemm(TSR_BF16, 128, 64, 64);
+    assert_int_equal(tsr_tile_finish(k), TSR_OK);
+    char *text = tsr_tile_print(k), *path = memory_format("%s/k.mlir", getenv("XDG_CACHE_HOME"));
+    for (size_t is_cut = 0; is_cut < 2; is_cut++) {
+        FILE *file = fopen(path, "w");
+        assert_true(file && fwrite(text, strlen(text) >> is_cut, 1, file) && !fclose(file));
+        struct job_result result = JOB(.argv = ARGS(LINT, path), .deadline_s = 60);
+        if (is_cut) {
+            assert_status(&result.run, 2);
+            assert_contains(result.run.err, "k.mlir:");
+        } else {
+            assert_contains(result.run.out, "tile_gemm, grid 0, for sm_90");
+            assert_contains(result.run.out, "of 384 threads");
+        }
+        job_result_free(&result);
+    }
+    free(text);
+    free(path);
+    tsr_tile_destroy(k);
+}
+
 static void what_cannot_fit_is_refused(void **state) {
     (void)state;
     tsr_tile_kernel *k = sample_gemm(TSR_F16, 256, 256, 128);
@@ -85,6 +110,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(samples_compile_for_each_architecture),
         cmocka_unit_test(a_call_is_compiled_into_the_cache_once),
+        cmocka_unit_test(lint_reports_each_grid),
         cmocka_unit_test(what_cannot_fit_is_refused),
     };
     return cmocka_run_group_tests(tests, cache_create, cache_remove);

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "compiler/backends/ptx/ptx.h"
 #include "tools/lint/lint.h"
 
 enum { LONGEST_SOURCE = 16 << 20 };
@@ -119,5 +120,34 @@ tsr_status compile_file(const struct request *request, usage_list *usages, struc
         error_format(error, status, "it is PTX: give the CUDA source, or use ptxas -v");
     free(folder);
     free(text);
+    return status;
+}
+
+/* The tensors are taken to be aligned, and to have any extents that their declarations allow. */
+tsr_status compile_tile_file(const struct request *request, usage_list *usages,
+                             struct error *error) {
+    static const struct specialization aligned = {.aligned = UINT64_MAX};
+    char *text = memory_zeroed(LONGEST_SOURCE + 2, 1);
+    tsr_status status = read_source(request->file, text, error);
+    tsr_tile_kernel *kernel = tsr_tile_parse(text, strlen(text), request->file);
+    free(text);
+    tsr_tile_error mistake;
+    tile_require_finished(kernel, &mistake);
+    for (size_t g = 0; !status && !mistake.kind && g < kernel->grids.count; g++) {
+        struct ptx_launch launch;
+        struct jit_source source = {
+            .name = "generated", .options = "", .arch = request->target->arch};
+        source.text = text = ptx_source(kernel, &aligned, g, source.arch, &launch, &mistake);
+        if (text && !(status = compile(source, usages, error))) {
+            struct usage *usage = &usages->at[usages->count - 1];
+            snprintf(usage->name, sizeof usage->name, "%.200s, grid %zu,", kernel->name, g);
+            usage->threads = launch.threads;
+            usage->dynamic = (int)launch.shared;
+        }
+        free(text);
+    }
+    if (!status && mistake.kind)
+        status = error_set(error, TSR_ERROR_ARGUMENT, "%s", mistake.message);
+    tsr_tile_destroy(kernel);
     return status;
 }

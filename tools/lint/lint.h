@@ -1,5 +1,5 @@
-/* tsr-lint reports the GPU resources that a GEMM schedule or a CUDA source would need. It runs
- * without a GPU.
+/* tsr-lint reports the GPU resources that a GEMM schedule, a CUDA source or a kernel in Tile IR
+ * would need. It runs without a GPU.
  *
  * options.c reads the command line into a struct request. compile.c compiles the kernels with
  * NVRTC, and reads the assembler's report into a struct usage for each. main.c prints those figures
@@ -32,7 +32,8 @@ struct usage {
     char name[256];
     int registers, barriers;
     int shared, stack, spill_stores, spill_loads; /* in bytes; `shared` is the static part */
-    bool serialised;                              /* its WGMMAs wait for one another */
+    int threads, dynamic; /* of a block, and its bytes of dynamic shared memory; for Tile IR only */
+    bool serialised;      /* its WGMMAs wait for one another */
 };
 
 typedef VEC(struct usage) usage_list;
@@ -40,3 +41,7 @@ typedef VEC(struct usage) usage_list;
 /* These add one usage for each kernel, as the compiler reports it. */
 tsr_status compile_schedule(const struct request *request, usage_list *usages, struct error *error);
 tsr_status compile_file(const struct request *request, usage_list *usages, struct error *error);
+
+/* The same for a file of Tile IR, with a usage for each grid. */
+tsr_status compile_tile_file(const struct request *request, usage_list *usages,
+                             struct error *error);

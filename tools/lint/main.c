@@ -84,10 +84,14 @@ static void lint_schedule(const struct request *request) {
 static void lint_file(const struct request *request) {
     struct error error;
     usage_list usages = {0};
-    if (compile_file(request, &usages, &error)) fail("%s: %s", request->file, error.text);
+    const char *suffix = strrchr(request->file, '.');
+    bool is_tile = suffix && !strcmp(suffix, ".mlir");
+    if ((is_tile ? compile_tile_file : compile_file)(request, &usages, &error))
+        fail("%s: %s", request->file, error.text);
     VEC_EACH(usage, &usages) {
         printf("%s for sm_%d\n", usage->name, request->target->arch);
-        report_usage(request->target, usage, request->threads, request->shared);
+        report_usage(request->target, usage, is_tile ? usage->threads : request->threads,
+                     is_tile ? usage->dynamic : request->shared);
     }
     VEC_FREE(&usages);
 }

@@ -10,6 +10,7 @@
 static const char usage[] =
     "Usage: tsr-lint --path wmma|mma|wgmma [OPTION...]   a schedule of the built-in GEMM\n"
     "       tsr-lint [OPTION...] FILE.cu                 each kernel of a CUDA source\n"
+    "       tsr-lint [OPTION...] FILE.mlir               each grid of a kernel in Tile IR\n"
     "\n"
     "Reports registers, spills, shared memory, occupancy and, for a schedule, bank conflicts.\n"
     "It exits with 1 if it warns of something, and with 2 after a mistake.\n"

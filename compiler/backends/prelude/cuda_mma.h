@@ -174,6 +174,21 @@ INLINE void load_boxes(Tile *to, const tsr_tensor_map *map, tsr_barrier &full, i
     }
 }
 
+/* Asks the L2 cache for part number `part` of a tile, which has 4 of its rows. */
+template <int Rows, int Columns, typename T>
+INLINE void prefetch_rows(u64 part, const T *matrix, i64 pitch, i64 top, i64 left, i64 rows,
+                          i64 columns) {
+    if (part >= Rows / 4 || (u64)left >= (u64)columns) return;
+    u32 bytes = min(columns - left, (i64)Columns) * sizeof(T) / 16 * 16;
+    UNROLL for (int r = 0; r < 4; r++) {
+        u64 i = (u64)top + 4 * part + r;
+        if (bytes && i < (u64)rows)
+            asm volatile(
+                "cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(matrix + i * pitch + left),
+                "r"(bytes));
+    }
+}
+
 /* Stores or adds a tile that is in registers. Each warp passes its rows through two boxes of 16
  * rows by 128 bytes, which it fills in turn. */
 template <typename Type, int M, int N, int RowDim, bool Adds, int Dims>

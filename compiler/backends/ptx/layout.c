@@ -215,8 +215,17 @@ const char *layout_memory(struct ptx_printer *g, int64_t bytes) {
     return FORMAT("(scratch + %" PRId64 ")", g->launch.scratch - bytes);
 }
 
+/* A tile in memory has rows of an odd length, which spreads each column over the banks. */
+static tsr_coords padded_shape(const struct tile_node *node) {
+    tsr_coords shape = node->type.shape;
+    if (shape.count > 1 && node->op != TILE_SHARED && node->op != TILE_SCAN)
+        shape.at[shape.count - 1] |= 1;
+    return shape;
+}
+
 static int64_t bytes_of(const struct tile_node *node) {
-    return shape_elements(&node->type.shape) * (int64_t)dtype_table[widened(node->type.dtype)].size;
+    tsr_coords shape = padded_shape(node);
+    return shape_elements(&shape) * (int64_t)dtype_table[widened(node->type.dtype)].size;
 }
 
 void layout_declare(struct printer *p, const struct tile_node *node) {
@@ -254,8 +263,10 @@ const char *layout_element(struct printer *p, const struct tile_node *node,
     if (product_is_operand(g, node))
         return FORMAT("v%d->at(%s, %s).bits", node->id, at->at[0], at->at[1]);
     if (g->storage[node->id].is_reloaded) return printer_read(p, node, at);
-    if (node->op == TILE_SHARED || g->storage[node->id].is_in_memory)
-        return FORMAT("v%d[%s]", node->id, printer_offset(p, shape, at));
+    if (node->op == TILE_SHARED || g->storage[node->id].is_in_memory) {
+        tsr_coords padded = padded_shape(node);
+        return FORMAT("v%d[%s]", node->id, printer_offset(p, &padded, at));
+    }
 
     const char *slot = "0";
     for (int d = 0; d < shape->count; d++) {

@@ -130,6 +130,23 @@ void pipeline_print_rings(struct ptx_printer *g) {
     }
 }
 
+/* Returns the address that a node's indices give, apart from the last one and that of `skipped`,
+ * and sets the condition that they are inside the tensor. */
+static const char *locate_part(struct ptx_printer *g, const struct tile_node *node, int skipped,
+                               const char **exists) {
+    struct printer *p = &g->printer;
+    const struct tile_node *tensor = tile_memory(node);
+    const char *address = FORMAT("v%d", tensor->id);
+    *exists = "1";
+    for (int d = 0; d < tile_dims(tensor) - 1; d++) {
+        int index = tile_index(node, d)->id;
+        if (d == skipped) continue;
+        address = FORMAT("%s + v%d * %s", address, index, printer_stride(p, tensor, d));
+        *exists = FORMAT("%s && (u64)v%d < (u64)%s", *exists, index, printer_extent(p, tensor, d));
+    }
+    return address;
+}
+
 /* ---- TMA ---- */
 
 static const char *coordinates(struct ptx_printer *g, const struct tile_node *node) {
@@ -158,6 +175,31 @@ static void print_index(struct ptx_printer *g, const struct tile_node *loop, con
          loop->operands.at[FOR_START]->id, trip, loop->operands.at[FOR_STEP]->id);
 }
 
+/* Each iteration of a loop asks the L2 cache for a few of the rows that a later store adds to.
+ * Otherwise all blocks would wait for those rows at the same time. */
+static void print_row_prefetches(struct ptx_printer *g, const struct tile_node *loop) {
+    struct printer *p = &g->printer;
+    VEC_EACH(each, &loop->body->nodes) {
+        const struct tile_node *node = *each;
+        if (node->id < loop->id || node->op != TILE_STORE || !node->function ||
+            node->axes.count != 2 || !access_is_aligned(g, node))
+            continue;
+        const struct tile_node *tensor = tile_memory(node);
+        int row_dim = (int)node->axes.at[0], last = tile_dims(tensor) - 1;
+        bool is_known = are_known_ahead(g, node->operands.at + 1, last + 1);
+        for (int d = 0; d <= last; d++)
+            is_known &= tile_index(node, d)->id < loop->id;
+        if (!is_known) continue;
+        const char *exists, *matrix = locate_part(g, node, row_dim, &exists);
+        LINE("prefetch_rows<%" PRId64 ", %" PRId64
+             ">(trips - 1 - trip, %s, %s, v%d, v%d, %s ? %s : 0, %s);",
+             tile_moved_shape(node)->at[0], tile_moved_shape(node)->at[1], matrix,
+             printer_stride(p, tensor, row_dim), tile_index(node, row_dim)->id,
+             tile_index(node, last)->id, exists, printer_extent(p, tensor, row_dim),
+             printer_extent(p, tensor, last));
+    }
+}
+
 static void print_loader_body(struct ptx_printer *g, const struct tile_body *body) {
     VEC_EACH(each, &body->nodes) {
         struct tile_node *node = *each, *const *operands = node->operands.at;
@@ -172,6 +214,7 @@ static void print_loader_body(struct ptx_printer *g, const struct tile_body *bod
                  operands[FOR_START]->id, operands[FOR_STOP]->id, operands[FOR_STEP]->id);
             print_index(g, node, "trip");
             print_loader_body(g, node->bodies);
+            print_row_prefetches(g, node);
         } else if (node->op == TILE_IF) {
             OPEN("if (v%d)", operands[0]->id);
             print_loader_body(g, &node->bodies[0]);
@@ -253,23 +296,6 @@ bool pipeline_print_store(struct ptx_printer *g, const struct tile_node *node) {
 }
 
 /* ---- cp.async ---- */
-
-/* Returns the address that a node's indices give, apart from the last one and that of `skipped`,
- * and sets the condition that they are inside the tensor. */
-static const char *locate_part(struct ptx_printer *g, const struct tile_node *node, int skipped,
-                               const char **exists) {
-    struct printer *p = &g->printer;
-    const struct tile_node *tensor = tile_memory(node);
-    const char *address = FORMAT("v%d", tensor->id);
-    *exists = "1";
-    for (int d = 0; d < tile_dims(tensor) - 1; d++) {
-        int index = tile_index(node, d)->id;
-        if (d == skipped) continue;
-        address = FORMAT("%s + v%d * %s", address, index, printer_stride(p, tensor, d));
-        *exists = FORMAT("%s && (u64)v%d < (u64)%s", *exists, index, printer_extent(p, tensor, d));
-    }
-    return address;
-}
 
 static void print_copy(struct ptx_printer *g, const struct transfer *transfer, const char *stage) {
     struct printer *p = &g->printer;

@@ -33,6 +33,7 @@ tsr_status cuda_create_pool(struct cuda *cuda, struct error *error) {
     return cuda_check(cuda, result, "create a memory pool", error);
 }
 
+/* Sizes are whole words, since an atomic update of a smaller element reads and writes its word. */
 tsr_status cuda_allocate(struct queue *queue, size_t size, void **data, struct error *error) {
     struct cuda *cuda = cuda_of(queue->device);
     *data = NULL;
@@ -41,8 +42,8 @@ tsr_status cuda_allocate(struct queue *queue, size_t size, void **data, struct e
     uint64_t address = 0;
     int result = size > cuda->base.info.memory
                      ? DRIVER_OUT_OF_MEMORY
-                     : cuda->driver.cuMemAllocFromPoolAsync(&address, size ? size : 1, cuda->pool,
-                                                            queue->native);
+                     : cuda->driver.cuMemAllocFromPoolAsync(&address, round_up(size ? size : 1, 4),
+                                                            cuda->pool, queue->native);
     *data = (void *)address;
     if (result == DRIVER_OUT_OF_MEMORY)
         return error_set(error, TSR_ERROR_MEMORY,

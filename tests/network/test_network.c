@@ -129,8 +129,10 @@ TEST(ranks_of_one_host_in_separate_namespaces_reach_each_other) {
     expect_output(
         run_last_rank_in("unshare -m sh -c 'mount -t tmpfs -o ro shm /dev/shm && exec \"$0\" $1'"),
         BY_NETWORK);
-    /* All in one PID namespace, with the /proc of another. */
-    expect_output(RUN(ARGS("unshare", "-rpf", TSR_LAUNCH, "-n", "2", RANK, "exchange")),
+    /* All in one PID namespace, with the /proc of another. LeakSanitizer cannot work there, since
+     * it finds a process's threads in /proc. */
+    expect_output(RUN(ARGS("env", "LSAN_OPTIONS=detect_leaks=0", "unshare", "-rpf", TSR_LAUNCH,
+                           "-n", "2", RANK, "exchange")),
                   BY_NETWORK);
 }
 

@@ -273,7 +273,9 @@ static void a_larger_limit_gives_a_larger_stack(void **state) {
     if (limit.rlim_max != RLIM_INFINITY) skip();
     with_stack_limit("20000", 0, "beyond-the-usual-stack");
     with_stack_limit("unlimited", 2, "beyond-the-usual-stack");
+#ifndef __SANITIZE_THREAD__ /* This limit moves the libraries to where TSan cannot start. */
     with_stack_limit("100000000000", 0, "beyond-the-usual-stack");
+#endif
 }
 
 int main(int argc, char **argv) {

@@ -1,7 +1,8 @@
 no_gpu = ['TSR_GPU=off']
 
 test('check-layers', find_program('check-layers.sh'),
-  args: [files('../../scripts/check-layers.py'), cc.cmd_array()], suite: 'files', timeout: 60)
+  args: [files('../../scripts/check-layers.py'), cc.cmd_array()], suite: ['files', 'plain'],
+  timeout: 60)
 
 # It has its own copy of base's allocator, for the tests that link only the shared library.
 file_fixtures = declare_dependency(dependencies: test_support_dep,

@@ -10,6 +10,33 @@ static bool may_batch(const struct request *request, const struct launch_plan *p
            !request_reduces_in_order(request);
 }
 
+enum { MANY_GAPS = 16, BYTES_A_GAP = 8 << 10 /* take about as long to fill as a node takes */ };
+
+/* A new region that is written through a list with gaps may have taken over an instance that spans
+ * those gaps. Halos would later have each gap filled by a node of its own. If the pieces are small,
+ * it is cheaper to fill all of the instance first. */
+static void fill_gaps_at_once(const struct request *request, const struct launch_plan *plan,
+                              int o) {
+    const struct operand_request *operand = &request->operands[o];
+    const struct tiling *tiling = &plan->domain.distributions[o].point_map->tiling;
+    if (!tiling->box_tree || tiling->complete || !operand_writes(operand) || operand->op ||
+        operand->sets || operand->privilege == PRIVILEGE_OUTLINE ||
+        operand->field->state.attachments)
+        return;
+    struct store *store = operand->field->store;
+    const struct box *piece = &plan->boxes[plan_at(plan, plan->point_count / 2, o)];
+    struct element value;
+    if (box_empty(piece) || !store_is_constant(store, piece, &value)) return;
+    const struct instance *instance = store_find(store, piece, PLACE_HOST);
+    if (!instance) return;
+    struct box box = box_intersection(&instance->box, &tiling->bounds);
+    if (store_bytes(store, &box) > (double)plan->point_count * BYTES_A_GAP ||
+        !store_is_constant(store, &box, &value))
+        return;
+    struct span span = store_bind(store, &box, PLACE_HOST);
+    span_fetch(&span);
+}
+
 static void emit_points(struct launch *launch, struct launch_plan *plan, struct pacing pacing) {
     const struct request *request = &launch->request;
     struct work *work = &launch->work;
@@ -18,6 +45,10 @@ static void emit_points(struct launch *launch, struct launch_plan *plan, struct 
     if (plan->margins) margins_fill(request, plan);
     size_t count = (size_t)plan->operand_count;
     work_begin(launch, plan, plan->point_bytes);
+    if (plan->point_count >= MANY_GAPS && !plan->any_on_gpu && !request->task->has_layouts &&
+        !request->is_ragged)
+        for (int o = 0; o < plan->operand_count; o++)
+            fill_gaps_at_once(request, plan, o);
     gather_crossing_pieces(request, plan);
 
     for (size_t b = 0; b < plan->batches.count; b++) {

@@ -88,6 +88,46 @@ static int fails_in_the_middle(void) {
     return tsr_finalize(rt) != TSR_OK;
 }
 
+enum { PATCHES = 96, PITCH = 5, PATCH = 4 };
+
+/* The sum of each element's neighbours, plus one. */
+static tsr_status add_neighbours(tsr_call *call) {
+    tsr_view in = tsr_call_view(call, 0), out = tsr_call_view(call, 1);
+    for (int64_t i = out.lo[0]; i < out.hi[0]; i++)
+        TSR_AT(uint64_t, out, i) =
+            (i ? TSR_AT(uint64_t, in, i - 1) : 0) + TSR_AT(uint64_t, in, i + 1) + 1;
+    return TSR_OK;
+}
+
+/* The patches shift now and then, so that the gaps lie where an earlier region had values. */
+static int patches_with_gaps(void) {
+    enum { ALL = PATCHES * PITCH + 2 };
+    tsr_runtime *rt = tsr_init();
+    tsr_task *task = tsr_task_create(rt, .cpu = add_neighbours);
+    uint64_t model[ALL] = {0}, found[ALL];
+    tsr_region *x = make(rt, 0, ALL);
+    for (int step = 1; step <= 60; step++) {
+        tsr_box boxes[PATCHES];
+        uint64_t next[ALL] = {0};
+        for (int64_t p = 0; p < PATCHES; p++) {
+            int64_t lo = p * PITCH + step / 13 % 2;
+            boxes[p] = (tsr_box){TSR_POINT(lo), TSR_POINT(lo + PATCH)};
+            for (int64_t i = lo; i < lo + PATCH; i++)
+                next[i] = (i ? model[i - 1] : 0) + model[i + 1] + 1;
+        }
+        memcpy(model, next, sizeof model);
+        tsr_region *y = make(rt, step, ALL);
+        tsr_partition *wide =
+            tsr_partition_create(x, .boxes = TSR_ARRAY(boxes, PATCHES), .halo = TSR_SHAPE(1));
+        tsr_partition *own = tsr_partition_create(y, .boxes = TSR_ARRAY(boxes, PATCHES));
+        tsr_index_launch(rt, .task = task, .access = TSR_ACCESS(TSR_READ(wide), TSR_WRITE(own)));
+        tsr_region_destroy(x);
+        x = y;
+    }
+    REQUIRE(!tsr_region_read(x, found, sizeof found) && !memcmp(found, model, sizeof model));
+    return tsr_finalize(rt) != TSR_OK;
+}
+
 static tsr_status set_ones(tsr_call *call) {
     tsr_view x = tsr_call_view(call, 0);
     for (int64_t i = x.lo[0]; i < x.hi[0]; i++)
@@ -182,6 +222,7 @@ static int long_step(void) {
 }
 
 static const struct scenario scenarios[] = {SCENARIO(chain),
+                                            SCENARIO(patches_with_gaps),
                                             SCENARIO(fails_in_the_middle),
                                             SCENARIO(changing_shapes),
                                             SCENARIO(gives_way),
@@ -257,6 +298,15 @@ static void test_a_long_step_is_replayed(void **state) {
     job_result_free(&job);
 }
 
+static void test_the_gaps_of_a_new_region_are_zero(void **state) {
+    (void)state;
+    for (int ranks = 1; ranks <= 3; ranks += 2) {
+        struct job_result job = JOB(ranks, .scenario = "patches_with_gaps");
+        assert_status(&job.run, 0);
+        job_result_free(&job);
+    }
+}
+
 int main(int argc, char **argv) {
     if (argc > 1) return scenario_run(scenarios, argv[1]);
     const struct CMUnitTest tests[] = {
@@ -267,6 +317,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_a_shard_does_not_take_over_a_whole_array),
         cmocka_unit_test(test_independent_iterations_run_side_by_side),
         cmocka_unit_test(test_a_long_step_is_replayed),
+        cmocka_unit_test(test_the_gaps_of_a_new_region_are_zero),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

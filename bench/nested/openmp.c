@@ -26,7 +26,7 @@ static void launch_each(int64_t width) {
 
 static void launch_grid(void) {
 #pragma omp taskloop
-    for (size_t i = 0; i < (size_t)count; i++)
+    for (uint64_t i = 0; i < (uint64_t)count; i++)
         cells[i]++;
 }
 

@@ -1,6 +1,6 @@
 """Causal attention in which a query sees the last `window` keys, with a soft cap on scores."""
 
-# mypy: disable-error-code="valid-type, attr-defined, index"
+# mypy: disable-error-code="valid-type, attr-defined, index, operator"
 
 import math
 

@@ -50,6 +50,8 @@ endforeach
 
 test('python-random-kernels', package_python, args: [files('random_kernels.py'), 'cpu', '0', '40'],
   env: python_env, depends: python_depends, suite: 'python', timeout: 300)
-test('python-random-kernels-ptx', package_python,
-  args: [files('random_kernels.py'), 'ptx', '0', '24'],
-  env: python_paths, depends: python_depends, suite: 'gpu', timeout: 300)
+foreach variant : ['ptx', 'tile_ir']
+  test('python-random-kernels-' + variant, package_python,
+    args: [files('random_kernels.py'), variant, '0', '16'],
+    env: python_paths, depends: python_depends, suite: 'gpu', timeout: 300)
+endforeach

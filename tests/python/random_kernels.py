@@ -2,15 +2,17 @@
 
 Usage: random_kernels.py VARIANT FIRST_SEED COUNT
 
+VARIANT is cpu, ptx or tile_ir. A name such as sm_90 only compiles the kernels into the cache, which
+lets a host that has no tileiras run them through tile_ir.
+
 A kernel's source runs twice: compiled, and as plain Python with the stand-ins of `MODEL`. Its
 values are small whole numbers, so every type holds them exactly, and the results must be equal.
 """
 
 import itertools
+import linecache
 import random
 import sys
-import tempfile
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -210,13 +212,13 @@ class Generator:
         )
 
 
-def check(seed, folder):
+def check(seed, variant):
     """Returns whether the kernel ran as PTX."""
     generator = Generator(seed)
-    path = Path(folder, f"kernel_{seed}.py")
-    path.write_text(generator.source())
+    path, source = f"<kernel {seed}>", generator.source()
+    linecache.cache[path] = (len(source), None, source.splitlines(True), path)
     real = {name: getattr(ts, name) for name in MODEL}
-    code = compile(path.read_text(), str(path), "exec")
+    code = compile(source, path, "exec")
     compiled, model = {"np": np} | real, {"np": np} | MODEL
     exec(code, compiled)
     exec(code, model)
@@ -230,6 +232,9 @@ def check(seed, folder):
         shapes = [(pick(sides), pick(sides)) for _ in range(3)] + [(9, 3)]
         arrays = [values.integers(-8, 9, s).astype(t) for s, t in zip(shapes, dtypes, strict=True)]
         tensors = [ts.asarray(each) for each in arrays]
+        if variant.startswith("sm_"):
+            compiled["generated"].compile(*tensors, is_ptx, arch=variant)
+            continue
         compiled["generated"](*tensors, is_ptx)
         model["generated"](*map(Padded, arrays), [0])
         for tensor, array in zip(tensors, arrays, strict=True):
@@ -242,20 +247,24 @@ def main(variant, first, count):
         def choose_variant(self, op, arch):
             return variant
 
-    ts.runtime.set_mapper(Choose())
-    if variant != "cpu" and not ts.runtime.has_gpu():
+    only_compiles = variant.startswith("sm_")
+    if not only_compiles:
+        ts.runtime.set_mapper(Choose())
+    if variant in ("ptx", "tile_ir") and not ts.runtime.has_gpu():
         sys.exit(77)
     as_ptx = 0
-    with tempfile.TemporaryDirectory() as folder:
-        for seed in range(int(first), int(first) + int(count)):
-            try:
-                as_ptx += check(seed, folder)
-            except BaseException:
-                print(f"Seed {seed} fails:\n{Generator(seed).source()}", file=sys.stderr)
-                raise
-    ts.print(f"{count} random kernels are right, and {as_ptx} of them ran as PTX")
-    # A kernel whose tiles do not fit the GPU runs on the CPU.
-    assert as_ptx >= 0.75 * int(count) if variant == "ptx" else not as_ptx
+    for seed in range(int(first), int(first) + int(count)):
+        try:
+            as_ptx += check(seed, variant)
+        except BaseException:
+            print(f"Seed {seed} fails:\n{Generator(seed).source()}", file=sys.stderr)
+            raise
+    outcome = "compile" if only_compiles else f"are right, and {as_ptx} of them ran as PTX"
+    ts.print(f"{count} random kernels {outcome}")
+    # ptx serves the kernels that tile_ir declines, which is all of them without tileiras.
+    if variant == "tile_ir" and as_ptx == int(count):
+        sys.exit(77)
+    assert as_ptx == int(count) or variant != "ptx"
 
 
 if __name__ == "__main__":

@@ -99,6 +99,13 @@ class Meaning(unittest.TestCase):
 
         self.assertIs(tile.evaluate(types_of, np.ones(2, np.float16)).dtype, ts.f16)
 
+    def test_numpy_and_math_keep_their_meaning(self):
+        def powers(x):
+            return np.round(np.full(2, 4.0) * math.pow(x[0], -1)) + np.ones(2) + ts.tile(x[:], (2,))
+
+        found = tile.evaluate(powers, [2])
+        self.assertEqual((found.dtype, np.asarray(found).tolist()), (ts.f64, [5, 5]))
+
     def test_an_extent_can_shape_a_tile(self):
         @kernel
         def last(y: mut, x):
@@ -140,11 +147,11 @@ class Meaning(unittest.TestCase):
     def test_a_failed_assert_drops_a_candidate(self):
         @kernel.autotune(space=dict(A=[1, 2], kind=[f32, i32]))
         def only(y: mut, *, A, kind):
-            assert A == 2
+            assert A == 2, f"A is {A:02}"
             y[0:4] = kind(A)
 
         self.assertEqual(result(only), [2] * 4)
-        with self.assertRaisesRegex(AssertionError, "A == 2"):
+        with self.assertRaisesRegex(AssertionError, "A is 03"):
             result(only, A=3)
 
     def test_a_notebooks_cell(self):

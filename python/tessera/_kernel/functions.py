@@ -199,3 +199,4 @@ squeeze = _on_tiles("squeeze", _squeeze, "[:1], axis=0", "[1, 2]")
 
 BY_NAME |= {_NUMPY_NAMES[name]: BY_NAME[name] for name in _NUMPY_NAMES}
 BY_NAME |= {"absolute": abs, "fabs": abs, "rint": round, "amax": max, "amin": min}
+BY_NAME |= {"round_": round, "around": round}

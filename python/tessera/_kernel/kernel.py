@@ -64,7 +64,9 @@ class Argument:
 
     @property
     def word(self) -> bytes:
-        return struct.pack("d" if self.code == REAL else "q", self.value)
+        if self.code == REAL:
+            return struct.pack("d", self.value)
+        return struct.pack("q", int(np.int64(self.value)))
 
     @property
     def halo(self) -> tuple[int, ...]:
@@ -366,7 +368,7 @@ class Kernel(Launchable):
     def code(
         self, stage: str, /, *args: Any, arch: int | str | None = None, **keywords: Any
     ) -> str:
-        """The code for a call with these arguments, at the stage "tile", "c" or "cuda".
+        """The code for these arguments, at the stage "tile", "c", "cuda" or "tile_ir".
 
         The stages of GPUs need an `arch`, such as "sm_90". A tuned kernel shows its first
         candidate, unless keywords choose another.

@@ -68,6 +68,19 @@ _IMMUTABLE_TOO = (Tile, tuple, types.NoneType, types.MappingProxyType, types.Fun
 _LIBRARIES = ("tessera", "numpy", "math")
 _SEQUENCE_BUILTINS = (enumerate, zip, reversed, tuple, list, sorted)
 
+# NumPy's functions that make arrays. Unlike tile.zeros, they give f64 by default.
+_CREATORS: dict[str, Callable[..., Any]] = {
+    "arange": tile.arange,
+    "tile": tile,
+    "zeros": lambda shape, dtype=None: tile.zeros(shape, dtype or float),
+    "ones": lambda shape, dtype=None: tile.ones(shape, dtype or float),
+    "full": lambda shape, fill_value, dtype=None: tile.full(
+        shape, fill_value, dtype or (float if isinstance(fill_value, float) else None)
+    ),
+}
+
+_CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("r"): repr, ord("s"): str, ord("a"): ascii}
+
 Path = tuple[Any, ...]  # a variable's name, and then positions in nested tuples
 Variables = dict[str, Any]
 
@@ -285,15 +298,16 @@ class Lowering:
         module, name = getattr(callee, "__module__", ""), getattr(callee, "__name__", "")
         if str(module).startswith(f"{__package__}.") and not hasattr(callee, "autotune"):
             return callee(*args, **options)
-        creators = {"zeros": tile.zeros, "ones": tile.ones, "full": tile.full, "tile": tile}
-        known: dict[str, Any] = {"arange": tile.arange, **creators}
-        if name in known:
-            return known[name](*args, **options)
+        if name in _CREATORS:
+            return _CREATORS[name](*args, **options)
         if library == "math" and (name == "prod" or not _has_tiles(tuple(args))):
             return callee(*map(_immutable, args), **options)
         if name in ("finfo", "iinfo", "dtype"):
             return callee(*args, **options)
-        if name not in functions.BY_NAME or hasattr(callee, "autotune"):
+        if library == "math" and name == "pow":
+            args = [self.as_python_number(float, self.builder.operand(x)) for x in args]
+        # The remainder of the module math is not NumPy's.
+        if name not in functions.BY_NAME or (library, name) == ("math", "remainder"):
             raise TypeError(f"{name or callee} cannot be called in a kernel")
         result = functions.BY_NAME[name](*args, **options)
         rounds = library == "math" and name in ("floor", "ceil", "trunc")
@@ -688,6 +702,12 @@ class Lowering:
                 result = self.call(callee, args, options)
                 self.at(node)
                 return result
+            case ast.JoinedStr(parts):
+                return "".join(self.evaluate(part) for part in parts)
+            case ast.FormattedValue(value, conversion, spec):
+                text = _CONVERSIONS.get(conversion)
+                shown = _immutable(self.evaluate(value))
+                return format(text(shown) if text else shown, self.evaluate(spec) if spec else "")
             case ast.Lambda():
                 return self.define(node)
             case ast.ListComp(item, loops) | ast.GeneratorExp(item, loops):

@@ -13,6 +13,8 @@ foreach name : ['ir', 'functions', 'operations', 'layouts', 'random', 'tasks', '
       test('tile-@0@-sm_@1@'.format(name, arch), program, env: ['TILE_TEST_TILE_IR=' + arch],
         depends: [tsr_launch, tile_softmax, nvl72], timeout: 600)
     endforeach
+  endif
+  if name in ['functions', 'operations', 'random', 'tile_ir']
     test('tile-' + name + '-tile_ir-gpu', program, env: ['TILE_TEST_GPU=1', 'TILE_TEST_TILE_IR=90'],
       suite: 'gpu', timeout: 600)
   endif

@@ -114,6 +114,12 @@ static void another_variant_serves_what_is_declined(void **state) {
     tsr_tile_kernel *k = sample_softmax(4, 131072);
     check_declined(k, "at most 65536 elements");
     tsr_tile_destroy(k);
+    k = tsr_tile_create("scanned_product");
+    val ones = FULL(1, TSR_F16, 64, 64);
+    DO("store", OUTPUT("y", TSR_F32, "M, N"), INT(0), INT(0),
+       DO("cumulative_sum", DO("mma", ones, ones)));
+    check_declined(k, "no scan");
+    tsr_tile_destroy(k);
     k = tsr_tile_create("bytes");
     OP("scatter", OF(OUTPUT("y", TSR_U8, "N"), FULL(1, TSR_I64, 7), INT(2)), .combine = TSR_SUM);
     check_declined(k, "no atomic add of u8");

@@ -259,10 +259,24 @@ static void lower_node(struct lowering *l, const struct tile_node *node) {
         l->values[node->id] = compute(l, node);
 }
 
-/* The format's own assert traps, which would end the process's use of the GPU. */
+static void count_sums(struct tile_node *node, void *count) {
+    if (node->op == TILE_MMA) *(int64_t *)count += shape_elements(&node->type.shape);
+}
+
+static int64_t sums_in(const struct tile_body *body) {
+    int64_t sums = 0;
+    tile_walk(body, count_sums, &sums);
+    return sums;
+}
+
+/* The format's own assert traps, which would end the process's use of the GPU. A scan of a
+ * product's result gave wrong values on an H100 with tileiras 13.5. Any tile of a kernel with a
+ * product may be given the layout of that result. */
 static void check_node(struct tile_node *node, void *context) {
     struct lowering *l = context;
     if (node->op == TILE_ASSERT) DECLINE(l, node, "has no assert");
+    if (node->op == TILE_SCAN && sums_in(&l->kernel->body))
+        DECLINE(l, node, "has no scan in a kernel that has an mma");
     if (node->op == TILE_PTX && !node->has_fallback)
         DECLINE(l, node, "has no inline_ptx, and this one has no fallback");
     if (node->op == TILE_GRID && l->kernel->word_count + node->steps.count > TSR_MAX_KERNEL_ARGS)
@@ -285,16 +299,10 @@ size_t tile_ir_word_size(const tsr_tile_kernel *kernel, uint64_t viewable, int w
     return sizeof(frame_word);
 }
 
-static void count_sums(struct tile_node *node, void *count) {
-    if (node->op == TILE_MMA) *(int64_t *)count += shape_elements(&node->type.shape);
-}
-
 /* By default four warps compute, and their registers cannot hold larger products than this. */
 static int warps_for(const struct tile_node *grid) {
     enum { MOST_SUMS_OF_FOUR_WARPS = 128 * 128 };
-    int64_t sums = 0;
-    tile_walk(grid->bodies, count_sums, &sums);
-    return sums > MOST_SUMS_OF_FOUR_WARPS ? 8 : 0;
+    return sums_in(grid->bodies) > MOST_SUMS_OF_FOUR_WARPS ? 8 : 0;
 }
 
 static void open_entry(struct lowering *l, size_t grid, uint64_t viewable) {

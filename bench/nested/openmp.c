@@ -25,9 +25,11 @@ static void launch_each(int64_t width) {
 }
 
 static void launch_grid(void) {
+    // NOLINTBEGIN(clang-diagnostic-sign-*): the conversions are in the code that clang generates
 #pragma omp taskloop
-    for (uint64_t i = 0; i < (uint64_t)count; i++)
+    for (int64_t i = 0; i < count; i++)
         cells[i]++;
+    // NOLINTEND(clang-diagnostic-sign-*)
 }
 
 void system_start(int64_t *given, int64_t given_count) {

@@ -80,9 +80,11 @@ void layout_choose(struct ptx_printer *g) {
         g->launch.cluster = power_below(min64(wanted, vectors / USUAL_THREADS));
     }
     elements /= g->launch.cluster;
-    int64_t threads = min64(elements / g->vector / 2, USUAL_THREADS);
+    int64_t threads = g->grid->warps ? WARP * power_below(g->grid->warps)
+                                     : min64(elements / g->vector / 2, USUAL_THREADS);
+    /* Even a hint gives way here. More slots spill, and take the compiler far longer. */
     threads = min64(max64(max64(threads, elements / USUAL_SLOTS), WARP), MOST_THREADS);
-    g->threads = g->grid->warps ? WARP * power_below(g->grid->warps) : power_above(threads);
+    g->threads = power_above(threads);
     int64_t down = min64(power_below(survey.rows), g->threads / min64(power_above(vectors), WARP));
     g->across = g->threads / (int)down;
     /* Shared memory starts with the struct exchange of prelude/cuda.h. */

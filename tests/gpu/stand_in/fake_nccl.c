@@ -138,12 +138,20 @@ static void add_packets(struct kernel *kernel, struct call *call) {
     }
 }
 
+/* Like NCCL, this leaves alone a member's own part that is in place, which kernels may be reading.
+ */
+static void write_part(const struct ncclComm *comm, const struct call *call, int member, char *to) {
+    size_t size = bytes_of(call);
+    if (member != comm->member || to != call->from) memcpy(to, call->parts + member * size, size);
+}
+
 static void write_result(const struct ncclComm *comm, const struct call *call) {
     size_t size = bytes_of(call);
     if (call->kind == ALL_GATHER) {
-        memcpy(call->to, call->parts, comm->size * size);
+        for (int m = 0; m < comm->size; m++)
+            write_part(comm, call, m, call->to + m * size);
     } else if (call->kind == BROADCAST) {
-        memcpy(call->to, call->parts + call->peer * size, size);
+        write_part(comm, call, call->peer, call->to);
     } else if (call->kind < SEND && flows(call, 0, comm->member)) {
         memcpy(call->to, call->parts, size);
         for (int m = 1; m < comm->size; m++)

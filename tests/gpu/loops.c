@@ -303,9 +303,9 @@ static const char *fault_in(enum mixer mixer) {
     return tsr_error_message(rt);
 }
 
+/* The points are independent, so any of them may be the first to run. */
 static void test_a_fault_in_a_first_launch_has_one_suspect(void **state) {
-    assert_contains(fault_in(BY_CODE),
-                    "a kernel faulted on rank 0, in task \"mix\" at point (0), ");
+    assert_contains(fault_in(BY_CODE), "a kernel faulted on rank 0, in task \"mix\" at point (");
 }
 
 static void test_a_later_fault_lists_its_suspects_by_launch(void **state) {

@@ -32,7 +32,7 @@ def window_attention(
             scores = op.inline_ptx("tanh.approx.f32 %0, %1;", x, dtype=f32, fallback=ts.tanh(x))
             if j + BN - 1 > i or i + BM - j > window:
                 age = tile.arange(BM, dtype=i32)[:, None] + (i - j) - tile.arange(BN, dtype=i32)
-                scores = ts.where((age >= 0) & (age < i32(window)), scores, -ts.inf)
+                scores = ts.where((age >= 0) & (age < i32(window)), scores, -ts.inf)  # type: ignore
             higher = ts.maximum(top, ts.max(scores, axis=1, keepdims=True) * outer)
             weights, decay = exp2(scores * outer - higher), exp2(top - higher)
             total = total * decay + ts.sum(weights, axis=1, keepdims=True)

@@ -76,7 +76,7 @@ typedef struct tsr_launch_info {
     int mesh_rank_count;
     /* All of the launch's accesses, which `accesses` and `holder` also serve. A mapper is not asked
      * for the layouts of those past `access_count`. */
-    int total_access_count;
+    int64_t total_access_count;
 } tsr_launch_info;
 
 /* To `place_piece`, a new region or partition looks like a launch of the task "" that writes it. */

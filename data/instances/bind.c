@@ -57,6 +57,18 @@ struct instance *store_find(struct store *store, const struct box *box, enum pla
     return best;
 }
 
+struct instance *store_bind_valid(struct store *store, const struct box *box, enum place place) {
+    instance_list *instances = &store->memory->instances;
+    store_instances(store, box, instances);
+    VEC_EACH(each, instances)
+        if ((*each)->place == place && (*each)->plain && box_contains(&(*each)->box, box) &&
+            instance_is_valid(*each, box)) {
+            instance_note_binding(*each);
+            return *each;
+        }
+    return NULL;
+}
+
 struct span store_bind(struct store *store, const struct box *box, enum place place) {
     struct span span = {store, store_find(store, box, place), *box, NULL};
     if (span.instance)

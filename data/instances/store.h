@@ -73,6 +73,9 @@ void fold_run(const struct memory *memory, tsr_op op, void (*body)(void *), void
 struct instance *store_find(struct store *store, const struct box *box, enum place place);
 struct span store_bind(struct store *store, const struct box *box, enum place place);
 
+/* Binds a plain instance in which all of the box is valid already, or returns NULL. */
+struct instance *store_bind_valid(struct store *store, const struct box *box, enum place place);
+
 /* How many instances overlap a box. */
 size_t store_instance_count(const struct store *store, const struct box *box);
 

@@ -44,6 +44,7 @@ static struct pass pass_begin(const struct shuffle *shuffle, bool gathers, tsr_o
     struct route *route = route_for(shuffle);
     route->packed_buffers.count = 0;
     VEC_EACH(packed_buffer, shuffle->packed_buffers) {
+        memory_unprotect(route->memory); /* the last fetch may have converted on the GPU */
         struct span span =
             store_bind(packed_buffer->store, &packed_buffer->store->frame.box, PLACE_HOST);
         if (!gathers) span_fetch(&span);

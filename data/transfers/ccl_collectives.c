@@ -141,8 +141,9 @@ static void bind_outputs_in_result(struct store *result, struct bound_call *boun
 static void bind_input_as_source(struct store *store, struct bound_call *bound) {
     if (bound->inputs.count != 1 || !bound->memory.data.instance) return;
     struct span *input = bound->inputs.at;
-    struct span source = store_bind(store, &input->box, PLACE_GPU);
-    if (source.instance == input->instance || !spans_are_in_a_row(&source, 1)) return;
+    if (instance_is_valid(input->instance, &input->box)) return;
+    struct span source = {store, store_bind_valid(store, &input->box, PLACE_GPU), input->box, NULL};
+    if (!source.instance || !spans_are_in_a_row(&source, 1)) return;
     bound->copy_of_source = *input;
     *input = bound->memory.source = source;
 }

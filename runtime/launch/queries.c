@@ -40,7 +40,7 @@ void launch_describe(const struct request *request, const struct shape *shape,
         .grid = shape ? shape->grid : (tsr_coords){0},
         .axis_names = shape ? shape->names : no_names,
         .access_count = (int)min64((int64_t)request->desc.access.count, TSR_MAX_ACCESSES),
-        .total_access_count = (int)request->desc.access.count,
+        .total_access_count = (int64_t)request->desc.access.count,
         .accesses = workspace->access_pointers,
         .mesh_rank_count = request->rt->rank_count,
     };

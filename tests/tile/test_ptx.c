@@ -61,10 +61,11 @@ static void a_call_is_compiled_into_the_cache_once(void **state) {
     tsr_tile_error error;
     size_t before = cache_entries();
     assert_int_equal(tsr_tile_finish(k), TSR_OK);
-    for (int round = 0; round < 2; round++) {
-        assert_int_equal(tsr_tile_compile(k, views, 2, NO_ARGS, 90, &error), TSR_OK);
-        assert_int_equal(cache_entries() - before, 1);
-    }
+    assert_int_equal(tsr_tile_compile(k, views, 2, NO_ARGS, 90, &error), TSR_OK);
+    size_t after = cache_entries();
+    assert_in_range(after - before, 1, 3); /* with tileiras, the variant tile_ir adds two */
+    assert_int_equal(tsr_tile_compile(k, views, 2, NO_ARGS, 90, &error), TSR_OK);
+    assert_int_equal(cache_entries(), after);
     assert_int_not_equal(tsr_tile_compile(k, views, 1, NO_ARGS, 90, &error), TSR_OK);
     assert_contains(error.message, "takes 2 tensors");
     tsr_tile_destroy(k);

@@ -172,7 +172,7 @@ static double multiply(struct block *block) {
         block->outbox[i] = block->p[block->sent[i]];
     MPI_Startall(block->request_count, block->requests);
     double dot = inner_loop(block->inner, 0, 1);
-    MPI_Waitall(block->request_count, block->requests, MPI_STATUSES_IGNORE); // NOLINT(*MPI-Checker)
+    MPI_Waitall(block->request_count, block->requests, MPI_STATUSES_IGNORE);
     return sum(dot + outer_loop(block->outer, 0, 1));
 }
 

@@ -58,8 +58,7 @@ static void step(struct strip *strip, int to) {
     if (strip->below != MPI_PROC_NULL) step_rows(strip, to, strip->rows, strip->rows);
     MPI_Startall(4, strip->exchange[to]);
     step_rows(strip, to, 2, strip->rows - 1);
-    /* The analyser does not know that MPI_Startall starts them. */
-    MPI_Waitall(4, strip->exchange[to], MPI_STATUSES_IGNORE); // NOLINT(*MPI-Checker)
+    MPI_Waitall(4, strip->exchange[to], MPI_STATUSES_IGNORE);
 }
 
 static bool is_right(const struct strip *strip, int64_t steps) {

@@ -84,8 +84,7 @@ static tsr_view with_halo(struct level *level) {
     for (int64_t i = first + 1; i < last; i++)
         wrap_plane(u, i);
     if (level->is_split) {
-        /* The analyser does not know that MPI_Startall starts them. */
-        MPI_Waitall(4, level->exchange[level->now], MPI_STATUSES_IGNORE); // NOLINT(*MPI-Checker)
+        MPI_Waitall(4, level->exchange[level->now], MPI_STATUSES_IGNORE);
     } else {
         memcpy(plane_of(u, -1), plane_of(u, last), (size_t)u->stride[0] * sizeof(double));
         memcpy(plane_of(u, last + 1), plane_of(u, 0), (size_t)u->stride[0] * sizeof(double));

@@ -88,7 +88,6 @@ static void step(struct slab *slab) {
         MPI_Isend(slab->out[n], size, MPI_BYTE, slab->neighbours[n], 0, MPI_COMM_WORLD, &sends[n]);
         slab->bytes_sent += size;
     }
-    // NOLINTBEGIN(*MPI-Checker): it knows neither persistent requests nor the count of neighbours
     MPI_Waitall(slab->neighbour_count, slab->receives, received);
     for (int n = 0; n < slab->neighbour_count; n++) {
         int size;
@@ -99,7 +98,6 @@ static void step(struct slab *slab) {
         slab->count += arrived;
     }
     MPI_Waitall(slab->neighbour_count, sends, MPI_STATUSES_IGNORE);
-    // NOLINTEND(*MPI-Checker)
 }
 
 static bool simulate(struct slab *slab, int64_t steps) {

@@ -39,7 +39,8 @@ static char *contents_of(int file, size_t *size) {
 static int start_compiler(const struct tool *job, pid_t *child, int source, int log,
                           const char *output) {
     VEC(const char *) arguments = {0}, variables = {0};
-    for (const char *const *word = job->command; *word; word++)
+    VEC_PUSH(&arguments, job->command[0]);
+    for (const char *const *word = job->command + 1; *word; word++)
         VEC_PUSH(&arguments, *word);
     VEC_PUSH(&arguments, job->prints ? NULL : "-o");
     VEC_PUSH(&arguments, output);

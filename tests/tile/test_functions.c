@@ -127,7 +127,9 @@ static void check_integers(tsr_dtype dtype, double least, double most) {
     add_specials(as, bs, specials, COUNT_OF(specials));
     struct array *got = apply_all(integers, COUNT_OF(integers), as, bs);
     for (int i = 0; i < as->count; i++) {
-        int64_t a = (int64_t)as->at[i], b = (int64_t)bs->at[i], wanted[] = {INTEGERS(RESULT_OF)};
+        /* The square of a u32 does not fit an int64_t. */
+        __int128 a = (int64_t)as->at[i], b = (int64_t)bs->at[i];
+        int64_t wanted[] = {INTEGERS(RESULT_OF)};
         for (size_t f = 0; f < COUNT_OF(integers); f++)
             if (got->at[f * as->count + i] != (double)dtype_read_integer(dtype, &wanted[f]))
                 fail_msg("%s(%g, %g) is %g", integers[f].name, as->at[i], bs->at[i],

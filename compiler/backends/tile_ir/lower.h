@@ -132,4 +132,5 @@ void lower_access(struct lowering *l, const struct tile_node *node); /* of OP_IN
  * there is none. */
 struct tile_link lower_bound_for(const struct lowering *l, const struct tile_node *index);
 
-bc_value lower_through_memory(struct lowering *l, const struct tile_node *reshape_or_slice);
+/* The node is a reshape or a slice. */
+bc_value lower_through_memory(struct lowering *l, const struct tile_node *node);

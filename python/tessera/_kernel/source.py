@@ -83,9 +83,10 @@ class Guards:
         if name in function.__globals__:
             return self._keep(ITEM, function.__globals__, name, function.__globals__[name])
         self._keep(ABSENT, function.__globals__, name, None)
-        if name not in function.__builtins__:  # type: ignore[attr-defined]
+        untyped: Any = function  # mypy forgets __builtins__ when it reads its cache.
+        if name not in untyped.__builtins__:
             raise NameError(f"name {name!r} is not defined")
-        return function.__builtins__[name]  # type: ignore[attr-defined]
+        return untyped.__builtins__[name]
 
     def attribute(self, holder: Any, name: str) -> Any:
         return self._keep(ATTRIBUTE, holder, name, getattr(holder, name))

@@ -46,6 +46,7 @@ static void buffers_open(const struct share *share) {
 static void buffers_close(const struct share *share) {
     for (int p = 0; p < share->launch->part_count; p++) {
         const struct part *part = &share->launch->parts[p];
+        // NOLINTNEXTLINE(*uninitialized.Branch): is_buffered has not changed since buffers_open
         if (!part->is_buffered || !share->buffers[p].data) continue;
         struct box hull = part_hull_in_view(part);
         tsr_view target = view_within(&part->view, &hull);
@@ -125,6 +126,7 @@ static struct error *run_points(struct share *share, struct task_node *node, int
         if (call.scratch.at) free(call.scratch.at);
         if (is_recorded) interval_end(node->label, interval);
     }
+    node->boxes = NULL;
     return failure;
 }
 

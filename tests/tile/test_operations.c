@@ -267,7 +267,8 @@ static void loops_carry_values_and_branches_join_them(void **state) {
         struct array *out = ZEROS(TSR_F64, 3, 3);
         LAUNCH(task, TSR_TILE_ARGS({range[0]}, {range[1]}, {range[2]}), out);
         EACH_INDEX(c, 3) {
-            double first = c, second = 1, trips = 0;
+            double first = c, second = 1;
+            int trips = 0;
             for (int64_t at = range[0]; (range[1] - at) * range[2] > 0; at += range[2], trips++) {
                 double next = first + (at % 2 ? at : first + second);
                 first = second, second = next;

@@ -29,8 +29,9 @@ static void check_compiles(tsr_tile_kernel *k, int arch, const char *wanted) {
     tsr_tile_error error;
     assert_int_equal(tsr_tile_finish(k), TSR_OK);
     char *text = tsr_tile_code(k, "cuda", arch, &error);
+    const char *function = text ? strstr(text, "tile_kernel(") : NULL;
     if (!text) fail_msg("%s", error.message);
-    assert_non_null(strstr(strstr(text, "tile_kernel("), wanted));
+    assert_true(function && strstr(function, wanted));
     tsr_source *source = tsr_source_create(text);
     if (tsr_source_compile(source, arch, error.message, sizeof error.message))
         fail_msg("%s", error.message);

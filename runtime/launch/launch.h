@@ -355,8 +355,9 @@ static inline struct pacing cost_pace_plan(const tsr_task *task, const struct la
     if (!plan->point_count) return (struct pacing){1, LENGTH_LONG};
     struct pacing pacing =
         cost_pace(&task->variants[plan->variants[0]], plan->point_bytes, plan->point_count);
-    /* Other batches would need a new analysis, which a factor of two does not repay. */
-    if (pacing.length == LENGTH_BRIEF && plan->batch_limit > 2 &&
+    /* Other batches would need a new analysis, which for many points a factor of two does not
+     * repay. */
+    if (pacing.length == LENGTH_BRIEF && plan->point_count >= 128 && plan->batch_limit > 2 &&
         (pacing.batch == plan->batch_limit / 2 || pacing.batch / 2 == plan->batch_limit))
         pacing.batch = plan->batch_limit;
     return pacing;

@@ -1,19 +1,10 @@
 /* Compiling kernels for GPUs that are not present. The tests that need NVRTC skip without it. */
 #include "tests/tile/arrays.h"
+#include "tests/tile/cache.h"
 #include "tests/tile/gpu_samples.h"
 
 #include <glob.h>
 #include <stdio.h>
-
-static size_t cache_entries(void) {
-    char *pattern = memory_format("%s/tessera/*", getenv("XDG_CACHE_HOME"));
-    glob_t found = {0};
-    glob(pattern, 0, NULL, &found);
-    size_t count = found.gl_pathc;
-    globfree(&found);
-    free(pattern);
-    return count;
-}
 
 static void skip_without_nvrtc(void) {
     char message[256];

@@ -1,6 +1,7 @@
 /* Kernels as tasks: on several ranks, tuned, compiled once, and failing. Each test runs jobs that
  * share a cache on disk. */
 #include "tests/tile/arrays.h"
+#include "tests/tile/cache.h"
 
 #include <glob.h>
 #include <signal.h>
@@ -171,16 +172,6 @@ static struct job_result expect(const char *scenario, int ranks, const char *set
 static void check(const char *scenario, int ranks, const char *setting, const char *failure) {
     struct job_result result = expect(scenario, ranks, setting, failure);
     job_result_free(&result);
-}
-
-static size_t cache_entries(void) {
-    char *pattern = memory_format("%s/tessera/*", getenv("XDG_CACHE_HOME"));
-    glob_t found = {0};
-    glob(pattern, 0, NULL, &found);
-    size_t count = found.gl_pathc;
-    globfree(&found);
-    free(pattern);
-    return count;
 }
 
 /* Lengths 1 and 2 are each compiled for, and then one code serves both names at every length. */

@@ -62,8 +62,6 @@ static void assign_reduction_buffers(const struct request *request, struct launc
     VEC_FREE(&tiles);
 }
 
-enum { MANY_PIECES = 128 };
-
 /* Uneven or unordered pieces leave many clusters, which are merged where that takes no memory.
  * Listed pieces with halos may waste a quarter, since each border between two instances would cost
  * copies on every step. */

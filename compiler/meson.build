@@ -13,4 +13,5 @@ library_sources += custom_target('tile-preludes',
   output: 'tile_preludes.c',
   command: [embed, 'tile_preludes', '@INPUT@'],
   capture: true)
+subdir('buffer')
 subdir('tensor')

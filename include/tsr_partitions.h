@@ -142,6 +142,9 @@ TSR_API_ tsr_mesh *tsr_mesh_slice(tsr_mesh *mesh, const char *axis, int64_t inde
  * NULL, its name is NULL and its size is 0. The name lasts as long as the mesh. */
 TSR_API_ tsr_axis tsr_mesh_axis(const tsr_mesh *mesh, int axis);
 
+/* Local, on any thread. A number that identifies the mesh, and is the same on every rank. */
+TSR_API_ uint64_t tsr_mesh_id(const tsr_mesh *mesh);
+
 /* A partition whose grid is the mesh. `spec` names an axis, or `*`, for each dimension, as in
  * "dp,*"; "dp+tp,*" splits by dp and then each block by tp. Pieces repeat along axes that it does
  * not name. "dp,tp:64" cuts the second dimension only at multiples of 64, as `granule` does. The

@@ -5,15 +5,6 @@
 
 /* ---- Refusals ---- */
 
-tsr_status array_refuse(tsr_runtime *rt, tsr_site site, const char *format, ...) {
-    struct error error;
-    va_list args;
-    va_start(args, format);
-    error_vformat(&error, TSR_ERROR_ARGUMENT, format, args);
-    va_end(args);
-    return (tsr_refuse)(rt, error.status, error.text, site);
-}
-
 tsr_status array_read_desc(tsr_runtime *rt, void *desc, size_t size, const void *given) {
     if (tile_read_desc(desc, size, given)) return tsr_error(rt);
     return array_refuse(rt, ((const tsr_header *)desc)->site,
@@ -33,23 +24,10 @@ tsr_status array_check(tsr_runtime *rt, const tsr_array *array, tsr_site site) {
 
 /* ---- Life ---- */
 
-static tsr_status check_desc(const tsr_array_desc *desc, int64_t *size, struct error *error) {
-    if (!dtype_is_number(desc->dtype))
-        return error_set(error, TSR_ERROR_ARGUMENT, "its elements must be numbers or bools");
-    if (desc->order && desc->order != TSR_ROW_MAJOR && desc->order != TSR_COLUMN_MAJOR &&
-        desc->order != TSR_BLOCKED)
-        return error_set(error, TSR_ERROR_ARGUMENT,
-                         "its order must be row-major, column-major or blocked");
-    int64_t bytes = (int64_t)dtype_table[desc->dtype].size;
-    *size = 1;
-    for (int d = 0; d < desc->shape.count; d++) {
-        if (desc->shape.at[d] < 0)
-            return error_set(error, TSR_ERROR_ARGUMENT, "an extent is negative");
-        if (__builtin_mul_overflow(bytes, desc->shape.at[d] ?: 1, &bytes) || bytes >> 62)
-            return error_set(error, TSR_ERROR_ARGUMENT, "it is too large");
-        *size *= desc->shape.at[d];
-    }
-    return TSR_OK;
+static tsr_status check_order(tsr_order order, struct error *error) {
+    if (order == TSR_ROW_MAJOR || order == TSR_COLUMN_MAJOR || order == TSR_BLOCKED) return TSR_OK;
+    return error_set(error, TSR_ERROR_ARGUMENT,
+                     "its order must be row-major, column-major or blocked");
 }
 
 tsr_array *array_new(tsr_runtime *rt, const tsr_array_desc *desc, unsigned foldable) {
@@ -69,8 +47,10 @@ tsr_array *array_new(tsr_runtime *rt, const tsr_array_desc *desc, unsigned folda
     array->rt = rt;
     array->references = 1;
     struct error error;
-    if (check_desc(desc, &info->size, &error) ||
-        layout_parse(array, desc->spec, foldable, &error)) {
+    if (buffer_check(desc->dtype, &desc->shape, &info->size, &error) ||
+        check_order(info->order, &error) ||
+        sharding_parse(&array->sharding, desc->mesh, desc->spec, desc->shape.count, &error) ||
+        form_init(&info->form, &desc->shape, &array->sharding, foldable, &error)) {
         if (desc->spec && *desc->spec)
             array_refuse(rt, site, "cannot lay out a tensor of shape %s as \"%.200s\": %s",
                          coords_text(&desc->shape).text, desc->spec, error.text);
@@ -80,16 +60,14 @@ tsr_array *array_new(tsr_runtime *rt, const tsr_array_desc *desc, unsigned folda
         tsr_array_release(array);
         return NULL;
     }
-    array->is_small = tsr_rank_count(rt) > 1 && !array->layout.axes &&
-                      info->size * (int64_t)dtype_table[info->dtype].size <= TSR_SMALL_TENSOR;
+    array->sharding.order = info->order;
+    info->spec = memory_string(sharding_text(&array->sharding, desc->shape.count).text);
     return array;
 }
 
-tsr_region *array_new_region(const tsr_array *array, const char *name, tsr_site site) {
-    tsr_region_desc desc = {HEADER(desc, site), .name = name ?: "tensor",
-                            .dtype = array->info.dtype,
-                            .shape = form_region_shape(&array->info.form)};
-    return (tsr_region_create)(array->rt, &desc);
+struct buffer *array_new_buffer(const tsr_array *array, const char *name, tsr_site site) {
+    return buffer_create_folded(array->rt, array->info.dtype, form_shape(&array->info.form),
+                                &array->sharding, array->info.form.folded, name, site);
 }
 
 tsr_array *tsr_array_retain(tsr_array *array) {
@@ -100,9 +78,8 @@ tsr_array *tsr_array_retain(tsr_array *array) {
 void tsr_array_release(tsr_array *array) {
     if (!array || atomic_fetch_sub(&array->references, 1) > 1) return;
     tsr_lease_dispose(array->rt, array->lease);
-    tsr_region_dispose(array->rt, array->own.region);
+    buffer_release(array->own);
     if (array->on_release) array->on_release(array->user);
-    table_clear(&array->own.partitions, NULL, NULL);
     free((void *)array->info.spec);
     free(array);
 }
@@ -114,21 +91,18 @@ const tsr_array_info *tsr_array_describe(const tsr_array *array) {
 /* ---- Reading ---- */
 
 tsr_status array_deliver(tsr_array *array, tsr_site site) {
-    if (!array->is_small || tsr_region_is_replicated(array->own.region)) return TSR_OK;
-    return (tsr_region_replicate)(array->own.region, site);
+    return array->own ? buffer_deliver(array->own, site) : TSR_OK;
 }
 
 bool tsr_array_is_replicated(const tsr_array *array) {
-    return array && (tsr_rank_count(array->rt) == 1 || tsr_region_is_replicated(array->own.region));
+    return array &&
+           (tsr_rank_count(array->rt) == 1 || (array->own && buffer_is_replicated(array->own)));
 }
 
-static tsr_status read_dense(tsr_array *array, void *data, size_t size, tsr_site site) {
-    struct storage *storage = array_open(array, false, site);
+static tsr_status read_dense(tsr_array *array, void *data, tsr_site site) {
+    struct buffer *storage = array_open(array, false, site);
     if (!storage) return tsr_error(array->rt);
-    tsr_read_desc desc = {HEADER(desc, site), .data = data, .size = size};
-    bool is_local = tsr_rank_count(array->rt) > 1 && tsr_region_is_replicated(storage->region);
-    tsr_status status = is_local ? (tsr_region_read_local)(storage->region, &desc)
-                                 : (tsr_region_read)(storage->region, &desc);
+    tsr_status status = buffer_read(storage, data, site);
     tsr_status closed = array_close(array, site);
     return status ?: closed;
 }
@@ -146,10 +120,9 @@ tsr_status(tsr_array_read)(tsr_array *array, const tsr_strided *to, tsr_site sit
         return array_refuse(array->rt, site, "cannot convert %s to %s",
                             dtype_table[info->dtype].name, dtype_table[to->dtype].name);
     size_t size = (size_t)info->size * dtype_table[info->dtype].size;
-    if (to->dtype == info->dtype && strided_is_dense(to))
-        return read_dense(array, to->data, size, site);
+    if (to->dtype == info->dtype && strided_is_dense(to)) return read_dense(array, to->data, site);
     dense.data = memory_resize(NULL, size + 1, 1);
-    tsr_status status = read_dense(array, dense.data, size, site);
+    tsr_status status = read_dense(array, dense.data, site);
     if (!status) tsr_strided_copy(to, &dense);
     free(dense.data);
     return status;

@@ -3,84 +3,11 @@
 
 #include <inttypes.h>
 
-/* Above this many bytes, a rank copies only its own shards of the program's values. Below it every
- * rank keeps them all, which costs no transfer and lets ranks compare them. */
-enum { MOST_REPLICATED = 1 << 20 };
-
-static tsr_status do_nothing(tsr_call *call) {
-    (void)call;
-    return TSR_OK;
-}
-
-/* A region has no order of its own, but its data stays in the order that last wrote it. */
-static tsr_status arrange(tsr_array *array, tsr_site site) {
-    if (array->info.order == TSR_ROW_MAJOR || array->info.form.dims < 2) return TSR_OK;
-    tsr_list layouts = TSR_LAYOUTS({.access = 0, .orders = array->info.order});
-    tsr_task_desc task = {
-        HEADER(task, site), .name = "tsr_arrange",
-        .variants = TSR_VARIANTS({.name = "cpu", .cpu = do_nothing, .layouts = layouts},
-                                 {.name = "cuda", .cuda = do_nothing, .layouts = layouts})};
-    tsr_access access = TSR_READ_WRITE(array->own.region);
-    if (array->layout.axes)
-        access.target = TSR_TARGET(layout_distinct(array, array->own.region, site));
-    tsr_launch_desc launch = {HEADER(launch, site), .task = (tsr_task_create)(array->rt, &task),
-                              .access = TSR_ARRAY(&access, 1)};
-    return (array->layout.axes ? tsr_index_launch : tsr_launch)(array->rt, &launch);
-}
-
-/* ---- From values that every rank has ---- */
-
-static tsr_status write_own_shards(tsr_array *array, const tsr_strided *given, tsr_site site) {
-    tsr_lease_desc desc = {
-        HEADER(desc, site),
-        .access = TSR_ACCESS(TSR_WRITE(layout_distinct(array, array->own.region, site)))};
-    tsr_lease *lease = (tsr_acquire)(array->rt, &desc);
-    if (!lease) return tsr_error(array->rt);
-    for (int64_t p = 0; p < tsr_lease_count(lease); p++) {
-        tsr_view view = tsr_lease_view(lease, p);
-        if (!view.data) continue;
-        tsr_coords origin;
-        tsr_strided to = tsr_array_unfold(&array->info.form, &view, &origin);
-        tsr_strided from = strided_with_strides(given);
-        int64_t offset = 0;
-        for (int d = 0; d < origin.count; d++)
-            offset += origin.at[d] * from.strides.at[d];
-        from.data = (char *)from.data + offset * (int64_t)dtype_table[from.dtype].size;
-        from.shape = to.shape;
-        tsr_strided_copy(&to, &from);
-    }
-    return (tsr_release)(lease, site);
-}
-
-static tsr_status write_values(tsr_array *array, const tsr_strided *values, tsr_site site) {
-    tsr_dtype dtype = array->info.dtype;
-    if (dtype != values->dtype && !dtype_converts(dtype, values->dtype))
-        return array_refuse(array->rt, site, "cannot convert %s to %s",
-                            dtype_table[values->dtype].name, dtype_table[dtype].name);
-    size_t size = (size_t)array->info.size * dtype_table[dtype].size;
-    if (array->layout.axes && size > MOST_REPLICATED && !tsr_is_dry_run(array->rt))
-        return write_own_shards(array, values, site);
-
-    tsr_strided dense = {.dtype = dtype, .shape = values->shape};
-    if (dtype != values->dtype || !strided_is_dense(values)) {
-        dense.data = memory_resize(NULL, size + 1, 1);
-        tsr_strided_copy(&dense, values);
-    }
-    tsr_write_desc desc = {HEADER(desc, site), .value = {dense.data ?: values->data, size, 0}};
-    tsr_status status = (tsr_region_write)(array->own.region, &desc);
-    free(dense.data);
-    return status;
-}
-
 /* ---- From another tensor, or a file ---- */
 
 tsr_status array_copy(tsr_array *to, tsr_array *from, tsr_site site) {
-    struct storage *written = array_open(to, true, site), *read = array_open(from, false, site);
-    if (written && read && to->layout.axes && to->info.form.folded == from->info.form.folded)
-        (tsr_copy)(TSR_TARGET(layout_distinct(to, written->region, site)),
-                   TSR_TARGET(layout_distinct(to, read->region, site)), site);
-    else if (written && read)
-        (tsr_copy)(TSR_TARGET(written->region), TSR_TARGET(read->region), site);
+    struct buffer *written = array_open(to, true, site), *read = array_open(from, false, site);
+    if (written && read) buffer_copy(written, read, site);
     array_close(from, site);
     array_close(to, site);
     return tsr_error(to->rt);
@@ -92,9 +19,7 @@ static tsr_file_desc file_of(const tsr_array_desc *desc) {
 }
 
 static tsr_status load_file(tsr_array *array, const tsr_array_desc *desc) {
-    tsr_target target = TSR_TARGET(array->own.region);
-    if (array->layout.axes)
-        target = TSR_TARGET(layout_distinct(array, target.region, desc->header.site));
+    tsr_target target = buffer_distinct(array->own, desc->header.site);
     tsr_file_desc file = file_of(desc);
     return (tsr_load)(target, &file);
 }
@@ -149,7 +74,7 @@ static tsr_status exchange_parts(tsr_runtime *rt, const tsr_strided *local, stru
 
 /* Sets a rank's position in the grid, and returns whether it is the first to give that block. */
 static bool locate_part(const tsr_array *array, bool is_by_point, int rank, tsr_coords *block) {
-    const struct layout *layout = &array->layout;
+    const struct layout *layout = &array->sharding.layout;
     *block = (tsr_coords){array->info.form.dims, {0}};
     if (!is_by_point) {
         block->at[layout->cuts[0].dim] = rank;
@@ -221,10 +146,11 @@ static tsr_status join_parts(tsr_runtime *rt, tsr_array_desc *desc, struct joini
     int64_t points = 1, blocks = 1;
     for (int a = 0; tsr_mesh_axis(desc->mesh, a).name; a++) {
         points *= tsr_mesh_axis(desc->mesh, a).size;
-        if (draft->layout.axes >> a & 1) blocks *= tsr_mesh_axis(desc->mesh, a).size;
+        if (draft->sharding.layout.axes >> a & 1) blocks *= tsr_mesh_axis(desc->mesh, a).size;
     }
     tsr_status status = TSR_OK;
-    if (points != count && (blocks != points || __builtin_popcount(draft->layout.dims) != 1))
+    if (points != count &&
+        (blocks != points || __builtin_popcount(draft->sharding.layout.dims) != 1))
         status = array_refuse(rt, site,
                               "the mesh has %" PRId64 " point%s for %d rank%s, so the ranks' parts "
                               "need a layout that splits one dimension by all of its axes",
@@ -255,23 +181,24 @@ static tsr_status copy_parts(tsr_array *array, const tsr_strided *local, struct 
     }
     tsr_partition_desc desc = {HEADER(desc, site), .boxes = TSR_ARRAY(boxes, count),
                                .ranks = TSR_ARRAY(joining->ranks, count)};
-    tsr_region *attached = array_new_region(array, "parts", site);
+    struct buffer *parts = array_new_buffer(array, "parts", site);
+    tsr_region *attached = parts ? parts->region : NULL;
     tsr_partition *from = (tsr_partition_create)(attached, &desc);
-    tsr_partition *to = (tsr_partition_create)(array->own.region, &desc);
+    tsr_partition *to = (tsr_partition_create)(array->own->region, &desc);
     free(boxes);
     share_attach(array, TSR_TARGET(from), desc.ranks, own, local, false, site);
     (tsr_copy)(TSR_TARGET(to), TSR_TARGET(from), site);
     (tsr_partition_destroy)(to, site);
-    return (tsr_region_destroy)(attached, site);
+    return share_destroy(parts, site);
 }
 
 static tsr_array *new_with_region(tsr_runtime *rt, const tsr_array_desc *desc, unsigned foldable) {
     tsr_array *array = array_new(rt, desc, foldable);
     if (!array) return NULL;
-    array->own.region = array_new_region(array, desc->name, desc->header.site);
+    array->own = array_new_buffer(array, desc->name, desc->header.site);
     /* The shard is made at once, so that a mapper places it, or refuses to, at this line. */
-    if (array->layout.axes)
-        layout_shard(array, array->own.region, desc->mesh, ~0U, desc->header.site);
+    if (array->own && array->sharding.layout.axes)
+        buffer_shard(array->own, desc->mesh, ~0U, desc->header.site);
     return array;
 }
 
@@ -289,7 +216,8 @@ static tsr_array *from_local(tsr_runtime *rt, tsr_array_desc *desc) {
             foldable &= (unsigned)joining.parts[r].foldable;
         array = new_with_region(rt, desc, foldable);
     }
-    if (array && array->info.size) copy_parts(array, desc->local, &joining, desc->header.site);
+    if (array && array->own && array->info.size)
+        copy_parts(array, desc->local, &joining, desc->header.site);
     free(joining.parts);
     free(joining.origins);
     free(joining.ranks);
@@ -328,7 +256,7 @@ static tsr_array *from_common_values(tsr_runtime *rt, tsr_array_desc *desc) {
     if (desc->path)
         load_file(array, desc);
     else if (desc->values && array->info.size)
-        write_values(array, desc->values, desc->header.site);
+        buffer_write(array->own, desc->values, desc->header.site);
     else if (desc->source && array->info.size)
         array_copy(array, desc->source, desc->header.site);
     return array;
@@ -344,7 +272,8 @@ tsr_array *(tsr_array_create)(tsr_runtime *rt, const tsr_array_desc *given) {
     }
     (tsr_allow_disposal)(rt, site);
     tsr_array *array = desc.local ? from_local(rt, &desc) : from_common_values(rt, &desc);
-    if (!tsr_error(rt) && !arrange(array, site) && !array_deliver(array, site)) return array;
+    if (!tsr_error(rt) && !buffer_arrange(array->own, site) && !array_deliver(array, site))
+        return array;
     tsr_array_release(array);
     return NULL;
 }

@@ -31,10 +31,9 @@ static tsr_array *with_usual_folds(tsr_array *array, tsr_site site) {
 
 static tsr_tensor open_entry(enum file_call call, const char *name, tsr_array *array,
                              tsr_site site) {
-    struct storage *storage = array_open(array, call == RESTORE, site);
-    tsr_tensor entry = {name, .target = TSR_TARGET(storage ? storage->region : NULL)};
-    if (array->layout.axes)
-        entry.target = TSR_TARGET(layout_distinct(array, entry.target.region, site));
+    struct buffer *storage = array_open(array, call == RESTORE, site);
+    tsr_tensor entry = {.name = name};
+    if (storage) entry.target = buffer_distinct(storage, site);
     if (call == SAVE) {
         entry.shape = form_shape(&array->info.form);
         entry.scalar = !entry.shape.count;

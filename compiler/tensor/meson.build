@@ -1,2 +1,1 @@
-library_sources += files('array.c', 'create.c', 'files.c', 'launch.c', 'layout.c', 'share.c',
-  'strided.c')
+library_sources += files('array.c', 'create.c', 'files.c', 'launch.c', 'share.c')

@@ -42,20 +42,21 @@ static tsr_status end_exports(tsr_array *array, tsr_site site) {
     return (tsr_release)(lease, site);
 }
 
-struct storage *share_open(tsr_array *array, bool writes, tsr_site site) {
-    if (array->temporary.region) return &array->temporary;
+struct buffer *share_open(tsr_array *array, bool writes, tsr_site site) {
+    if (array->temporary) return array->temporary;
     if (end_exports(array, site)) return NULL;
-    if (!array->is_shared) return &array->own;
+    if (!array->is_shared) return array->own;
     if (writes && array->memory.read_only) {
         array_refuse(array->rt, site,
                      "the tensor shares read-only memory, so it cannot be written");
         return NULL;
     }
     array->is_being_written = writes;
-    array->temporary.region = array_new_region(array, NULL, site);
-    if (!share_attach(array, TSR_TARGET(array->temporary.region), TSR_RANKS(0),
+    array->temporary = array_new_buffer(array, NULL, site);
+    if (!array->temporary) return NULL;
+    if (!share_attach(array, TSR_TARGET(array->temporary->region), TSR_RANKS(0),
                       tsr_rank(array->rt) ? -1 : 0, &array->memory, writes, site))
-        return &array->temporary;
+        return array->temporary;
     share_close(array, site);
     return NULL;
 }
@@ -64,7 +65,7 @@ struct storage *share_open(tsr_array *array, bool writes, tsr_site site) {
  * row-major, so for that there is only a wait for all work. */
 static void report_failure(tsr_array *array, tsr_site site) {
     tsr_lease_desc desc = {HEADER(desc, site),
-                           .access = TSR_ACCESS(TSR_READ(array->temporary.region)),
+                           .access = TSR_ACCESS(TSR_READ(array->temporary->region)),
                            .on_gpu = array->memory.on_gpu};
     if (!strided_is_dense(&array->memory)) {
         (tsr_wait)(array->rt, site);
@@ -74,12 +75,17 @@ static void report_failure(tsr_array *array, tsr_site site) {
     if (lease) (tsr_release)(lease, site);
 }
 
+tsr_status share_destroy(struct buffer *buffer, tsr_site site) {
+    tsr_status status = (tsr_region_destroy)(buffer->region, site);
+    if (!status) buffer->region = NULL;
+    buffer_release(buffer);
+    return status;
+}
+
 tsr_status share_close(tsr_array *array, tsr_site site) {
     if (array->is_being_written) report_failure(array, site);
-    tsr_status status = (tsr_region_destroy)(array->temporary.region, site);
-    if (status) tsr_region_dispose(array->rt, array->temporary.region);
-    table_clear(&array->temporary.partitions, NULL, NULL);
-    array->temporary.region = NULL;
+    tsr_status status = share_destroy(array->temporary, site);
+    array->temporary = NULL;
     return status;
 }
 
@@ -95,7 +101,6 @@ tsr_array *(tsr_array_share)(tsr_runtime *rt, const tsr_share_desc *given) {
     tsr_array_desc like = {desc.header, .dtype = desc.memory->dtype, .shape = desc.memory->shape};
     tsr_array *array = array_new(rt, &like, strided_foldable(desc.memory));
     if (!array) return NULL;
-    array->is_small = false;
     array->is_shared = true;
     array->memory = strided_with_strides(desc.memory);
     array->on_release = desc.on_release;
@@ -110,7 +115,7 @@ const tsr_strided *tsr_array_memory(const tsr_array *array) {
 
 static tsr_status lend(tsr_array *array, bool on_gpu, tsr_site site) {
     tsr_lease_desc desc = {HEADER(desc, site),
-                           .access = TSR_ACCESS(TSR_READ_WRITE(array->own.region)),
+                           .access = TSR_ACCESS(TSR_READ_WRITE(array->own->region)),
                            .on_gpu = on_gpu};
     tsr_lease *lease = (tsr_acquire)(array->rt, &desc);
     if (lease && on_gpu) {

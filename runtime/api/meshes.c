@@ -82,3 +82,8 @@ tsr_axis tsr_mesh_axis(const tsr_mesh *mesh, int axis) {
     if (!mesh || axis < 0 || axis >= mesh->shape.count) return (tsr_axis){0};
     return (tsr_axis){mesh->names[axis], mesh->shape.at[axis]};
 }
+
+uint64_t tsr_mesh_id(const tsr_mesh *mesh) {
+    mesh = handle_if_live(mesh);
+    return mesh ? mesh->key.a : 0;
+}

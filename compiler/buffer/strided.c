@@ -1,5 +1,5 @@
 /* Arrays in the program's memory. */
-#include "compiler/tensor/array.h"
+#include "compiler/buffer/buffer.h"
 
 #include <fenv.h>
 

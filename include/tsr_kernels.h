@@ -32,8 +32,14 @@
  *
  * A and B have one type. With f16 or bf16, C is f32 or has their type; with f32 or f64, it has
  * their type. Sums are made in f32, or in f64 for f64, and f32 is never rounded to TF32. A point's
- * pieces may be empty. Their global bounds must agree, so that A's columns are B's rows and so on,
- * or the task fails.
+ * pieces may be empty. Their extents must agree, so that A has as many columns as B has rows and so
+ * on, or the task fails. In a single task the pieces may be at any offsets in their regions. In an
+ * index launch their global bounds must agree too, which catches a wrong sharding, unless
+ * `.any_offsets` is set.
+ *
+ * Up to two further dimensions in front of a matrix make a batch, and each matrix of C gets a
+ * product of its own. A and B are broadcast to C's batch as in NumPy: they may lack its first
+ * dimensions, or have an extent of 1. The bias is the same for all.
  *
  * docs/gemm.md lists its variants. The same runtime gives the same handle. */
 TSR_API_ tsr_task *tsr_gemm_task(tsr_runtime *rt, tsr_site site);
@@ -54,6 +60,8 @@ typedef struct tsr_gemm_args {
     bool transpose_b TSR_ZERO_; /* the second is N x K */
     uint8_t reserved_[2] TSR_ZERO_;
     tsr_activation activation TSR_ZERO_;
+    bool any_offsets TSR_ZERO_; /* in an index launch too, only the pieces' extents must agree */
+    uint8_t reserved_later_[7] TSR_ZERO_;
 } tsr_gemm_args;
 
 /* .args = TSR_GEMM(1, 0, .transpose_b = true, .activation = TSR_GELU) starts with alpha and beta.

@@ -276,7 +276,10 @@ tsr_status blas_multiply(const struct product *product, void *scratch, struct er
     /* A build on OpenMP keeps a count of threads for each caller. */
     if (blas.calls.openblas_get_parallel() == BLAS_ON_OPENMP)
         blas.calls.openblas_set_num_threads(1);
-    multiply(product, scratch);
+    for (int64_t index = 0; index < product_count(product); index++) {
+        struct product one = product_at(product, product->batch_dims, index);
+        multiply(&one, scratch);
+    }
     sem_post(&blas.slots);
     return TSR_OK;
 }

@@ -58,6 +58,7 @@ static bool auto_serves(tsr_call *call) {
 /* ---- By our own kernels ---- */
 
 static const struct schedule *schedule_of(tsr_call *call, const struct product *product) {
+    if (tsr_call_view(call, 2).dims > 2) return NULL;
     return schedule_choose((enum path)tsr_call_parameter(call, "PATH"),
                            tsr_call_parameter(call, "SCHEDULE"), product, tsr_call_gpu(call));
 }

@@ -15,11 +15,12 @@ enum { FIRST, SECOND, RESULT, OPERANDS };
 /* Everything that a plan depends on. It is hashed as bytes, so it must have no padding. */
 struct lt_problem {
     struct lt_operand {
-        int64_t rows, columns, pitch;
+        int64_t rows, columns, pitch, batch_stride;
         int32_t type;
         uint32_t alignment;
     } operands[OPERANDS];
     int32_t transposed[RESULT], compute, epilogue;
+    int64_t batch_count;
 };
 
 struct lt_plan {
@@ -95,11 +96,16 @@ static tsr_status check(int result, const char *what, struct error *error) {
                      lt.calls.cublasLtGetStatusString(result));
 }
 
+/* The alignment is that of every matrix of the batch. */
 static struct lt_operand operand_of(struct matrix matrix, tsr_dtype dtype, int64_t rows,
-                                    int64_t columns) {
-    uintptr_t address = (uintptr_t)matrix.data | MOST_ALIGNMENT;
+                                    int64_t columns, int64_t outer_stride, int64_t stride) {
+    uintptr_t address = (uintptr_t)matrix.data | MOST_ALIGNMENT |
+                        (uintptr_t)(outer_stride | stride) * tsr_dtype_size(dtype);
     return (struct lt_operand){matrix.transposed ? rows : columns,
-                               matrix.transposed ? columns : rows, matrix.pitch, lt_types[dtype],
+                               matrix.transposed ? columns : rows,
+                               matrix.pitch,
+                               stride,
+                               lt_types[dtype],
                                (uint32_t)(address & -address)};
 }
 
@@ -109,16 +115,23 @@ static int compute_kind(tsr_dtype input) {
     return input == TSR_F32 ? LT_COMPUTE_F32_PEDANTIC : LT_COMPUTE_F32;
 }
 
+/* cuBLASLt takes the innermost dimension of a batch. */
+static struct batch inner_batch(const struct product *p) {
+    return p->batch_dims ? p->batches[p->batch_dims - 1] : (struct batch){.count = 1};
+}
+
 static struct lt_problem problem_of(const struct product *p) {
+    struct batch inner = inner_batch(p), outer = p->batch_dims ? p->batches[0] : inner;
     static const int activations[] = {[TSR_RELU] = LT_EPILOGUE_RELU, [TSR_GELU] = LT_EPILOGUE_GELU};
     int epilogue = activations[p->activation] | (p->bias ? LT_EPILOGUE_BIAS : 0);
     return (struct lt_problem){
-        .operands = {[FIRST] = operand_of(p->b, p->input, p->k, p->n),
-                     [SECOND] = operand_of(p->a, p->input, p->m, p->k),
-                     [RESULT] = operand_of(p->c, p->output, p->m, p->n)},
+        .operands = {[FIRST] = operand_of(p->b, p->input, p->k, p->n, outer.b, inner.b),
+                     [SECOND] = operand_of(p->a, p->input, p->m, p->k, outer.a, inner.a),
+                     [RESULT] = operand_of(p->c, p->output, p->m, p->n, outer.c, inner.c)},
         .transposed = {[FIRST] = p->b.transposed, [SECOND] = p->a.transposed},
         .compute = compute_kind(p->input),
         .epilogue = epilogue ? epilogue : LT_EPILOGUE_NONE,
+        .batch_count = inner.count,
     };
 }
 
@@ -139,6 +152,13 @@ static int describe(struct lt_plan *plan, const struct lt_problem *problem) {
         const struct lt_operand *x = &problem->operands[i];
         result = lt.calls.cublasLtMatrixLayoutCreate(&plan->layouts[i], x->type, (uint64_t)x->rows,
                                                      (uint64_t)x->columns, x->pitch);
+        int32_t count = (int32_t)problem->batch_count;
+        if (!result)
+            result = lt.calls.cublasLtMatrixLayoutSetAttribute(
+                plan->layouts[i], LT_LAYOUT_BATCH_COUNT, &count, sizeof count);
+        if (!result)
+            result = lt.calls.cublasLtMatrixLayoutSetAttribute(
+                plan->layouts[i], LT_LAYOUT_BATCH_STRIDE, &x->batch_stride, sizeof x->batch_stride);
     }
     return result;
 }
@@ -183,9 +203,9 @@ static void drop_plan(void *context, void *value) {
 
 static const struct lt_plan *plan_for(const struct product *product, struct error *error) {
     int64_t pitch = max64(product->a.pitch, max64(product->b.pitch, product->c.pitch));
-    if (max64(max64(product->m, product->k), pitch) > INT32_MAX) {
+    if (max64(max64(product->m, product->k), max64(pitch, product_count(product))) > INT32_MAX) {
         error_format(error, TSR_ERROR_ARGUMENT,
-                     "on a GPU a matrix may have at most 2^31 - 1 rows or columns");
+                     "on a GPU there may be at most 2^31 - 1 rows, columns or matrices");
         return NULL;
     }
     struct lt_problem problem = problem_of(product);
@@ -297,8 +317,12 @@ tsr_status lt_multiply(const struct product *product, int choice, tsr_call *call
     }
     pthread_mutex_lock(&lt.lock);
     const struct lt_plan *plan = plan_for(&p, error);
-    tsr_status status =
-        plan ? enqueue(plan, &plan->choices[choice], &p, call, error) : error->status;
+    tsr_status status = plan ? TSR_OK : error->status;
+    for (int64_t index = 0; plan && !status && index < product_count(&p) / inner_batch(&p).count;
+         index++) {
+        struct product part = product_at(&p, p.batch_dims > 1, index);
+        status = enqueue(plan, &plan->choices[choice], &part, call, error);
+    }
     pthread_mutex_unlock(&lt.lock);
     return status;
 }

@@ -20,6 +20,9 @@ enum {
     LT_EPILOGUE_BIAS = 4, /* may be combined with RELU or GELU */
     LT_EPILOGUE_GELU = 32,
 
+    LT_LAYOUT_BATCH_COUNT = 5,
+    LT_LAYOUT_BATCH_STRIDE = 6,
+
     LT_PREFER_WORKSPACE = 1,
     LT_PREFER_REDUCTIONS = 3,
     LT_REDUCE_IN_COMPUTE_TYPE = 2,
@@ -46,6 +49,8 @@ struct lt_choice {
       (void *operation, int attribute, const void *value, size_t size)) \
     X(int, cublasLtMatrixLayoutCreate, \
       (void **layout, int type, uint64_t rows, uint64_t columns, int64_t pitch)) \
+    X(int, cublasLtMatrixLayoutSetAttribute, \
+      (void *layout, int attribute, const void *value, size_t size)) \
     X(int, cublasLtMatrixLayoutDestroy, (void *layout)) \
     X(int, cublasLtMatmulPreferenceCreate, (void **preference)) \
     X(int, cublasLtMatmulPreferenceDestroy, (void *preference)) \

@@ -8,34 +8,61 @@ enum { A, B, C, BIAS };
 
 #define ARGUMENT_ERROR(error, ...) error_set(error, TSR_ERROR_ARGUMENT, __VA_ARGS__)
 
-static bool has_side(const tsr_view *view, int dim) {
-    return view->hi[dim] > view->lo[dim];
+/* ---- Bounds. Dimensions count from the end, so ROWS and COLUMNS follow any batch. ---- */
+
+enum { COLUMNS, ROWS, FIRST_BATCH };
+
+struct side {
+    int64_t lo, extent;
+};
+
+/* A dimension that a view lacks has one element. */
+static struct side side_of(const tsr_view *view, int dim) {
+    int d = view->dims - 1 - dim;
+    return d < 0 ? (struct side){0, 1} : (struct side){view->lo[d], view->hi[d] - view->lo[d]};
 }
 
 static bool is_empty(const tsr_view *view) {
-    return !has_side(view, 0) || !has_side(view, 1);
+    bool empty = false;
+    for (int d = 0; d < view->dims; d++)
+        empty |= view->hi[d] <= view->lo[d];
+    return empty;
 }
 
-static bool same_range(const tsr_view *x, int x_dim, const tsr_view *y, int y_dim) {
-    return x->lo[x_dim] == y->lo[y_dim] && x->hi[x_dim] == y->hi[y_dim];
+static bool same_side(struct side x, struct side y, const tsr_gemm_args *args) {
+    return x.extent == y.extent && (x.lo == y.lo || !x.extent || args->any_offsets);
 }
 
 /* The bounds of a piece with no rows mean nothing: a point past the edge of a partition's grid gets
  * an empty piece with all of the region's columns. */
-static bool sides_agree(const tsr_view *x, int x_dim, const tsr_view *y, int y_dim) {
-    return same_range(x, x_dim, y, y_dim) || (!has_side(x, x_dim) && !has_side(y, y_dim)) ||
-           !has_side(x, 0) || !has_side(y, 0);
+static bool sides_agree(const tsr_view *x, int x_dim, const tsr_view *y, int y_dim,
+                        const tsr_gemm_args *args) {
+    return same_side(side_of(x, x_dim), side_of(y, y_dim), args) || x->hi[0] <= x->lo[0] ||
+           y->hi[0] <= y->lo[0];
+}
+
+static bool batch_agrees(const tsr_view *x, const tsr_view *c, const tsr_gemm_args *args) {
+    bool agrees = x->dims <= c->dims;
+    for (int dim = FIRST_BATCH; dim < x->dims; dim++)
+        agrees &= same_side(side_of(x, dim), (struct side){0, 1}, args) ||
+                  sides_agree(x, dim, c, dim, args);
+    return agrees;
 }
 
 /* Each of M, N and K is a side of two pieces, so it is impossible for exactly one piece to be
- * empty. */
+ * empty, unless C's batch is. */
 static bool bounds_agree(const tsr_view *v, const tsr_gemm_args *args) {
-    int a_rows = args->transpose_a;
-    int b_rows = args->transpose_b;
-    return is_empty(&v[A]) + is_empty(&v[B]) + is_empty(&v[C]) != 1 &&
-           sides_agree(&v[A], a_rows, &v[C], 0) && sides_agree(&v[A], !a_rows, &v[B], b_rows) &&
-           sides_agree(&v[B], !b_rows, &v[C], 1);
+    int a_rows = args->transpose_a ? COLUMNS : ROWS, b_rows = args->transpose_b ? COLUMNS : ROWS;
+    bool has_matrices =
+        side_of(&v[C], FIRST_BATCH).extent && side_of(&v[C], FIRST_BATCH + 1).extent;
+    return (!has_matrices || is_empty(&v[A]) + is_empty(&v[B]) + is_empty(&v[C]) != 1) &&
+           sides_agree(&v[A], a_rows, &v[C], ROWS, args) &&
+           sides_agree(&v[A], !a_rows, &v[B], b_rows, args) &&
+           sides_agree(&v[B], !b_rows, &v[C], COLUMNS, args) && batch_agrees(&v[A], &v[C], args) &&
+           batch_agrees(&v[B], &v[C], args);
 }
+
+/* ---- Checks ---- */
 
 static bool types_agree(const tsr_view *v) {
     tsr_dtype input = v[A].dtype;
@@ -45,9 +72,11 @@ static bool types_agree(const tsr_view *v) {
 }
 
 static struct short_text bounds_text(const tsr_view *view) {
-    struct short_text out;
-    snprintf(out.text, sizeof out.text, "[%" PRId64 ":%" PRId64 ", %" PRId64 ":%" PRId64 "]",
-             view->lo[0], view->hi[0], view->lo[1], view->hi[1]);
+    struct short_text out = {""};
+    for (int d = 0, used = 0; d < view->dims && used < (int)sizeof out.text; d++)
+        used +=
+            snprintf(out.text + used, sizeof out.text - (size_t)used, "%s%" PRId64 ":%" PRId64 "%s",
+                     d ? ", " : "[", view->lo[d], view->hi[d], d == view->dims - 1 ? "]" : "");
     return out;
 }
 
@@ -69,9 +98,10 @@ static tsr_status read_args(tsr_call *call, tsr_gemm_args *args, struct error *e
     tsr_privilege privilege = tsr_call_privilege(call, C);
     *args = (tsr_gemm_args){.alpha = 1, .beta = privilege != TSR_PRIVILEGE_WRITE};
     size_t size = tsr_call_args_size(call);
-    if (size && size != sizeof *args)
+    if (size && size != sizeof *args && size != offsetof(tsr_gemm_args, any_offsets))
         return ARGUMENT_ERROR(error, "its .args must come from TSR_GEMM");
     if (size) memcpy(args, tsr_call_args(call), size);
+    args->any_offsets |= !tsr_call_point(call).count;
 
     if ((unsigned)args->activation > TSR_GELU)
         return ARGUMENT_ERROR(error, "its .activation is neither TSR_RELU nor TSR_GELU");
@@ -86,8 +116,8 @@ static tsr_status read_args(tsr_call *call, tsr_gemm_args *args, struct error *e
 
 static tsr_status check_views(const tsr_view *v, const tsr_gemm_args *args, struct error *error) {
     for (int i = A; i <= C; i++)
-        if (v[i].dims != 2)
-            return ARGUMENT_ERROR(error, "%c must have 2 dimensions, and has %d", 'A' + i,
+        if (v[i].dims < 2)
+            return ARGUMENT_ERROR(error, "%c must have at least 2 dimensions, and has %d", 'A' + i,
                                   v[i].dims);
     if (!types_agree(v))
         return ARGUMENT_ERROR(
@@ -99,15 +129,16 @@ static tsr_status check_views(const tsr_view *v, const tsr_gemm_args *args, stru
         return ARGUMENT_ERROR(
             error,
             "the pieces A%s%s, B%s%s and C%s do not fit: A's columns must be B's rows, "
-            "and C must have A's rows and B's columns",
+            "and C must have A's rows and B's columns%s",
             bounds_text(&v[A]).text, args->transpose_a ? " transposed" : "",
             bounds_text(&v[B]).text, args->transpose_b ? " transposed" : "",
-            bounds_text(&v[C]).text);
+            bounds_text(&v[C]).text,
+            v[A].dims + v[B].dims + v[C].dims > 6 ? ", and a batch that theirs broadcast to" : "");
     return TSR_OK;
 }
 
-static tsr_status read_epilogue(tsr_call *call, const tsr_view *c, struct product *product,
-                                struct error *error) {
+static tsr_status read_epilogue(tsr_call *call, const tsr_view *c, const tsr_gemm_args *args,
+                                struct product *product, struct error *error) {
     bool has_bias = tsr_call_access_count(call) > BIAS;
     if (!has_bias && !product->activation) return TSR_OK;
     if (tsr_call_op(call, C))
@@ -122,7 +153,7 @@ static tsr_status read_epilogue(tsr_call *call, const tsr_view *c, struct produc
         bias.dtype != c->dtype)
         return ARGUMENT_ERROR(error, "the bias must be READ, and have 1 dimension and C's type, %s",
                               tsr_dtype_name(c->dtype));
-    if (!is_empty(c) && !same_range(&bias, 0, c, 1))
+    if (!is_empty(c) && !same_side(side_of(&bias, COLUMNS), side_of(c, COLUMNS), args))
         return ARGUMENT_ERROR(error,
                               "the bias[%" PRId64 ":%" PRId64 "] does not have the columns of C%s",
                               bias.lo[0], bias.hi[0], bounds_text(c).text);
@@ -130,9 +161,37 @@ static tsr_status read_epilogue(tsr_call *call, const tsr_view *c, struct produc
     return TSR_OK;
 }
 
+/* ---- Reading ---- */
+
 static struct matrix matrix_of(const tsr_view *view, bool transposed) {
-    return (struct matrix){view->data, max64(view->stride[0], view->hi[1] - view->lo[1]),
-                           transposed};
+    return (struct matrix){
+        view->data, max64(view->stride[view->dims - 2], side_of(view, COLUMNS).extent), transposed};
+}
+
+static int64_t batch_stride(const tsr_view *view, int dim) {
+    return side_of(view, dim).extent > 1 && !is_empty(view) ? view->stride[view->dims - 1 - dim]
+                                                            : 0;
+}
+
+/* Keeps as few dimensions as it can. Matrices that follow one another and share B are one tall
+ * matrix, which is faster. */
+static void read_batches(const tsr_view *v, struct product *p) {
+    for (int dim = FIRST_BATCH; p->m && dim < v[C].dims; dim++) {
+        struct batch outer = {side_of(&v[C], dim).extent, batch_stride(&v[A], dim),
+                              batch_stride(&v[B], dim), batch_stride(&v[C], dim)};
+        struct batch *inner = p->batches;
+        if (outer.count == 1) continue;
+        if (!p->batch_dims && !outer.b && !p->a.transposed && outer.a == p->m * p->a.pitch &&
+            outer.c == p->m * p->c.pitch) {
+            p->m *= outer.count;
+        } else if (p->batch_dims && outer.a == inner->count * inner->a &&
+                   outer.b == inner->count * inner->b && outer.c == inner->count * inner->c) {
+            inner->count *= outer.count;
+        } else {
+            p->batches[p->batch_dims++] = *inner;
+            *inner = outer;
+        }
+    }
 }
 
 tsr_status product_read(tsr_call *call, struct product *product, struct error *error) {
@@ -141,11 +200,10 @@ tsr_status product_read(tsr_call *call, struct product *product, struct error *e
     tsr_view v[] = {tsr_call_view(call, A), tsr_call_view(call, B), tsr_call_view(call, C)};
     if (check_views(v, &args, error)) return TSR_ERROR_ARGUMENT;
 
-    int along = !args.transpose_a;
     *product = (struct product){
-        .m = is_empty(&v[C]) ? 0 : v[C].hi[0] - v[C].lo[0],
-        .n = v[C].hi[1] - v[C].lo[1],
-        .k = is_empty(&v[A]) ? 0 : v[A].hi[along] - v[A].lo[along],
+        .m = is_empty(&v[C]) ? 0 : side_of(&v[C], ROWS).extent,
+        .n = side_of(&v[C], COLUMNS).extent,
+        .k = is_empty(&v[A]) ? 0 : side_of(&v[A], args.transpose_a ? ROWS : COLUMNS).extent,
         .a = matrix_of(&v[A], args.transpose_a),
         .b = matrix_of(&v[B], args.transpose_b),
         .c = matrix_of(&v[C], false),
@@ -155,5 +213,26 @@ tsr_status product_read(tsr_call *call, struct product *product, struct error *e
         .beta = tsr_call_overwrites(call, C) ? 0 : args.beta,
         .activation = args.activation,
     };
-    return read_epilogue(call, &v[C], product, error);
+    read_batches(v, product);
+    return read_epilogue(call, &v[C], &args, product, error);
+}
+
+int64_t product_count(const struct product *product) {
+    int64_t count = 1;
+    for (int d = 0; d < product->batch_dims; d++)
+        count *= product->batches[d].count;
+    return count;
+}
+
+struct product product_at(const struct product *product, int dims, int64_t index) {
+    struct product p = *product;
+    int64_t input = (int64_t)tsr_dtype_size(p.input), output = (int64_t)tsr_dtype_size(p.output);
+    for (int d = dims - 1; d >= 0; index /= p.batches[d--].count) {
+        int64_t at = index % p.batches[d].count;
+        if (p.k) p.a.data += at * p.batches[d].a * input, p.b.data += at * p.batches[d].b * input;
+        p.c.data += at * p.batches[d].c * output;
+    }
+    p.batch_dims -= dims;
+    if (p.batch_dims) p.batches[0] = p.batches[dims];
+    return p;
 }

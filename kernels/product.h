@@ -25,7 +25,15 @@ struct matrix {
     bool transposed; /* its rows are the operand's columns */
 };
 
-/* C = activation(alpha AB + beta C + bias). A and B are empty if k is 0. */
+enum { BATCH_DIMS = TSR_MAX_DIMS - 2 };
+
+/* One dimension of a batch. Strides are in elements, and are 0 for an operand that is broadcast. */
+struct batch {
+    int64_t count, a, b, c;
+};
+
+/* C = activation(alpha AB + beta C + bias), for each matrix of a batch. A and B are empty if k is
+ * 0. */
 struct product {
     int64_t m, n, k;
     struct matrix a, b, c;
@@ -33,6 +41,8 @@ struct product {
     double alpha, beta; /* with a beta of 0, C may hold anything */
     const char *bias;   /* or NULL */
     tsr_activation activation;
+    int batch_dims;
+    struct batch batches[BATCH_DIMS]; /* the outermost first; each has several matrices */
 };
 
 /* ---- product.c ---- */
@@ -40,6 +50,12 @@ struct product {
 /* Checks a call's accesses and arguments. Sets `m` to 0 if C is empty, which leaves nothing to
  * do. */
 tsr_status product_read(tsr_call *call, struct product *product, struct error *error);
+
+/* The number of matrices in C. */
+int64_t product_count(const struct product *product);
+
+/* Number `index`, in row-major order, of the products that the first `dims` of the batch count. */
+struct product product_at(const struct product *product, int dims, int64_t index);
 
 /* ---- blas.c: on the host, in the calling thread. Several threads may call it at once ---- */
 

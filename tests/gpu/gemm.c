@@ -126,6 +126,130 @@ static void pieces_past_a_grid_add_nothing(void **state) {
     trial_finish(&t);
 }
 
+/* ---- Batches and offsets. Small whole numbers make every sum exact. ---- */
+
+struct array {
+    tsr_region *whole, *piece;
+    tsr_coords shape;
+    int64_t margin, count;
+    void *elements;
+};
+
+/* The piece has a margin before it along each dimension, and a wider one after it. */
+static struct array array_create(tsr_dtype dtype, tsr_coords shape, int64_t margin) {
+    struct array x = {.shape = shape, .margin = margin};
+    tsr_coords lo = shape, hi = shape;
+    for (int d = 0; d < shape.count; d++)
+        lo.at[d] = margin, hi.at[d] += margin, shape.at[d] += 3 * margin;
+    x.whole = tsr_region_create(rt, .dtype = dtype, .shape = shape);
+    x.piece = tsr_subregion(x.whole, lo, hi);
+    x.count = tsr_region_count(x.whole);
+    x.elements = memory_zeroed(x.count + 1, tsr_dtype_size(dtype));
+    for (int64_t e = 0; e < x.count; e++)
+        element_set(x.elements, dtype, e, (double)random_below(5) - 2);
+    tsr_region_write(x.whole, x.elements, x.count * tsr_dtype_size(dtype));
+    return x;
+}
+
+/* `at` has four indices, which are broadcast. */
+static int64_t array_offset(const struct array *x, const int64_t *at) {
+    int64_t offset = 0;
+    for (int d = 0; d < x->shape.count; d++)
+        offset = offset * (x->shape.at[d] + 3 * x->margin) + x->margin +
+                 (x->shape.at[d] > 1 ? at[4 - x->shape.count + d] : 0);
+    return offset;
+}
+
+static double array_at(const struct array *x, int64_t g, int64_t h, int64_t i, int64_t j) {
+    return element_get(x->elements, tsr_region_dtype(x->whole),
+                       array_offset(x, (int64_t[]){g, h, i, j}));
+}
+
+static tsr_coords with_matrix(tsr_coords batch, int64_t rows, int64_t columns, bool transposed) {
+    batch.at[batch.count++] = transposed ? columns : rows;
+    batch.at[batch.count++] = transposed ? rows : columns;
+    return batch;
+}
+
+/* C += AB + bias, where `batches` are those of A, B and C. */
+static void check_batch(tsr_dtype input, const tsr_coords *batches, struct shape s, int turned,
+                        int64_t margin) {
+    tsr_dtype output = input == TSR_F64 ? input : TSR_F32;
+    struct array x[] = {
+        array_create(input, with_matrix(batches[0], s.m, s.k, turned & 1), margin),
+        array_create(input, with_matrix(batches[1], s.k, s.n, turned & 2), 2 * margin),
+        array_create(output, with_matrix(batches[2], s.m, s.n, false), 3 * margin),
+        array_create(output, TSR_SHAPE(s.n), margin)};
+    bool has_bias = output != TSR_F64;
+    tsr_access access[] = {TSR_READ(x[0].piece), TSR_READ(x[1].piece), TSR_READ_WRITE(x[2].piece),
+                           TSR_READ(x[3].piece)};
+    tsr_launch(rt, .task = tsr_gemm_task(rt), .access = TSR_ARRAY(access, 3 + has_bias),
+               .args = TSR_GEMM(1, 1, .transpose_a = turned & 1, .transpose_b = turned & 2));
+
+    int64_t inner = batches[2].count ? batches[2].at[batches[2].count - 1] : 1;
+    for (int64_t e = 0; e < tsr_region_count(x[2].piece); e++) {
+        int64_t j = e % s.n, i = e / s.n % s.m, h = e / s.n / s.m % inner,
+                g = e / s.n / s.m / inner;
+        double sum = array_at(&x[2], g, h, i, j) + has_bias * array_at(&x[3], 0, 0, 0, j);
+        for (int64_t l = 0; l < s.k; l++)
+            sum += array_at(&x[0], g, h, turned & 1 ? l : i, turned & 1 ? i : l) *
+                   array_at(&x[1], g, h, turned & 2 ? j : l, turned & 2 ? l : j);
+        element_set(x[2].elements, output, array_offset(&x[2], (int64_t[]){g, h, i, j}), sum);
+    }
+    size_t bytes = x[2].count * tsr_dtype_size(output);
+    void *got = memory_zeroed(bytes + 1, 1);
+    assert_int_equal(tsr_region_read(x[2].whole, got, bytes), TSR_OK);
+    for (int64_t e = 0; e < x[2].count; e++)
+        assert_true(element_get(got, output, e) == element_get(x[2].elements, output, e));
+    free(got);
+    for (size_t i = 0; i < COUNT_OF(x); i++) {
+        tsr_region_destroy(x[i].whole);
+        free(x[i].elements);
+    }
+}
+
+static void batches_broadcast_and_pieces_have_any_offsets(void **state) {
+    static const tsr_coords batches[][3] = {
+        {{0}, {0}, {0}},
+        {{1, {3}}, {1, {3}}, {1, {3}}},
+        {{2, {2, 3}}, {2, {2, 3}}, {2, {2, 3}}},
+        {{2, {2, 3}}, {0}, {2, {2, 3}}},
+        {{2, {2, 1}}, {1, {3}}, {2, {2, 3}}},
+        {{2, {2, 3}}, {2, {2, 1}}, {2, {2, 3}}},
+        {{0}, {1, {1}}, {1, {2}}},
+        {{1, {0}}, {0}, {1, {0}}},
+    };
+    static const tsr_dtype inputs[] = {TSR_BF16, TSR_F32, TSR_F16, TSR_F64};
+    for (size_t b = 0; b < COUNT_OF(batches); b++)
+        for (int i = 0; i < 4; i++) {
+            check_batch(inputs[i], batches[b], (struct shape){9, 21, 14}, i, (i + b) % 2);
+            check_batch(inputs[i], batches[b], (struct shape){2, 8, i / 2 * 8}, i, 0);
+        }
+    check_batch(TSR_BF16, batches[4], (struct shape){130, 264, 72}, 0, 0);
+    tsr_coords many = {1, {70000}};
+    check_batch(TSR_BF16, (tsr_coords[]){many, many, many}, (struct shape){1, 2, 2}, 0, 0);
+}
+
+/* Each point multiplies its own matrices of a batch, by a B that lies at another offset. */
+static void points_may_have_any_offsets(void **state) {
+    tsr_mesh *mesh = tsr_mesh_create(rt, .axes = TSR_AXES({"dp", 4}));
+    tsr_region *a = tsr_region_create(rt, .dtype = TSR_F32, .shape = TSR_SHAPE(3, 1, 2));
+    tsr_region *b = tsr_region_create(rt, .dtype = TSR_F32, .shape = TSR_SHAPE(3, 1));
+    tsr_region *c = tsr_region_create(rt, .dtype = TSR_F32, .shape = TSR_SHAPE(3, 1, 1));
+    float got[3];
+    tsr_region_write(a, ((float[]){1, 2, 3, 4, 5, 6}), sizeof(float[6]));
+    tsr_region_write(b, ((float[]){9, 10, 1}), sizeof got);
+    tsr_index_launch(rt, .task = tsr_gemm_task(rt), .args = TSR_GEMM(1, 0, .any_offsets = true),
+                     .access =
+                         TSR_ACCESS(TSR_READ(tsr_shard(a, mesh, "dp,*,*")),
+                                    TSR_READ(tsr_subregion(b, TSR_POINT(1, 0), TSR_POINT(3, 1))),
+                                    TSR_WRITE(tsr_shard(c, mesh, "dp,*,*"))));
+    assert_int_equal(tsr_region_read(c, got, sizeof got), TSR_OK);
+    assert_memory_equal(got, ((float[]){12, 34, 56}), sizeof got);
+}
+
+/* ---- Mistakes ---- */
+
 static const struct mistake {
     const char *name, *message;
 } mistakes[] = {
@@ -134,7 +258,7 @@ static const struct mistake {
     {"args", "its .args must come from TSR_GEMM"},
     {"privilege", "A and B must be READ"},
     {"operator", "only with TSR_SUM"},
-    {"dims", "B must have 2 dimensions, and has 1"},
+    {"dims", "B must have at least 2 dimensions, and has 1"},
     {"mixed", "A is f32, B is f16 and C is f32"},
     {"result", "A is f32, B is f32 and C is f64"},
     {"shifted", "A[0:4, 0:4], B[1:5, 0:4] and C[0:4, 0:4] do not fit"},
@@ -142,6 +266,7 @@ static const struct mistake {
     {"empty across K", "A[0:0, 0:4], B[0:4, 0:0] and C[0:4, 0:4] do not fit"},
     {"empty but short", "A[0:3, 0:0], B[0:0, 0:4] and C[0:4, 0:4] do not fit"},
     {"transposed", "A[0:4, 0:4], B[1:5, 0:4] transposed and C[0:4, 0:4] do not fit"},
+    {"batch", "A[0:2, 0:4, 0:4], B[0:4, 0:4] and C[0:4, 0:4] do not fit"},
     {"beta", "beta is 2, but a WRITE cannot read C"},
     {"partial beta", "beta is 2, but a REDUCE can only add to C"},
     {"partial relu", "it takes no bias or activation"},
@@ -152,7 +277,8 @@ static const struct mistake {
 
 static void make_mistake(const char *name) {
 #define IS(text) (!strcmp(name, text))
-    tsr_region *a = tsr_region_create(rt, .dtype = TSR_F32, .shape = TSR_SHAPE(4, 4));
+    tsr_region *a = tsr_region_create(rt, .dtype = TSR_F32,
+                                      .shape = IS("batch") ? TSR_SHAPE(2, 4, 4) : TSR_SHAPE(4, 4));
     tsr_region *b = tsr_region_create(rt, .dtype = IS("mixed") ? TSR_F16 : TSR_F32,
                                       .shape = IS("dims") ? TSR_SHAPE(4) : TSR_SHAPE(5, 4));
     tsr_region *c =
@@ -175,9 +301,13 @@ static void make_mistake(const char *name) {
     tsr_value args =
         TSR_GEMM(1, strstr(name, "beta") ? 2 : partial, .transpose_b = IS("transposed"),
                  .activation = IS("activation") ? 3 : IS("partial relu"));
-    tsr_launch(rt, .task = tsr_gemm_task(rt), .args = IS("args") ? TSR_BYTES(name, 1) : args,
-               .access =
-                   TSR_ARRAY(access, 3 + 2 * IS("count") - IS("few") + !strncmp(name, "bias", 4)));
+    if (shift)
+        tsr_index_launch(rt, .task = tsr_gemm_task(rt), .args = args, .grid = TSR_SHAPE(1),
+                         .access = TSR_ARRAY(access, 3));
+    else
+        tsr_launch(rt, .task = tsr_gemm_task(rt), .args = IS("args") ? TSR_BYTES(name, 1) : args,
+                   .access = TSR_ARRAY(access, 3 + 2 * IS("count") - IS("few") +
+                                                   !strncmp(name, "bias", 4)));
 }
 
 static void mistakes_are_named(void **state) {
@@ -237,6 +367,8 @@ static int run_group(void) {
         cmocka_unit_test(a_loop_of_thin_products_adds_up),
         cmocka_unit_test(shards_sum_over_k_and_may_be_empty),
         cmocka_unit_test(pieces_past_a_grid_add_nothing),
+        cmocka_unit_test(batches_broadcast_and_pieces_have_any_offsets),
+        cmocka_unit_test(points_may_have_any_offsets),
     };
     const struct CMUnitTest alone[] = {
         cmocka_unit_test(mistakes_are_named),

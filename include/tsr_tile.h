@@ -230,7 +230,10 @@ typedef struct tsr_tile_op_desc {
     int prefetch TSR_ZERO_; /* of a load: how many iterations ahead to fetch */
     int stages TSR_ZERO_;   /* of a loop: how many iterations' copies are in flight, up to 16 */
     int warps TSR_ZERO_;    /* of a grid: in a block, up to 32 */
-    int cluster TSR_ZERO_;  /* of a grid: thread blocks, up to 16, that split a tile's last axis */
+    /* Thread blocks, up to 16, that work together. In a grid they split a tile's last axis, or with
+     * products on tensor cores share their loads. In a loop that only sums products, they split the
+     * iterations. */
+    int cluster TSR_ZERO_;
     tsr_tile_layout layout TSR_ZERO_; /* of a shared buffer */
     int padding TSR_ZERO_;            /* of a shared buffer: elements after each row or column */
 } tsr_tile_op_desc;

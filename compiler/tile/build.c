@@ -567,7 +567,7 @@ static const struct operation {
     {"copy",            copy,         0,            2, INDEXED, 2, SHAPE | AXES | OUTSIDE | VECTOR},
     {"barrier",         barrier,      0,            0, 0,       0, 0},
     {"grid",            open_body,    TILE_GRID,    0, TSR_TILE_MAX_DIMS, 0, STEPS | WARPS | CLUSTER},
-    {"for",             open_body,    TILE_FOR,     3, MANY,    0, STAGES},
+    {"for",             open_body,    TILE_FOR,     3, MANY,    0, STAGES | CLUSTER},
     {"if",              open_body,    TILE_IF,      1, 1,       0, 0},
     {"yield",           yield,        0,            0, MANY,    0, 0},
     {"assert",          assertion,    0,            1, 1,       0, TEXT},

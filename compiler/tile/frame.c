@@ -192,12 +192,19 @@ static bool is_aligned(const struct tile_node *tensor, const frame_word *frame) 
     return bits % FRAME_ALIGNMENT == 0;
 }
 
+static bool is_ragged(const struct tile_node *tensor, const frame_word *frame) {
+    int dims = tile_dims(tensor);
+    uint64_t length = dims ? (uint64_t)frame[frame_extent(tensor, dims - 1)].integer : 1;
+    return length * dtype_table[tensor->type.dtype].size % FRAME_ALIGNMENT;
+}
+
 struct specialization specialization_for(const tsr_tile_kernel *kernel, const frame_word *frame,
                                          const struct specialization *before, bool with_alignment) {
     struct specialization made = {0};
     for (size_t t = 0; t < kernel->tensors.count; t++) {
         const struct tile_node *tensor = kernel->tensors.at[t];
         made.aligned |= (uint64_t)(with_alignment && is_aligned(tensor, frame)) << t;
+        made.ragged |= (uint64_t)(with_alignment && is_ragged(tensor, frame)) << t;
         for (int d = 0; d < tile_dims(tensor); d++) {
             int word = frame_extent(tensor, d);
             int64_t extent = frame[word].integer;
@@ -205,7 +212,7 @@ struct specialization specialization_for(const tsr_tile_kernel *kernel, const fr
                 made.extents[word] = (int16_t)extent;
         }
     }
-    if (before) made.aligned &= before->aligned;
+    if (before) made.aligned &= before->aligned, made.ragged |= before->ragged;
     return made;
 }
 
@@ -214,6 +221,9 @@ bool specialization_covers(const struct specialization *specialization,
     for (size_t t = 0; t < kernel->tensors.count; t++) {
         const struct tile_node *tensor = kernel->tensors.at[t];
         if (specialization->aligned >> t & 1 && !is_aligned(tensor, frame)) return false;
+        if ((specialization->aligned & ~specialization->ragged) >> t & 1 &&
+            is_ragged(tensor, frame))
+            return false;
         for (int d = 0; d < tile_dims(tensor); d++) {
             int word = frame_extent(tensor, d);
             if (specialization->extents[word] &&

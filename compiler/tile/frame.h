@@ -62,6 +62,8 @@ struct specialization {
     /* A bit for each tensor whose address and outer strides are multiples of FRAME_ALIGNMENT bytes.
      * If it has several dimensions, its extents also fit in the 32-bit coordinates of TMA. */
     uint64_t aligned;
+    /* A bit for each aligned tensor whose rows may end within FRAME_ALIGNMENT bytes. */
+    uint64_t ragged;
 };
 
 /* The most that can be assumed of both this call and the calls that `before` covers, if given.

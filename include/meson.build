@@ -5,5 +5,5 @@ install_headers(device_headers, 'tsr_access.h', 'tsr_call.h', 'tsr_checkpoint.h'
   'tsr_code.h', 'tsr_collectives.h',
   'tsr_host.h',
   'tsr_kernels.h', 'tsr_macros.h', 'tsr_mapper.h', 'tsr_nested.h', 'tsr_padding.h', 'tsr_partitions.h', 'tsr_ragged.h',
-  'tsr_runtime.h',
+  'tsr_runtime.h', 'tsr_step.h',
   'tsr_tensor.h', 'tsr_tile.h')

@@ -26,6 +26,7 @@
 #include "tsr_nested.h"
 #include "tsr_partitions.h"
 #include "tsr_ragged.h"
+#include "tsr_step.h"
 
 struct tsr_mapper;
 

@@ -38,7 +38,7 @@ struct api_state {
     _Atomic(struct disposal *) disposals; /* that have not been taken, newest first */
     struct collector *collector;          /* NULL until tsr_allow_disposal */
     struct backlog backlog;
-    struct table futures, leases;
+    struct table futures, leases, steps;
     VEC(tsr_attachment *) attachments;
     struct background_work *background; /* or NULL */
 };
@@ -113,7 +113,17 @@ static inline tsr_status api_end(tsr_runtime *rt) {
     return standing_error(rt)->status;
 }
 
+/* ---- read_write.c ---- */
+
+/* The two halves of tsr_region_fill, for steps. The first checks and logs the call, and copies its
+ * value. The second is part of a call that has begun, and checks only that nothing is lent. */
+tsr_status fill_prepare(tsr_region *region, const tsr_write_desc *desc, void *value);
+tsr_status fill_within_call(tsr_region *region, const void *value);
+
 /* ---- launches.c ---- */
+
+/* A launch that is part of a call that has begun. The descriptor is of this version. */
+tsr_status launch_within_call(tsr_runtime *rt, const tsr_launch_desc *desc, bool is_index);
 
 /* Launches a task of the runtime's own, from the program's line: over a grid if its first target
  * has one. */

@@ -31,6 +31,14 @@ tsr_status(tsr_index_launch)(tsr_runtime *rt, const tsr_launch_desc *desc) {
     return rt && rt->recorder ? launch_profiled(rt, desc, true) : launch(rt, desc, true);
 }
 
+tsr_status launch_within_call(tsr_runtime *rt, const tsr_launch_desc *desc, bool is_index) {
+    struct profiled_launch profiled =
+        rt->recorder ? profile_launch_begin(rt, desc) : (struct profiled_launch){0};
+    tsr_status status = is_index ? launch_index(rt, desc) : launch_single(rt, desc);
+    profile_launch_end(rt, profiled);
+    return status;
+}
+
 tsr_status launch_own(tsr_runtime *rt, tsr_site site, tsr_task_desc task, tsr_value args,
                       const tsr_access *accesses, size_t count) {
     task.header = (tsr_header){sizeof task, site};

@@ -181,19 +181,39 @@ static void fill(struct host_call *call, const char *name, const void *value, en
     if (whole && by_all) field_note_fill(field, element);
 }
 
+static tsr_status begin_fill(struct host_call *call, tsr_region *region, const tsr_write_desc *desc,
+                             void *value) {
+    tsr_status status = begin(call, region, desc->header.site, &desc->ranks, TSR_PRIVILEGE_WRITE);
+    if (status || (status = check_array(call, "fill", desc->value, true))) return status;
+    call_log_write(call->rt, "tsr_region_fill", call->region, desc);
+    if (call->here) value_copy(value, &desc->value);
+    if (might_differ(call, &desc->value) && !call->rt->dry)
+        broadcast(call->rt, value, desc->value.size);
+    return TSR_OK;
+}
+
+tsr_status fill_prepare(tsr_region *region, const tsr_write_desc *desc, void *value) {
+    struct host_call call;
+    return begin_fill(&call, region, desc, value);
+}
+
+tsr_status fill_within_call(tsr_region *region, const void *value) {
+    region = handle_address(region);
+    tsr_site site = region->handle.rt->site;
+    tsr_status status = fields_check_free(region, region->fields, site);
+    if (status) return status;
+    struct host_call call;
+    describe(&call, region, 0, site, EVERY_RANK, TSR_PRIVILEGE_WRITE);
+    fill(&call, "tsr_region_fill", value, LOSS_OVERWRITTEN);
+    return TSR_OK;
+}
+
 tsr_status(tsr_region_fill)(tsr_region *region, const tsr_write_desc *given) {
     tsr_write_desc desc;
     struct host_call call;
-    tsr_status status = API_BEGIN(runtime_of(region), given, &desc);
-    if (!status) status = begin(&call, region, desc.header.site, &desc.ranks, TSR_PRIVILEGE_WRITE);
-    if (!status) status = check_array(&call, "fill", desc.value, true);
-    if (status) return status;
-    region = call.region;
-    call_log_write(call.rt, "tsr_region_fill", region, &desc);
     unsigned char value[TSR_MAX_ELEMENT];
-    if (call.here) value_copy(value, &desc.value);
-    if (might_differ(&call, &desc.value) && !call.rt->dry)
-        broadcast(call.rt, value, desc.value.size);
+    tsr_status status = API_BEGIN(runtime_of(region), given, &desc);
+    if (status || (status = begin_fill(&call, region, &desc, value))) return status;
     fill(&call, "tsr_region_fill", value, LOSS_OVERWRITTEN);
     return api_end(call.rt);
 }

@@ -59,6 +59,11 @@ void call_log_refusal(tsr_runtime *rt, tsr_site site, const struct error *error)
 void call_log_launch(struct call_log *call_log, const tsr_launch_desc *desc, bool is_index,
                      uint64_t key);
 
+/* Logs tsr_step_run. No launch is logged between these two. */
+void call_log_begin_step(tsr_runtime *rt, uint64_t step, tsr_region *const *regions, size_t count,
+                         const tsr_value *args);
+void call_log_end_step(tsr_runtime *rt);
+
 /* ---- Comparing ---- */
 
 /* For a call that returns results to the program, once it is logged. Returns a ticket for a

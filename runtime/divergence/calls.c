@@ -242,8 +242,30 @@ static void show_launch(struct details *details, const tsr_launch_desc *desc, bo
 
 void call_log_launch(struct call_log *call_log, const tsr_launch_desc *desc, bool is_index,
                      uint64_t key) {
+    if (call_log->is_in_step) return;
     uint32_t index;
     struct details *details = details_for(call_log, key, &index);
     if (details) show_launch(details, desc, is_index);
     call_log_append_with(call_log, key, index, desc->args.size ? value_hash(&desc->args) : 0);
+}
+
+void call_log_begin_step(tsr_runtime *rt, uint64_t step, tsr_region *const *regions, size_t count,
+                         const tsr_value *args) {
+    struct call_log *call_log = rt->call_log;
+    if (!call_log) return;
+    struct digest all = {step, 0};
+    for (size_t r = 0; r < count; r++)
+        all = digest_add(all, regions[r]->root->serial);
+    uint64_t key = key_from(all);
+    uint32_t index;
+    struct details *details = details_for(call_log, key, &index);
+    if (details) details->call = "tsr_step_run";
+    for (size_t r = 0; details && r < count; r++)
+        show(details, &(tsr_access){.target = TSR_TARGET(regions[r])});
+    call_log_append_with(call_log, key, index, args->size ? value_hash(args) : 0);
+    call_log->is_in_step = true;
+}
+
+void call_log_end_step(tsr_runtime *rt) {
+    if (rt->call_log) rt->call_log->is_in_step = false;
 }

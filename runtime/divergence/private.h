@@ -81,6 +81,7 @@ struct call_log {
     /* Calls count from 1. Storing it (release) publishes the entry and its details. */
     _Atomic uint64_t count;
     bool has_changes; /* since the last round, some call has not been a repetition */
+    bool is_in_step;
     uint32_t details_made;
     uint64_t rounds_started, rounds_ended, epoch_round;
     const char *last_use; /* a call's name, which a loop is likely to use again */

@@ -6,6 +6,7 @@
 #include "runtime/api/waits.h"
 #include "runtime/launch/dot_graph.h"
 #include "runtime/profile/profile.h"
+#include "runtime/replay/step.h"
 #include "runtime/report/stats.h"
 #include "runtime/tuning/tuning.h"
 
@@ -74,6 +75,7 @@ static void open_layers(tsr_runtime *rt) {
 
 static void close_layers(tsr_runtime *rt) {
     table_clear(&rt->api->futures, future_drop, NULL);
+    table_clear(&rt->api->steps, step_drop, NULL);
     VEC_FREE(&rt->api->attachments);
     tuning_close(rt);
     call_log_forget_all(rt);

@@ -14,7 +14,7 @@ foreach name : ['refusals', 'data_refusals', 'failures', 'buffers', 'progress', 
     timeout: name == 'memory' ? 300 : 120)
 endforeach
 
-foreach name : ['disposal', 'sharing', 'many_fields']
+foreach name : ['disposal', 'sharing', 'many_fields', 'steps']
   test('api-' + name,
     executable('test-' + name, 'api/test_@0@.c'.format(name), 'api/refusals.c',
       c_args: '-DSANITIZED=@0@'.format(get_option('b_sanitize') == 'none' ? 0 : 1),

@@ -1,0 +1,204 @@
+/* The public calls on steps.
+ *
+ * A run is one call to the other ranks: it has one entry in the call log, and data/ tidies up once,
+ * at its end. Its launches were compared between ranks when they were added. */
+#include "runtime/api/api.h"
+#include "runtime/launch/launch.h"
+#include "runtime/replay/step.h"
+
+enum { MOST_PARAMETERS = 1 << 16, MOST_STEP_ARGS = 1 << 20 };
+
+static tsr_status check_regions(tsr_runtime *rt, const char *step, const tsr_list *regions,
+                                const char *what) {
+    tsr_status status = list_check(rt, rt->site, (struct owner){"step", step}, regions, what,
+                                   sizeof(tsr_region *), MOST_PARAMETERS);
+    if (!status && regions->count && regions->item_size != sizeof(tsr_region *))
+        return REFUSE(rt, rt->site, "step \"%s\" needs TSR_REGIONS as its %s", step, what);
+    for (size_t p = 0; !status && p < regions->count; p++) {
+        const tsr_region *region = ((tsr_region *const *)regions->items)[p];
+        status = HANDLE_ACCEPT(rt, rt->site, region, "region of a step");
+        if (!status && region->kind != REGION_WHOLE)
+            return REFUSE(rt, rt->site,
+                          "step \"%s\" takes whole regions, but item %zu of its %s is a part of "
+                          "region \"%s\"",
+                          step, p, what, region->root->name);
+    }
+    return status;
+}
+
+tsr_step *(tsr_step_create)(tsr_runtime *rt, const tsr_step_desc *given) {
+    tsr_step_desc desc;
+    if (API_BEGIN(rt, given, &desc) || name_check(rt, rt->site, desc.name, "step")) return NULL;
+    const char *name = desc.name ? desc.name : "unnamed";
+    if (check_regions(rt, name, &desc.parameters, ".parameters")) return NULL;
+    if (desc.args_size > MOST_STEP_ARGS) {
+        refuse(rt, rt->site, TSR_ERROR_ARGUMENT, "step \"%s\" has an .args_size of more than 1 MiB",
+               name);
+        return NULL;
+    }
+    tsr_region *const *parameters = desc.parameters.items;
+    struct digest key = digest_add(DIGEST_EMPTY, desc.args_size);
+    for (size_t p = 0; p < desc.parameters.count; p++) {
+        tsr_region *region = handle_address(parameters[p]);
+        key = digest_add(key, call_log_key_of(TSR_TARGET(region)));
+        for (size_t earlier = 0; earlier < p; earlier++) {
+            if (handle_address(parameters[earlier]) != region) continue;
+            refuse(rt, rt->site, TSR_ERROR_ARGUMENT,
+                   "step \"%s\" has region \"%s\" twice in its .parameters", name,
+                   region->root->name);
+            return NULL;
+        }
+    }
+    call_log_call(rt, "tsr_step_create", name, digest_add(key, key.b).a);
+    tsr_step *step = step_new(rt, name, parameters, desc.parameters.count, desc.args_size);
+    table_insert(&rt->api->steps, step->entry, step);
+    return handle_to_program(step);
+}
+
+tsr_status(tsr_step_destroy)(tsr_step *step, tsr_site site) {
+    tsr_runtime *rt = runtime_of(step);
+    tsr_status status = api_begin_deferring(rt, site) ?: HANDLE_ACCEPT(rt, site, step, "step");
+    if (status) return status;
+    table_remove(&rt->api->steps, step->entry);
+    step_drop(&site, step);
+    return TSR_OK;
+}
+
+/* ---- Recording ---- */
+
+tsr_value tsr_step_args(const tsr_step *step, size_t offset, size_t size) {
+    step = handle_if_live(step);
+    if (!step) return (tsr_value){NULL, size, 0};
+    return (tsr_value){
+        step->args_marker + (offset <= step->args_size ? offset : step->args_size + 1), size, 0};
+}
+
+static tsr_status check_movable(const tsr_step *step, tsr_target target) {
+    tsr_runtime *rt = step->handle.rt;
+    target = target_from_program(target);
+    if (!target.region || !target.region->sets || step_parameter_of(step, target) == FIXED_HANDLE)
+        return TSR_OK;
+    return REFUSE(rt, rt->site,
+                  "step \"%s\" cannot use a sparse piece of its parameter \"%s\": launch over the "
+                  "partition",
+                  step->name, target.region->root->name);
+}
+
+static tsr_status add_launch(tsr_step *step, const tsr_launch_desc *given, bool is_index) {
+    tsr_runtime *rt = runtime_of(step);
+    tsr_launch_desc desc;
+    tsr_status status = API_BEGIN(rt, given, &desc) ?: HANDLE_ACCEPT(rt, rt->site, step, "step");
+    if (status) return status;
+    int64_t offset = step_args_offset(step, &desc.args);
+    if (offset != CONSTANT_ARGS &&
+        ((size_t)offset > step->args_size || desc.args.size > step->args_size - (size_t)offset))
+        return REFUSE(rt, rt->site, "tsr_step_args reaches past the %zu bytes that step \"%s\" has",
+                      step->args_size, step->name);
+    desc.header.size = sizeof desc;
+
+    struct request request;
+    if ((status = request_read(&request, rt, &desc, is_index))) return status;
+    if (is_index && !grid_is_empty(&request.desc.grid) && !launch_plan_get(&request))
+        return tsr_error(rt);
+    for (size_t a = 0; !status && a < desc.access.count; a++) {
+        tsr_access access;
+        list_item(&desc.access, a, &access, sizeof access);
+        status = check_movable(step, access.target);
+    }
+    if (status) return status;
+    call_log_call(rt, "tsr_step_add_launch", NULL, step->entry.a + (uint64_t)offset);
+    step_append(step, is_index ? STEP_INDEX_LAUNCH : STEP_LAUNCH, &desc);
+    return TSR_OK;
+}
+
+tsr_status(tsr_step_add_launch)(tsr_step *step, const tsr_launch_desc *desc) {
+    return add_launch(step, desc, false);
+}
+
+tsr_status(tsr_step_add_index_launch)(tsr_step *step, const tsr_launch_desc *desc) {
+    return add_launch(step, desc, true);
+}
+
+tsr_status(tsr_step_add_fill)(tsr_step *step, tsr_region *region, const tsr_write_desc *given) {
+    tsr_runtime *rt = runtime_of(step);
+    tsr_write_desc desc;
+    tsr_status status = API_BEGIN(rt, given, &desc) ?: HANDLE_ACCEPT(rt, rt->site, step, "step");
+    if (!status) status = handle_check(rt, rt->site, handle_from_program(region), "region");
+    if (!status) status = check_movable(step, TSR_TARGET(region));
+    if (status) return status;
+    if (desc.ranks.count || step_args_offset(step, &desc.value) != CONSTANT_ARGS)
+        return REFUSE(rt, rt->site, "a fill in step \"%s\" takes a constant value, and no .ranks",
+                      step->name);
+    unsigned char value[TSR_MAX_ELEMENT];
+    if ((status = fill_prepare(region, &desc, value))) return status;
+    call_log_call(rt, "tsr_step_add_fill", NULL, step->entry.a);
+    step_append(step, STEP_FILL,
+                &(tsr_launch_desc){.header = desc.header,
+                                   .args = {value, desc.value.size, 0},
+                                   .access = TSR_ACCESS(TSR_WRITE(region))});
+    return TSR_OK;
+}
+
+/* ---- Running ---- */
+
+static tsr_status bind_regions(tsr_step *step, const tsr_step_run_desc *desc) {
+    tsr_runtime *rt = step->handle.rt;
+    tsr_status status = check_regions(rt, step->name, &desc->regions, ".regions");
+    if (status) return status;
+    if (desc->regions.count != step->parameters.count)
+        return REFUSE(rt, rt->site, "step \"%s\" takes %zu regions, not %zu", step->name,
+                      step->parameters.count, desc->regions.count);
+    if (desc->args.size != step->args_size || (desc->args.size && !desc->args.data))
+        return REFUSE(rt, rt->site, "step \"%s\" takes %zu bytes of .args, not %zu", step->name,
+                      step->args_size, desc->args.data ? desc->args.size : 0);
+    for (size_t p = 0; p < step->parameters.count; p++) {
+        const struct step_parameter *parameter = &step->parameters.at[p];
+        tsr_region *region = handle_address(((tsr_region *const *)desc->regions.items)[p]);
+        if (!digest_equal(region->root->key, parameter->root_key))
+            return REFUSE(rt, rt->site,
+                          "region \"%s\" does not have the shape and fields of parameter %zu of "
+                          "step \"%s\"",
+                          region->root->name, p, step->name);
+        if (parameter->is_cut) region_expect_cut(region, &parameter->cut);
+        step->regions[p] = region;
+    }
+    VEC_EACH(used, &step->handles) {
+        const struct handle *handle = handle_from_program(used->handle);
+        if (!handle->destroyed) continue;
+        handle_refuse(rt, rt->site, handle,
+                      used->kind == HANDLE_TASK     ? "step's task"
+                      : used->kind == HANDLE_REGION ? "step's region"
+                                                    : "step's partition");
+        return TSR_ERROR_ARGUMENT;
+    }
+    return TSR_OK;
+}
+
+static tsr_status make_calls(tsr_step *step, const void *args) {
+    tsr_runtime *rt = step->handle.rt;
+    tsr_site site = rt->site;
+    tsr_status status = TSR_OK;
+    for (size_t c = 0; !status && c < step->calls.count; c++) {
+        const struct step_call *call = &step->calls.at[c];
+        tsr_launch_desc desc = step_bind_call(step, call, args);
+        rt->site = desc.header.site;
+        if (call->kind == STEP_FILL)
+            status = fill_within_call(step->accesses.at->target.region, desc.args.data);
+        else
+            status = launch_within_call(rt, &desc, call->kind == STEP_INDEX_LAUNCH);
+    }
+    rt->site = site;
+    return status;
+}
+
+tsr_status(tsr_step_run)(tsr_step *step, const tsr_step_run_desc *given) {
+    tsr_runtime *rt = runtime_of(step);
+    tsr_step_run_desc desc;
+    tsr_status status = API_BEGIN(rt, given, &desc) ?: HANDLE_ACCEPT(rt, rt->site, step, "step");
+    if (status || (status = bind_regions(step, &desc))) return status;
+    call_log_begin_step(rt, step->entry.a, step->regions, step->parameters.count, &desc.args);
+    status = make_calls(step, desc.args.data);
+    call_log_end_step(rt);
+    tsr_status standing = api_end(rt);
+    return status ?: standing;
+}

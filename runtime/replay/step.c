@@ -1,0 +1,183 @@
+/* Keeps the calls of a tsr_step, and moves their handles to the regions of a run. */
+#include "runtime/replay/step.h"
+
+#include "runtime/context/context.h"
+#include "runtime/context/values.h"
+
+tsr_step *step_new(tsr_runtime *rt, const char *name, tsr_region *const *parameters, size_t count,
+                   size_t args_size) {
+    tsr_step *step = HANDLE_CREATE(
+        rt, tsr_step, .entry = digest_add(DIGEST_EMPTY, ++rt->objects->serial),
+        .name = memory_string(name), .args_size = args_size,
+        .args_marker = memory_zeroed(args_size + 2, 1), .regions = NEW_ARRAY(tsr_region *, count));
+    for (size_t p = 0; p < count; p++) {
+        const tsr_region *model = handle_address(parameters[p]);
+        VEC_PUSH(&step->parameters,
+                 (struct step_parameter){.model = parameters[p], .root_key = model->root->key});
+    }
+    return step;
+}
+
+static void call_free(const struct step_call *call) {
+    const tsr_access *accesses = call->desc.access.items;
+    for (size_t a = 0; a < call->desc.access.count; a++) {
+        if (accesses[a].projection) free((void *)accesses[a].projection->args.data);
+        free((void *)accesses[a].projection);
+    }
+    free((void *)accesses);
+    free((void *)call->desc.args.data);
+    free((void *)call->desc.axes);
+    free((void *)call->desc.ranks.items);
+    free(call->parameters);
+}
+
+void step_drop(void *site, void *object) {
+    tsr_step *step = object;
+    VEC_EACH(call, &step->calls)
+        call_free(call);
+    VEC_EACH(parameter, &step->parameters)
+        if (parameter->is_cut) tiling_release(&parameter->cut);
+    VEC_FREE(&step->calls);
+    VEC_FREE(&step->parameters);
+    VEC_FREE(&step->handles);
+    VEC_FREE(&step->accesses);
+    table_clear(&step->is_listed, NULL, NULL);
+    free((void *)step->regions);
+    free(step->args_marker);
+    free(step->name);
+    handle_destroy(&step->handle, site ? *(tsr_site *)site : (tsr_site){0});
+}
+
+/* ---- Recording ---- */
+
+int step_parameter_of(const tsr_step *step, tsr_target target) {
+    const struct root *root = target_region(target)->root;
+    VEC_EACH(parameter, &step->parameters) {
+        const tsr_region *model = handle_if_live(parameter->model);
+        if (model && model->root == root) return (int)(parameter - step->parameters.at);
+    }
+    return FIXED_HANDLE;
+}
+
+/* An offset that is out of range points at the marker's last byte. */
+int64_t step_args_offset(const tsr_step *step, const tsr_value *args) {
+    uintptr_t offset = (uintptr_t)args->data - (uintptr_t)step->args_marker;
+    return offset <= step->args_size + 1 ? (int64_t)offset : CONSTANT_ARGS;
+}
+
+static void list_handle(tsr_step *step, struct step_handle handle) {
+    struct digest key = digest_add(DIGEST_EMPTY, (uintptr_t)handle.handle);
+    if (!handle.handle || table_find(&step->is_listed, key)) return;
+    table_insert(&step->is_listed, key, step);
+    VEC_PUSH(&step->handles, handle);
+}
+
+static void *clone_or_null(const void *data, size_t size) {
+    return size ? memory_clone(data, size) : NULL;
+}
+
+static int keep_access(tsr_step *step, tsr_access *access) {
+    if (access->projection) {
+        tsr_projection *projection = memory_clone(access->projection, sizeof *projection);
+        projection->args.data = clone_or_null(projection->args.data, projection->args.size);
+        access->projection = projection;
+    }
+    list_handle(step, access->target.region
+                          ? (struct step_handle){access->target.region, HANDLE_REGION}
+                          : (struct step_handle){access->target.partition, HANDLE_PARTITION});
+    tsr_target target = target_from_program(access->target);
+    int p = step_parameter_of(step, target);
+    if (p != FIXED_HANDLE && !step->parameters.at[p].is_cut && target.partition &&
+        !target.partition->sets) {
+        step->parameters.at[p].is_cut = true;
+        step->parameters.at[p].cut = tiling_retain(&target.partition->tiling);
+    }
+    return p;
+}
+
+void step_append(tsr_step *step, enum step_call_kind kind, const tsr_launch_desc *desc) {
+    size_t count = desc->access.count;
+    struct step_call call = {kind, *desc, step_args_offset(step, &desc->args),
+                             NEW_ARRAY(int, count)};
+    tsr_access *accesses = NEW_ARRAY(tsr_access, count);
+    for (size_t a = 0; a < count; a++) {
+        list_item(&desc->access, a, &accesses[a], sizeof *accesses);
+        call.parameters[a] = keep_access(step, &accesses[a]);
+    }
+    list_handle(step, (struct step_handle){desc->task, HANDLE_TASK});
+    call.desc.header.size = sizeof call.desc;
+    call.desc.access = TSR_ARRAY(accesses, count);
+    call.desc.args.data =
+        call.args_at == CONSTANT_ARGS ? clone_or_null(desc->args.data, desc->args.size) : NULL;
+    call.desc.axes = desc->axes ? memory_string(desc->axes) : NULL;
+    call.desc.ranks.items =
+        clone_or_null(desc->ranks.items, desc->ranks.count * desc->ranks.item_size);
+    VEC_PUSH(&step->calls, call);
+}
+
+/* ---- Running ---- */
+
+static const struct field_set *fields_like(struct root *root, const struct root *model_root,
+                                           const struct field_set *model) {
+    if (model == model_root->all) return root->all;
+    char *names = NEW_ARRAY(char, (size_t)model->count *(TSR_MAX_NAME + 1) + 1);
+    char *end = names;
+    for (int f = 0; f < model->count; f++)
+        end = stpcpy(stpcpy(end, f ? "," : ""), model->at[f]->info->name);
+    struct error unused; /* the two roots have the same fields */
+    const struct field_set *fields = root_choose(root, names, &unused);
+    free(names);
+    return fields;
+}
+
+/* The two regions' keys differ only if plans depend on names. Otherwise a moved handle has its
+ * model's key, and so finds the same plans. */
+static struct digest moved_key(struct digest key, const tsr_region *whole) {
+    return digest_equal(whole->key, whole->root->key) ? key : digest_join(key, whole->key);
+}
+
+static tsr_region *region_moved(const tsr_region *model, tsr_region *whole) {
+    if (model->kind == REGION_WHOLE) return whole;
+    struct digest entry = digest_add(digest_join(digest_add(DIGEST_EMPTY, 2), model->key),
+                                     (uint64_t)model->distribution.rank);
+    tsr_region *region = table_find(&whole->parts, entry);
+    if (region) return region;
+    region = region_within(whole, REGION_CHOICE, &model->box, model->distribution.rank);
+    region->fields = fields_like(whole->root, model->root, model->fields);
+    region->in_piece = model->in_piece;
+    region->key = moved_key(model->key, whole);
+    region->identity = digest_add(entry, whole->identity).a;
+    table_insert(&whole->parts, entry, region);
+    return region;
+}
+
+static tsr_partition *partition_moved(const tsr_partition *model, tsr_region *whole) {
+    tsr_region *region = region_moved(model->region, whole);
+    struct digest entry = digest_join(digest_add(DIGEST_EMPTY, 2), model->key);
+    tsr_partition *partition = table_find(&region->partitions, entry);
+    if (partition) return partition;
+    tsr_partition draft = *model;
+    draft.entry = entry;
+    partition = partition_new(region, &draft);
+    partition->fields = fields_like(whole->root, model->region->root, model->fields);
+    partition->key = moved_key(model->key, whole);
+    return partition;
+}
+
+tsr_launch_desc step_bind_call(tsr_step *step, const struct step_call *call, const void *args) {
+    tsr_launch_desc desc = call->desc;
+    step->accesses.count = 0;
+    for (size_t a = 0; a < desc.access.count; a++) {
+        tsr_access access = ((const tsr_access *)desc.access.items)[a];
+        tsr_target model = target_from_program(access.target);
+        tsr_region *whole =
+            call->parameters[a] == FIXED_HANDLE ? NULL : step->regions[call->parameters[a]];
+        if (whole && whole->root != target_region(model)->root)
+            access.target = model.region ? TSR_TARGET(region_moved(model.region, whole))
+                                         : TSR_TARGET(partition_moved(model.partition, whole));
+        VEC_PUSH(&step->accesses, access);
+    }
+    desc.access.items = step->accesses.at;
+    if (call->args_at != CONSTANT_ARGS) desc.args.data = (const char *)args + call->args_at;
+    return desc;
+}

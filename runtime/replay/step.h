@@ -1,0 +1,63 @@
+/* A step that the program has recorded with tsr_step_add_*: copies of its calls' descriptors, and
+ * the means to make those calls on other regions. api/steps.c has the public calls.
+ *
+ * A call's handle is either fixed, or was made from a parameter. In a run, a handle of the second
+ * kind is replaced by one with the same geometry, whose root is that of the run's region. Such
+ * handles are made only when a run has to be analysed. They belong to the run's region, and the
+ * program never sees them. */
+#pragma once
+
+#include "runtime/handles/handles.h"
+
+enum { FIXED_HANDLE = -1, CONSTANT_ARGS = -1 };
+
+enum step_handle_kind { HANDLE_TASK, HANDLE_REGION, HANDLE_PARTITION };
+
+struct step_call {
+    enum step_call_kind { STEP_LAUNCH, STEP_INDEX_LAUNCH, STEP_FILL } kind;
+    /* It owns what it points to. A fill has its region as one access, and its value as `args`. */
+    tsr_launch_desc desc;
+    int64_t args_at; /* within a run's arguments; or CONSTANT_ARGS */
+    int *parameters; /* for each access: the one that its target was made from, or FIXED_HANDLE */
+};
+
+struct tsr_step {
+    struct handle handle;
+    struct digest entry; /* in the runtime's table; the same on every rank */
+    char *name;
+    size_t args_size;
+    char *args_marker; /* tsr_step_args points into this, which is never read */
+    VEC(struct step_parameter {
+        const tsr_region *model; /* as the program knows it */
+        struct digest root_key;
+        bool is_cut;
+        struct tiling cut; /* of the first dense partition that a call uses */
+    }) parameters;
+    VEC(struct step_call) calls;
+    VEC(struct step_handle {
+        const void *handle; /* as the program knows it */
+        enum step_handle_kind kind;
+    }) handles;             /* that the calls name, each once */
+    struct table is_listed; /* among those */
+
+    /* Of the present run. */
+    tsr_region **regions;
+    VEC(tsr_access) accesses;
+};
+
+/* The parameters have been checked. */
+tsr_step *step_new(tsr_runtime *rt, const char *name, tsr_region *const *parameters, size_t count,
+                   size_t args_size);
+void step_drop(void *site, void *step); /* suits table_clear */
+
+/* Which parameter a usable target was made from, or FIXED_HANDLE. */
+int step_parameter_of(const tsr_step *step, tsr_target target);
+
+/* Where a value from tsr_step_args starts, or CONSTANT_ARGS for any other. */
+int64_t step_args_offset(const tsr_step *step, const tsr_value *args);
+
+/* Appends a copy of a call that has been checked. Its handles are as the program gave them. */
+void step_append(tsr_step *step, enum step_call_kind kind, const tsr_launch_desc *desc);
+
+/* The call as the present run makes it. The result is valid until this is next called. */
+tsr_launch_desc step_bind_call(tsr_step *step, const struct step_call *call, const void *args);

@@ -136,10 +136,8 @@ struct node *core_run(struct core *core, struct node *node) {
 bool core_spin(struct core *core, struct spin *spin) {
     struct workers *workers = core->all;
     if (!workers->spin) return false;
-    if (workers->network)
-        network_poll(workers->network);
-    else
-        clock_relax();
+    if (workers->network) network_poll(workers->network);
+    clock_relax();
     if (++spin->turns % TURNS_A_CLOCK) return true;
     int64_t now = clock_ns();
     if (!spin->until)

@@ -1,5 +1,7 @@
 library_sources += files('collectives/schedule.c')
-library_sources += files('ucx/config.c', 'ucx/locality.c', 'ucx/messages.c', 'ucx/open.c',
-  'ucx/receive.c', 'ucx/thread.c', 'ucx/errors.c')
+library_sources += files('messages/messages.c', 'messages/open.c', 'messages/thread.c',
+  'messages/unmatched.c')
+library_sources += files('shm/large.c', 'shm/locality.c', 'shm/ring.c', 'shm/segment.c')
+library_sources += files('ucx/config.c', 'ucx/errors.c', 'ucx/worker.c')
 library_deps += [ucx, libuv]
 subdir('job')

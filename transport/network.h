@@ -1,4 +1,5 @@
-/* Messages between ranks' host memories, over UCX. The code is in ucx/.
+/* Messages between ranks' host memories. They go through shared memory within a host (shm/), and
+ * over UCX otherwise (ucx/). messages/ has what the two have in common.
  *
  * A sender and a receiver each number their messages in program order, and may post them in any
  * order. The n-th send to a peer matches that peer's n-th receive from the sender, if both were
@@ -6,16 +7,12 @@
  * have diverged do not receive each other's data.
  *
  * A progress thread advances the messages, and sleeps when it can. Other threads may poll, which
- * only lowers the latency. Each message carries the job's random key, and a message that arrives
- * without the key is dropped. */
+ * only lowers the latency. */
 #pragma once
 
 #include "transport/job/job.h"
 
 struct network;
-
-/* In this variable, tsr-launch names a directory for the job's shared memory. */
-#define NETWORK_SEGMENTS_VARIABLE "TESSERA_SEGMENTS"
 
 /* A message and its data belong to the network from network_post until `done` is called. */
 struct message {
@@ -24,10 +21,10 @@ struct message {
     size_t size;
     int peer;
     bool send;
-    bool is_reply; /* it is numbered by the last one that went the other way */
-    uint64_t number;
-    uint64_t key; /* these three are the network's own */
-    uint32_t whole_size, passed;
+    bool is_reply;     /* it is numbered by the last one that went the other way */
+    bool is_requested; /* this, `key` and `passed` are the network's own */
+    uint64_t number, key;
+    size_t passed;
     /* Called with no lock held, on any thread that posts or polls. `error` is NULL if all went
      * well. */
     void (*done)(struct message *message, const struct error *error);
@@ -38,6 +35,7 @@ struct message {
 
 /* A send with this number matches no receive, and goes to the peer's listener. */
 #define NETWORK_NOTICE (UINT64_MAX << 16)
+enum { NETWORK_NOTICE_SIZE = 64 << 10 }; /* the most bytes in a notice */
 
 /* The network's links to the rest of the runtime. What they point to outlives the network. */
 struct network_listener {
@@ -55,8 +53,10 @@ struct network *network_open(struct job *job, const struct network_listener *lis
                              struct error *error);
 void network_close(struct network *network);
 
-/* Gives the message its number. One thread at a time calls this, in program order. */
+/* Each gives the message its number, under the listener's stamp or the one given. One thread at a
+ * time calls them, in program order. A message that has ended may be numbered and used again. */
 void network_number(struct message *message);
+void network_number_with(struct message *message, uint64_t stamp);
 
 /* The sequence number within the message's number. It is the same at both ends. */
 uint32_t network_serial(const struct message *message);
@@ -65,6 +65,16 @@ uint32_t network_serial(const struct message *message);
  * called. */
 bool network_post(struct message *message);
 void network_poll(struct network *network);
+
+/* A message is direct if its peer shares memory with this rank, and it has at most this size. */
+enum { NETWORK_DIRECT_SIZE = 8 << 10 };
+bool network_is_direct(const struct message *message);
+
+/* Ends a direct message if that takes only a copy, and does not call `done`. Otherwise it returns
+ * false, and the message can still be tried or posted. A send should then be posted. A receive may
+ * be tried in a loop, since a try that fails polls. A wrong size is reported only once the receive
+ * is posted. Any thread may call it, and the peer need not know. */
+bool network_try(struct message *message);
 
 /* Says that polling has stopped for now, so that the network's thread takes over without delay. */
 void network_unattended(struct network *network);

@@ -1,4 +1,4 @@
-/* A channel is one way to move bytes between ranks: UCX, NCCL or CUDA IPC. The schedule runner
+/* A channel is one way to move bytes between ranks: the host, NCCL or CUDA IPC. The schedule runner
  * hands it messages, and the channel makes the graph nodes that move them. The channels share the
  * code for packing, unpacking and folding (struct payload), for counting and for profiling. */
 #pragma once
@@ -19,7 +19,7 @@ struct channel {
 
     /* Every rank calls this before each transfer, even a rank that has no part in the transfer. */
     void (*join)(struct exchange *exchange);
-    /* Messages for a peer that the channel does not reach go over UCX. */
+    /* Messages for a peer that the channel does not reach go through the host. */
     bool (*reaches)(const struct exchange *exchange, int peer);
     /* Submits one node for all the messages of a round. Only then are their writes noted. */
     void (*end_round)(struct exchange *exchange);
@@ -31,17 +31,17 @@ struct channel {
                              size_t count, tsr_op op, tsr_algorithm algorithm);
 };
 
-extern const struct channel ucx_channel, ccl_channel, ipc_channel;
+extern const struct channel host_channel, ccl_channel, ipc_channel;
 
 /* The channel of a transfer. It is the same on every rank. */
 static inline const struct channel *channel_of(const struct transfer *transfer) {
     if (transfer->by_ipc_ring) return &ipc_channel;
-    return transfer->place == PLACE_GPU ? &ccl_channel : &ucx_channel;
+    return transfer->place == PLACE_GPU ? &ccl_channel : &host_channel;
 }
 
 static inline const struct channel *channel_to_peer(const struct exchange *exchange,
                                                     const struct channel *channel, int peer) {
-    return !channel->reaches || channel->reaches(exchange, peer) ? channel : &ucx_channel;
+    return !channel->reaches || channel->reaches(exchange, peer) ? channel : &host_channel;
 }
 
 static inline bool action_sends(enum step_action action) {

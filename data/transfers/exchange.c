@@ -16,7 +16,7 @@ void exchange_spans(struct exchange *exchange, enum step_action action, int peer
         explain_transfer(exchange->explainer, NULL, spans->store->info->region_name, 0);
         explain_send(exchange->explainer, peer, (int64_t)message.size, false);
     }
-    channel_post(exchange, &ucx_channel, &message);
+    channel_post(exchange, &host_channel, &message);
 }
 
 void exchange_box(struct exchange *exchange, const struct transfer *transfer,

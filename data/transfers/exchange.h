@@ -6,12 +6,13 @@
  *   schedule.c   lists this rank's messages as a transfer schedule, with one step for each message.
  *   fusion.c     defers small steps, so that several fields can share one message.
  *   runner.c     finds the memory of each step's boxes, and posts the message on a channel.
- *   channel_*.c  make the nodes that move the bytes, over UCX, NCCL or CUDA IPC (see channel.h).
+ *   channel_*.c  make the nodes that move the bytes, on the host or by NCCL or IPC (see channel.h).
  *
  * For example, rank 1 of 3 reads its rows of a grid with a halo. The plan has two sends and two
- * receives of one row each, so the schedule has four steps. A row is contiguous, so the UCX channel
- * makes four nodes that use the instance's own memory. The sends depend on the task that wrote the
- * rows, and the next task depends on the receives. A halo of columns would be packed in buffers. */
+ * receives of one row each, so the schedule has four steps. A row is contiguous, so the host
+ * channel makes four nodes that use the instance's own memory. The sends depend on the task that
+ * wrote the rows, and the next task depends on the receives. A halo of columns would be packed in
+ * buffers. */
 #pragma once
 
 #include "data/explain/explain.h"
@@ -30,7 +31,7 @@ struct transfer {
 
     /* These are the same on every rank. The first two select the channel. */
     enum place place;    /* PLACE_GPU for NCCL */
-    bool by_ipc_ring;    /* CUDA IPC to the ranks that share this GPU, and UCX to the others */
+    bool by_ipc_ring;    /* CUDA IPC to the ranks that share this GPU; else the host */
     bool may_wait;       /* small messages may be deferred until exchange_flush */
     bool result_is_zero; /* the result holds only zeros, on every rank */
 
@@ -209,6 +210,20 @@ void ipc_ring_close(struct ipc_ring *ipc_ring);
 /* Sends or receives one message of the runtime's own, and blocks until the message has ended. */
 void exchange_bytes(struct exchange *exchange, enum step_action action, int peer, void *data,
                     size_t size);
+
+/* A node that sends, receives or folds on the host is direct if all its messages are. A copy of it
+ * that has been numbered again can then be tried, outside the graph, in place of being run. */
+bool exchange_node_is_direct(const struct node *node);
+
+enum try_result {
+    TRY_ENDED,
+    TRY_AGAIN,   /* it waits for a peer; the try has polled */
+    TRY_MUST_RUN /* its send must be posted */
+};
+
+/* Does as much of a direct node's work as needs no waiting, and never calls node_finish. Until it
+ * has ended, the node's own function may be called instead, and goes on from there. */
+enum try_result exchange_node_try(struct node *node);
 
 /* As graph_setup's `describe`, for the nodes that call NCCL. */
 struct label *exchange_describe(const struct node *node, struct record *record);

@@ -50,7 +50,7 @@ void fusion_defer_native(struct exchange *exchange, const struct transfer *trans
                          const struct native_collective *native, tsr_algorithm algorithm);
 void fusion_close(struct exchange *exchange);
 
-/* ---- channel_ucx.c ---- */
+/* ---- channel_host.c ---- */
 
 /* A message of the runtime's own, on the host. The data must last until its node has ended. */
 struct control_message {

@@ -22,10 +22,9 @@ enum phase {
 };
 
 struct rank_slot {
-    _Atomic pid_t pid; /* set after `segments` */
+    _Atomic pid_t pid;
     atomic_int phase;
     atomic_int entries[PHASE_COUNT]; /* how often it has entered each */
-    char segments[128];              /* its directory of shared memory */
 };
 
 struct shared_state {

@@ -111,8 +111,7 @@ static bool has_segments(const struct shared_state *shared) {
     for (int restart = 0; restart <= MAX_RESTARTS; restart++)
         for (int rank = 0; rank < MAX_RANKS; rank++) {
             const struct rank_slot *slot = &shared->slots[restart][rank];
-            if (slot->pid && (made_a_segment(slot->pid) || !access(slot->segments, F_OK)))
-                return true;
+            if (slot->pid && made_a_segment(slot->pid)) return true;
         }
     return false;
 }

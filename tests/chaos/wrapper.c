@@ -4,15 +4,11 @@
 #include "tests/chaos/shared_state.h"
 
 #include <err.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 int main(int argc, char **argv) {
     if (argc != 2) return 2;
     struct rank_slot *slot = shared_state_slot(shared_state_of_job());
-    const char *segments = getenv("TESSERA_SEGMENTS");
-    snprintf(slot->segments, sizeof slot->segments, "%s", segments ? segments : "");
     slot->entries[PHASE_LOADING] = 1;
     slot->pid = getpid();
     execv(argv[1], argv + 1);

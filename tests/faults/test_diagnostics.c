@@ -152,12 +152,6 @@ static void test_a_kill_for_lack_of_memory_says_how_much_and_for_what(void **sta
                             site_at("for region \"x\" at ", LAUNCH_LINE).text));
 }
 
-static void test_too_little_shared_memory_is_one_message(void **state) {
-    (void)state;
-    expect_one_message(run_after_mount("mount -t tmpfs -o size=64k none /dev/shm", "failing"), 1,
-                       ARGS("cannot start UCX", "4 MiB of shared memory"));
-}
-
 static void test_counts_that_do_not_fit_leave_their_path_as_it_was(void **state) {
     (void)state;
     static const char script[] =
@@ -230,7 +224,6 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_a_crash_names_its_task),
         cmocka_unit_test(test_a_lack_of_memory_says_how_much_and_for_what),
         cmocka_unit_test(test_a_kill_for_lack_of_memory_says_how_much_and_for_what),
-        cmocka_unit_test(test_too_little_shared_memory_is_one_message),
         cmocka_unit_test(test_counts_that_do_not_fit_leave_their_path_as_it_was),
         cmocka_unit_test(test_the_launcher_adds_nothing_to_an_error_that_was_told),
         cmocka_unit_test(test_sigusr1_says_what_runs_and_who_waits),

@@ -84,13 +84,9 @@ static void guard(const char *path) {
 /* Leaves shared memory as UCX does when it is killed half way through making some. */
 static void half_make_segments(const char *unused) {
     (void)unused;
-    const char *directory = getenv("TESSERA_SEGMENTS");
-    require(directory && !chdir(directory), "no directory for segments");
-    FILE *file = fopen("segment", "w");
-    require(file && !fclose(file), "no POSIX segment");
     int id = shmget(IPC_PRIVATE, 4096, 0600);
     require(id >= 0, "no System V segment");
-    printf("%d %s\n", id, directory);
+    printf("%d\n", id);
     fflush(stdout);
 }
 

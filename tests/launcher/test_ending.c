@@ -217,16 +217,6 @@ TEST(guarded_files_go_if_the_agent_is_killed) {
     assert_false(exists("partial"));
 }
 
-TEST(the_next_job_removes_a_dead_jobs_shared_memory) {
-    struct running *living = START(LAUNCH(
-        "1", "sh", "-c", "echo; until [ -e go ]; do sleep 0.01; done; ls $TESSERA_SEGMENTS"));
-    command_await(living, "\n", 1);
-    const char *script = "dead=$(mktemp -d /dev/shm/tessera-job-XXXXXX); touch $dead/segment 2>&-;"
-                         "\"$0\" -n 1 true; touch go; [ ! -e $dead ]";
-    expect_output(RUN(SCRIPT(script)), "");
-    expect_output(command_finish(living), "\n");
-}
-
 TEST(half_made_shared_memory_is_removed) {
     int bystander = shmget(IPC_PRIVATE, 4096, 0600);
     /* UCX makes some before main, so before the rank joins. */
@@ -238,11 +228,7 @@ TEST(half_made_shared_memory_is_removed) {
         kill(command_pid(job), signals[s]);
         struct outcome run = command_finish(job);
 
-        char *directory;
-        int id = (int)strtol(run.out, &directory, 10);
-        directory[strcspn(directory, "\n")] = '\0';
-        assert_contains(directory, " /dev/shm/");
-        assert_false(exists(directory + 1));
+        int id = (int)strtol(run.out, NULL, 10);
         assert_int_equal(shmctl(id, IPC_RMID, NULL), -1);
         outcome_free(&run);
     }
@@ -271,7 +257,6 @@ int main(void) {
         TEST_IN_SCRATCH(guarded_files_go_if_the_job_fails),
         TEST_IN_SCRATCH(guarded_files_go_if_the_launcher_is_killed),
         TEST_IN_SCRATCH(guarded_files_go_if_the_agent_is_killed),
-        TEST_IN_SCRATCH(the_next_job_removes_a_dead_jobs_shared_memory),
         TEST_IN_SCRATCH(half_made_shared_memory_is_removed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -70,7 +70,7 @@ TEST(a_killed_rank_ends_the_job) {
 }
 
 /* In namespaces of its own, so that all shared memory there is this test's. Each job is cut short
- * once UCX is seen at work, or has finished starting. */
+ * once it has finished starting, or has made a file there. */
 TEST(killed_ranks_leave_no_shared_memory) {
     struct outcome probe = RUN(ARGS("unshare", "-rmi", "mount", "-t", "tmpfs", "shm", "/dev/shm"));
     outcome_free(&probe);
@@ -82,9 +82,7 @@ TEST(killed_ranks_leave_no_shared_memory) {
         "  until [ -s out ] || [ -n \"$(find /dev/shm -type f 2>&-)\" ]; do :; done; "
         "  kill -$signal $!; wait 2>&-; rm out; "
         "done; ls -A /dev/shm; tail -n +2 /proc/sysvipc/shm";
-    expect_output(RUN(ARGS("unshare", "-rmi", "sh", "-c", script, TSR_LAUNCH, PROGRAM),
-                      .env = ARGS("UCX_POSIX_DIR")),
-                  "");
+    expect_output(RUN(ARGS("unshare", "-rmi", "sh", "-c", script, TSR_LAUNCH, PROGRAM)), "");
 }
 
 static void expect_restarts(struct outcome run, int count, const char *cause) {

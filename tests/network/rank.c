@@ -1,15 +1,19 @@
 /* A rank that uses the network directly, and so knows each message's number.
- * Usage: rank exchange|undumpable|wrong-size|large|await-stranger */
-#include "transport/ucx/private.h"
+ * Usage: rank SCENE, where main lists the scenes */
+#include "transport/messages/private.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <malloc.h>
 #include <semaphore.h>
 #include <stdio.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/shm.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #define REQUIRE(condition) ((condition) ? (void)0 : give_up(#condition))
@@ -19,14 +23,15 @@ static struct job *job;
 static struct network *network;
 static int rank, rank_count;
 static sem_t ended, noticed;
-static atomic_int wrong_sizes, open_segments, listeners, send_calls;
+static atomic_int wrong_sizes, open_segments, listeners, send_calls, kernel_copies;
+static int copies_allowed = INT32_MAX, copy_error;
 
 _Noreturn static void give_up(const char *why) {
     fprintf(stderr, "rank %d: %s\n", rank, why);
     _exit(1);
 }
 
-/* ---- UCX's calls pass through these ---- */
+/* ---- The transports' calls pass through these ---- */
 
 #define NEXT(function) ((__typeof__(&(function)))dlsym(RTLD_NEXT, #function))
 
@@ -50,6 +55,18 @@ EXPORTED ssize_t sendmsg(int fd, const struct msghdr *message, int flags) {
     send_calls++;
     return NEXT(sendmsg)(fd, message, flags);
 }
+
+#define KERNEL_COPY(function)                                                                      \
+    EXPORTED ssize_t function(pid_t pid, const struct iovec *local, unsigned long local_count,     \
+                              const struct iovec *remote, unsigned long remote_count,              \
+                              unsigned long flags) {                                               \
+        if (kernel_copies++ < copies_allowed)                                                      \
+            return NEXT(function)(pid, local, local_count, remote, remote_count, flags);           \
+        errno = copy_error;                                                                        \
+        return -1;                                                                                 \
+    }
+KERNEL_COPY(process_vm_readv)
+KERNEL_COPY(process_vm_writev)
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
 
 /* ---- Messages ---- */
@@ -82,9 +99,18 @@ static void barrier(void) {
     free(job_all_gather(job, NULL, 0, &error));
 }
 
+static bool polls; /* while it waits, and so also helps to copy its large sends */
+
 static void await(sem_t *semaphore, int count) {
-    while (count)
+    while (count && !polls)
         count -= sem_wait(semaphore) == 0;
+    while (count) {
+        network_poll(network);
+        if (sem_trywait(semaphore) == 0)
+            count--;
+        else
+            sched_yield();
+    }
 }
 
 static char byte_of(const struct message *message, size_t at) {
@@ -120,7 +146,7 @@ static void flush_ring(void) {
     await(&noticed, network_post(&notice) ? 1 : 2);
 }
 
-/* Each rank sends to the next. There are enough messages that some are a rendezvous, and the
+/* Each rank sends to the next. There are enough messages that some wait for their receives, and the
  * receives are posted in reverse. */
 static void exchange(const size_t *sizes, int size_count, bool receives_first) {
     enum { COUNT = 1100 };
@@ -176,6 +202,91 @@ static void send_wrong_sizes(void) {
     REQUIRE(wrong_sizes == (rank == 0 ? 12 : 0));
 }
 
+/* Ends a message as a compiled step does. Returns whether a try has ended it. */
+static bool try_then_post(struct message *message, int tries) {
+    for (int t = 0; t < (message->send ? 1 : tries); t++) {
+        if (network_try(message)) return true;
+        sched_yield();
+    }
+    post(message);
+    network_unattended(network);
+    await(&ended, 1);
+    return false;
+}
+
+/* Two ranks swap three messages in each turn. Each takes them in its own order, and tries or posts
+ * them by its own rule. */
+static void try_messages(void) {
+    const size_t sizes[] = {0, 8, 48, 49, 1000, NETWORK_DIRECT_SIZE, NETWORK_DIRECT_SIZE + 1};
+    int tried[2] = {0};
+    for (int turn = 0; turn < 700; turn++) {
+        struct message *messages[2][3];
+        for (int m = 0; m < 6; m++)
+            messages[m % 2][m / 2] = make_message(m % 2, 1 - rank, sizes[(turn + m / 2) % 7]);
+        for (int m = 0; m < 6; m++) {
+            struct message *message = messages[m < 3][(m * (1 + turn % 2) + rank) % 3];
+            bool was_tried = try_then_post(message, turn % (3 + rank) * 20);
+            REQUIRE(!was_tried || network_is_direct(message));
+            tried[message->send] += was_tried;
+            check_and_free(message);
+        }
+    }
+    if (rank == 0) puts(tried[0] && tried[1] ? "tried" : "posted");
+}
+
+/* A try takes neither a message under another stamp nor one of another size. */
+static void try_wrong_messages(void) {
+    struct message *stale = make_message(rank, 1 - rank, 8);
+    stale->number ^= (uint64_t)rank << 63;
+    struct message *longer = make_message(rank, 1 - rank, 8 + (size_t)rank);
+    if (rank == 1) post(stale), post(longer);
+    flush_ring();
+    for (int t = 0; rank == 0 && t < 100; t++)
+        REQUIRE(!network_try(stale) && !network_try(longer));
+    if (rank == 0) post(longer);
+    await(&ended, 1 + rank);
+    REQUIRE(wrong_sizes == (rank == 0));
+    free(stale);
+    free(longer);
+}
+
+/* Rank 1 sends while rank 0 posts no receive. Some of the sends must wait. */
+static void run_ahead(void) {
+    enum { COUNT = 5000 };
+    static struct message *messages[COUNT];
+    for (int m = 0; m < COUNT; m++) {
+        messages[m] = make_message(rank, 1 - rank, 8);
+        if (rank == 1) post(messages[m]);
+    }
+    flush_ring();
+    int count = 0;
+    sem_getvalue(&ended, &count);
+    REQUIRE(rank == 0 || (count >= 1000 && count < COUNT));
+    barrier();
+    for (int m = 0; rank == 0 && m < COUNT; m++)
+        post(messages[m]);
+    await(&ended, COUNT);
+    for (int m = 0; m < COUNT; m++)
+        check_and_free(messages[m]);
+}
+
+/* Each rank uses two of its many peers, and sleeps between messages. */
+static void pass_round_ring(void) {
+    for (int lap = 0; lap < 20; lap++)
+        for (int turn = 0; turn < 2; turn++) {
+            bool send = turn == (rank != 0);
+            struct message *message =
+                make_message(send, (rank + (send ? 1 : rank_count - 1)) % rank_count, 8);
+            post(message);
+            await(&ended, 1);
+            check_and_free(message);
+        }
+    struct stat segment;
+    REQUIRE(!fstat(network->shm.file, &segment));
+    REQUIRE(network->shm.connected_count == 2 && !network->worker);
+    REQUIRE(segment.st_blocks * 512 <= 8 * sysconf(_SC_PAGESIZE));
+}
+
 static size_t heap_in_use(void) {
     struct mallinfo2 heap = mallinfo2();
     return heap.uordblks + heap.hblkhd;
@@ -213,6 +324,9 @@ int main(int argc, char **argv) {
     REQUIRE(argc == 2);
     const char *scene = argv[1];
     if (!strcmp(scene, "undumpable")) prctl(PR_SET_DUMPABLE, 0);
+    if (!strcmp(scene, "forbidden")) copies_allowed = 0, copy_error = EPERM;
+    if (!strcmp(scene, "unmappable")) copies_allowed = 9, copy_error = EFAULT;
+    polls = !strcmp(scene, "polling") || !strcmp(scene, "unmappable");
     sem_init(&ended, 0, 0);
     sem_init(&noticed, 0, 0);
 
@@ -228,6 +342,19 @@ int main(int argc, char **argv) {
         send_wrong_sizes();
     } else if (!strcmp(scene, "await-stranger")) {
         await_stranger();
+    } else if (!strcmp(scene, "try")) {
+        try_messages();
+        try_wrong_messages();
+    } else if (!strcmp(scene, "run-ahead")) {
+        run_ahead();
+    } else if (!strcmp(scene, "ring")) {
+        pass_round_ring();
+    } else if (!strcmp(scene, "no-descriptors")) {
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, 0});
+        pass_one(8, 8, true);
+    } else if (!strcmp(scene, "count-copies")) {
+        pass_one(1 << 20, 1 << 20, true);
+        if (rank == 0) puts(kernel_copies ? "by the kernel" : "in fragments");
     } else if (!strcmp(scene, "large")) {
         pass_one(16 << 20, 16 << 20, true);
         if (rank == 1) printf("%d send calls\n", send_calls);

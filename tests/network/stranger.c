@@ -1,6 +1,6 @@
 /* Sends a rank of "rank await-stranger" messages that lack its job's key, as any UCX program could.
  * It reads the rank's address from the file "target". */
-#include "transport/ucx/private.h"
+#include "transport/messages/private.h"
 
 #include <stdio.h>
 

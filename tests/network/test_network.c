@@ -30,6 +30,38 @@ TEST(a_message_of_the_wrong_size_fails_its_receive) {
     expect_output(RUN(LAUNCH("2", RANK, "wrong-size"), .env = ON_LOOPBACK), "");
 }
 
+TEST(messages_that_are_tried_meet_those_that_are_posted) {
+    expect_output(RUN(LAUNCH("2", RANK, "try")), "tried\n");
+}
+
+TEST(a_sender_cannot_run_ahead_without_bound) {
+    expect_output(RUN(LAUNCH("2", RANK, "run-ahead")), "");
+}
+
+TEST(sleeping_ranks_wake_and_hold_memory_only_for_the_peers_they_use) {
+    expect_output(RUN(LAUNCH("24", RANK, "ring")), "");
+}
+
+TEST(large_messages_arrive_whatever_the_kernel_copies) {
+    for (const char *const *scene = ARGS("polling", "forbidden", "unmappable"); *scene; scene++)
+        expect_output(RUN(LAUNCH("2", RANK, *scene)), BY_MEMORY);
+    expect_output(RUN(LAUNCH("2", RANK, "count-copies")), "by the kernel\n");
+    expect_output(RUN(LAUNCH("2", RANK, "count-copies"), .env = ARGS("UCX_TLS=^cma")),
+                  "in fragments\n");
+}
+
+static void expect_error(struct outcome run, const char *text) {
+    assert_status(&run, 1);
+    assert_contains(run.err, text);
+    outcome_free(&run);
+}
+
+TEST(a_limit_that_prevents_sharing_memory_is_named) {
+    expect_error(RUN(LAUNCH("2", RANK, "no-descriptors")), "Too many open files");
+    expect_error(RUN(LAUNCH("2", "sh", "-c", "ulimit -f 100; exec \"$0\" exchange", RANK)),
+                 "more than `ulimit -f` allows");
+}
+
 /* Returns the job's key. */
 static uint64_t run_beside_stranger(void) {
     struct running *job = START(LAUNCH("2", RANK, "await-stranger"), .env = ON_LOOPBACK);
@@ -61,14 +93,7 @@ TEST(any_list_of_transports_serves_one_host) {
     for (size_t l = 0; l < sizeof lists / sizeof *lists; l++)
         expect_output(RUN(LAUNCH("2", RANK, "exchange"), .env = ARGS(lists[l][0])), lists[l][1]);
     expect_output(RUN(REMOTE("a,b", RANK, "exchange"), .env = ARGS("UCX_NET_DEVICES=lo")),
-                  BY_NETWORK);
-}
-
-static void expect_cause(const char *cause) {
-    struct outcome run = RUN(LAUNCH("2", RANK, "exchange"));
-    assert_status(&run, 1);
-    assert_contains(run.err, cause);
-    outcome_free(&run);
+                  BY_MEMORY);
 }
 
 TEST(a_site_chooses_transports_in_ucx_conf) {
@@ -77,9 +102,7 @@ TEST(a_site_chooses_transports_in_ucx_conf) {
     write_ucx_conf("UCX_TLS=rc\nUCX_NET_DEVICES=mlx5_0:1");
     expect_output(RUN(LAUNCH("2", RANK, "exchange")), BY_MEMORY);
     write_ucx_conf("UCX_TLS=tcp\nUCX_NET_DEVICES=absent");
-    expect_cause("'absent' is not available");
-    write_ucx_conf("UCX_POSIX_DIR=/absent");
-    expect_cause("No such file");
+    expect_error(RUN(LAUNCH("2", RANK, "exchange")), "'absent' is not available");
 }
 
 static long count_send_calls(void) {
@@ -124,11 +147,8 @@ TEST(ranks_of_one_host_in_separate_namespaces_reach_each_other) {
     expect_output(run_last_rank_in("unshare -pf --mount-proc"), BY_NETWORK);
     expect_output(run_last_rank_in("unshare -r"), BY_NETWORK);
     expect_output(
-        run_last_rank_in("unshare -m sh -c 'mount -t tmpfs shm /dev/shm && exec \"$0\" $1'"),
-        BY_MEMORY);
-    expect_output(
         run_last_rank_in("unshare -m sh -c 'mount -t tmpfs -o ro shm /dev/shm && exec \"$0\" $1'"),
-        BY_NETWORK);
+        BY_MEMORY);
     /* All in one PID namespace, with the /proc of another. LeakSanitizer cannot work there, since
      * it finds a process's threads in /proc. */
     expect_output(RUN(ARGS("env", "LSAN_OPTIONS=detect_leaks=0", "unshare", "-rpf", TSR_LAUNCH,
@@ -144,6 +164,11 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST_IN_SCRATCH(messages_meet_their_receives_in_any_order),
         TEST_IN_SCRATCH(a_message_of_the_wrong_size_fails_its_receive),
+        TEST_IN_SCRATCH(messages_that_are_tried_meet_those_that_are_posted),
+        TEST_IN_SCRATCH(a_sender_cannot_run_ahead_without_bound),
+        TEST_IN_SCRATCH(sleeping_ranks_wake_and_hold_memory_only_for_the_peers_they_use),
+        TEST_IN_SCRATCH(large_messages_arrive_whatever_the_kernel_copies),
+        TEST_IN_SCRATCH(a_limit_that_prevents_sharing_memory_is_named),
         TEST_IN_SCRATCH(messages_without_the_jobs_own_key_are_dropped),
         TEST_IN_SCRATCH(any_list_of_transports_serves_one_host),
         TEST_IN_SCRATCH(a_site_chooses_transports_in_ucx_conf),
@@ -152,8 +177,7 @@ int main(void) {
         TEST_IN_SCRATCH(ranks_of_one_host_in_separate_namespaces_reach_each_other),
         TEST_IN_SCRATCH(ranks_that_may_not_open_each_others_memory_reach_each_other),
     };
-    for (const char *const *name = ARGS("UCX_TLS", "UCX_NET_DEVICES", "UCX_POSIX_DIR"); *name;
-         name++)
+    for (const char *const *name = ARGS("UCX_TLS", "UCX_NET_DEVICES"); *name; name++)
         unsetenv(*name);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,13 +1,11 @@
 /* Where our choices differ from UCX's defaults, under any launcher. What a user or a site has set,
  * in the environment or in a ucx.conf, takes precedence. The list of transports is the exception:
- * it loses those that are not private or cannot work, and a job on one host always keeps one. */
-#include "transport/ucx/private.h"
+ * it loses those for shared memory, which only say whether shm/ may be used. */
+#include "transport/messages/private.h"
 
 #include <dlfcn.h>
 #include <libgen.h>
 #include <stdio.h>
-#include <uct/api/uct.h>
-#include <unistd.h>
 
 /* ---- What the user or the site has set ---- */
 
@@ -26,7 +24,7 @@ static bool file_sets(const char *directory, const char *subdirectory, const cha
 
 /* UCX's interface gives a setting's value, but not whether anybody has set it. So this looks in the
  * places where UCX does. */
-bool ucx_is_set(const char *variable) {
+static bool ucx_is_set(const char *variable) {
     Dl_info library;
     char *path = dladdr((void *)ucs_status_string, &library) ? strdupa(library.dli_fname) : NULL;
     const char *libraries = path ? dirname(path) : NULL;
@@ -55,59 +53,24 @@ static char *read_transports(const ucp_config_t *config) {
 
 /* ---- Transports ---- */
 
-/* Sets of UCX's shared-memory transports. System V's is never used: UCX makes its segments with
- * mode 660, and has no setting for that. */
-enum {
-    POSIX = 1,
-    XPMEM = 2,
-    CMA = 4,
-    KNEM = 8,
-    SYSV = 16,
-    PRIVATE_MEMORY = POSIX | XPMEM | CMA | KNEM,
-    CARRIES_MESSAGES = POSIX | XPMEM, /* the others only copy the data of large ones */
-};
+/* What one of UCX's shared-memory transports does. */
+enum { CARRIES_MESSAGES = 1, COPIES_BY_KERNEL = 2, ALL_MEMORY = 3 };
 
 static const struct {
     const char *name;
     unsigned set;
-} memory_names[] = {{"posix", POSIX},
-                    {"xpmem", XPMEM},
-                    {"cma", CMA},
-                    {"knem", KNEM},
-                    {"sysv", SYSV},
-                    {"mm", POSIX | XPMEM | SYSV},
-                    {"sm", PRIVATE_MEMORY | SYSV},
-                    {"shm", PRIVATE_MEMORY | SYSV}};
-
-static unsigned memory_named(const char *name) {
-    for (size_t n = 0; n < COUNT_OF(memory_names); n++)
-        if (!strcmp(name, memory_names[n].name)) return memory_names[n].set;
-    return 0;
-}
-
-/* UCX warns of a transport that is listed by name and is absent. */
-static unsigned memory_present(void) {
-    uct_component_h *components;
-    unsigned count, present = 0;
-    if (uct_query_components(&components, &count) != UCS_OK) return POSIX;
-    for (unsigned c = 0; c < count; c++) {
-        uct_component_attr_t about = {.field_mask = UCT_COMPONENT_ATTR_FIELD_NAME};
-        if (uct_component_query(components[c], &about) != UCS_OK) continue;
-        unsigned set = memory_named(about.name);
-        about.field_mask = UCT_COMPONENT_ATTR_FIELD_MD_RESOURCE_COUNT;
-        if (set && uct_component_query(components[c], &about) == UCS_OK && about.md_resource_count)
-            present |= set;
-    }
-    uct_release_component_list(components);
-    return present;
-}
+    bool is_optional; /* to deny it denies nothing, since most hosts lack it or do not need it */
+} memory_names[] = {{"posix", CARRIES_MESSAGES, false}, {"sysv", CARRIES_MESSAGES, true},
+                    {"xpmem", CARRIES_MESSAGES, true},  {"mm", CARRIES_MESSAGES, false},
+                    {"cma", COPIES_BY_KERNEL, false},   {"knem", COPIES_BY_KERNEL, true},
+                    {"sm", ALL_MEMORY, false},          {"shm", ALL_MEMORY, false}};
 
 /* A value of UCX_TLS, taken apart. */
 struct transports {
     bool denies; /* it lists what not to use */
     bool allows_tcp;
-    unsigned memory; /* the private shared-memory transports that it allows */
-    char names[512]; /* the others that it lists, each after a comma */
+    unsigned memory; /* what it allows of shared memory */
+    char names[512]; /* the other transports that it lists, each after a comma */
 };
 
 static void add_name(struct transports *transports, const char *name) {
@@ -117,28 +80,46 @@ static void add_name(struct transports *transports, const char *name) {
 
 static struct transports parse_transports(char *list) {
     if (!strcmp(list, "all"))
-        return (struct transports){.denies = true, .allows_tcp = true, .memory = PRIVATE_MEMORY};
+        return (struct transports){.denies = true, .allows_tcp = true, .memory = ALL_MEMORY};
     struct transports transports = {.denies = *list == '^'};
     bool lists_tcp = false;
     unsigned listed = 0;
     list += transports.denies;
     for (const char *name; (name = strsep(&list, ","));) {
         const char *plain = name + (*name == '\\'); /* which says that it is no alias */
-        listed |= memory_named(plain);
+        size_t n = 0;
+        while (n < COUNT_OF(memory_names) && strcmp(plain, memory_names[n].name) != 0)
+            n++;
+        if (n == COUNT_OF(memory_names))
+            add_name(&transports, name);
+        else if (!transports.denies || !memory_names[n].is_optional)
+            listed |= memory_names[n].set;
         lists_tcp |= !strcmp(plain, "tcp");
-        if (!memory_named(plain)) add_name(&transports, name);
     }
-    if (!transports.denies && listed & SYSV) listed |= POSIX;
     transports.allows_tcp = lists_tcp != transports.denies;
-    transports.memory = (transports.denies ? ~listed : listed) & PRIVATE_MEMORY;
+    transports.memory = (transports.denies ? ~listed : listed) & ALL_MEMORY;
     return transports;
 }
 
-static void set_transports(ucp_config_t *config, struct transports transports, unsigned present) {
-    unsigned listed = transports.denies ? present & ~transports.memory : transports.memory;
-    for (size_t n = 0; memory_names[n].set != SYSV; n++)
-        if (listed & memory_names[n].set) add_name(&transports, memory_names[n].name);
-    if (transports.denies) add_name(&transports, "sysv");
+static struct transports transports_of(const ucp_config_t *config) {
+    char *list = read_transports(config);
+    struct transports transports = parse_transports(list);
+    free(list);
+    return transports;
+}
+
+struct shm_rights ucx_memory_rights(const ucp_config_t *config, bool one_host) {
+    struct transports transports = transports_of(config);
+    /* A list such as "rc" is meant for jobs of several hosts. */
+    if (one_host && !(transports.memory & CARRIES_MESSAGES) && !transports.denies &&
+        !transports.allows_tcp)
+        transports.memory = ALL_MEMORY;
+    return (struct shm_rights){.may_share = transports.memory & CARRIES_MESSAGES,
+                               .may_copy = transports.memory & COPIES_BY_KERNEL};
+}
+
+static void set_transports(ucp_config_t *config, struct transports transports) {
+    if (transports.denies) add_name(&transports, "sm");
     if (!*transports.names) add_name(&transports, "self"); /* UCX then says what it cannot reach */
     char *list = memory_format("%s%s", transports.denies ? "^" : "", transports.names + 1);
     ucp_config_modify(config, "TLS", list);
@@ -154,14 +135,6 @@ static void set_for_transport(ucp_config_t *config, const char *name, const char
     ucp_config_modify(config, name, value);
 }
 
-/* tsr-launch removes its directory, with whatever killed ranks have left there. A rank in a
- * container with a /dev/shm of its own does not see that directory. */
-static void place_segments(ucp_config_t *config) {
-    const char *directory = getenv(NETWORK_SEGMENTS_VARIABLE);
-    if (directory && !access(directory, W_OK) && !ucx_is_set("UCX_POSIX_DIR"))
-        set_for_transport(config, "POSIX_DIR", directory);
-}
-
 /* With puts, large messages that are on their way together all end with the last, so that no work
  * can overlap them. Larger segments win back their bandwidth. UCX 1.13 cuts a message by the size
  * for receiving, and 1.22 by the size for sending, which may not be the larger of the two. */
@@ -172,33 +145,11 @@ static void tune_tcp(ucp_config_t *config) {
     set_for_transport(config, "TCP_RX_SEG_SIZE", "512k");
 }
 
-/* A job whose ranks all share memory needs no network, and should not listen on any. */
-static struct ucx_choices use_only_shared_memory(ucp_config_t *config, unsigned memory) {
-    set_transports(config, (struct transports){.memory = memory}, memory);
-    ucp_config_modify(config, "NET_DEVICES", "all"); /* or UCX warns that those named are unused */
-    if (ucx_is_set("UCX_RNDV_THRESH")) return (struct ucx_choices){0};
-    /* Up to here, two copies through shared memory beat a handshake and a system call. */
-    ucp_config_modify(config, "RNDV_THRESH", "64k");
-    return (struct ucx_choices){.fragments_below = 64 << 10};
-}
-
-struct ucx_choices ucx_configure(ucp_config_t *config, const struct reach *reach) {
-    place_segments(config);
-    char *list = read_transports(config);
-    struct transports transports = parse_transports(list);
-    free(list);
-    unsigned present = memory_present() & PRIVATE_MEMORY;
-    unsigned usable = reach->memory_is_usable ? present : 0;
-    transports.memory &= usable;
-
-    /* A list such as "rc" is meant for jobs of several hosts. */
-    bool has_memory = transports.memory & CARRIES_MESSAGES;
-    if (reach->all_by_memory && (has_memory || (!transports.denies && !transports.allows_tcp)))
-        return use_only_shared_memory(config, has_memory ? transports.memory : usable);
-
-    set_transports(config, transports, present);
-    if (transports.allows_tcp && reach->all_by_loopback && !ucx_is_set("UCX_NET_DEVICES"))
+void ucx_configure(ucp_config_t *config, bool all_by_loopback) {
+    struct transports transports = transports_of(config);
+    set_transports(config, transports);
+    if (!transports.allows_tcp) return;
+    if (all_by_loopback && !ucx_is_set("UCX_NET_DEVICES"))
         ucp_config_modify(config, "NET_DEVICES", "lo");
-    if (transports.allows_tcp) tune_tcp(config);
-    return (struct ucx_choices){.has_port = true};
+    tune_tcp(config);
 }

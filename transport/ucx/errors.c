@@ -80,8 +80,6 @@ tsr_status error_from_startup(const struct rank_name *self, int status,
                  self->rank, self->host,
                  *captured->text ? captured->text : ucs_status_string((ucs_status_t)status));
     if (*captured->warning) error_append(error, " and \"%s\"", captured->warning);
-    if (status == UCS_ERR_NO_MEMORY || status == UCS_ERR_NO_RESOURCE)
-        error_append(error, "; each rank needs over 4 MiB of shared memory");
     return TSR_ERROR_SYSTEM;
 }
 
@@ -102,4 +100,12 @@ void error_from_transfer(const struct rank_name *self, const struct rank_name *p
         peer->rank, peer->host,
         captured && *captured->text ? captured->text : ucs_status_string((ucs_status_t)status),
         is_far ? "; check the link, the firewall, UCX_NET_DEVICES and UCX_TLS" : "");
+}
+
+void error_from_segment(const struct rank_name *self, const struct rank_name *peer, int code,
+                        struct error *error) {
+    wait_for_launcher();
+    error_format(error, TSR_ERROR_SYSTEM,
+                 "rank %d on %s cannot open the shared memory of rank %d: %s", self->rank,
+                 self->host, peer->rank, strerror(code));
 }

@@ -1,4 +1,4 @@
-/* Turns a failure in UCX into one sentence that names both ranks and their hosts. */
+/* Turns a failure of the network into one sentence that names both ranks and their hosts. */
 #pragma once
 
 #include "base/base.h"
@@ -37,3 +37,7 @@ tsr_status error_from_startup(const struct rank_name *self, int status,
  * real cause first. */
 void error_from_transfer(const struct rank_name *self, const struct rank_name *peer, int status,
                          const struct captured_log *captured, struct error *error);
+
+/* For a peer whose shared memory cannot be opened. `code` is an errno. It waits in the same way. */
+void error_from_segment(const struct rank_name *self, const struct rank_name *peer, int code,
+                        struct error *error);

@@ -24,7 +24,6 @@ static void finish(struct agent *agent) {
     agent->phase = FINISHED;
     uv_timer_stop(&agent->timeout);
     remove_guarded(agent);
-    segments_remove_directory();
     if (agent->failed) segments_remove_orphans(&agent->processes, agent->start_time);
     if (agent->streams) streams_finish(agent->streams);
     link_send(&agent->head, FRAME_DONE, 0, NULL, 0);

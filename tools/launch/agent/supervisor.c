@@ -95,7 +95,6 @@ int supervisor_run(const char *channel) {
     detach_from_job();
     pid_list inherited = children_list(); /* children of a shell that exec'd this program */
     time_t start_time = time(NULL);
-    segments_make_directory();
     int guarded_list = memfd_create("tessera-guarded", MFD_CLOEXEC);
 
     pid_t agent = fork();
@@ -112,7 +111,6 @@ int supervisor_run(const char *channel) {
         segments_remove_orphans(&killed, start_time);
         VEC_FREE(&killed);
     }
-    segments_remove_directory();
     VEC_FREE(&inherited);
     return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : status != 0;
 }

@@ -13,6 +13,7 @@ struct message_node {
     struct memory *memory;
     struct profile_tag tag;
     struct interval interval;
+    bool has_buffer;
     struct payload payload; /* must be last */
 };
 
@@ -29,15 +30,27 @@ static void on_message_done(struct message *message, const struct error *error) 
     node_finish(&self->node);
 }
 
+/* Returns false if the node must skip its work. A node that has taken its buffer does not. */
+static inline bool prepare_message(struct message_node *self) {
+    if (self->has_buffer) return true;
+    if (graph_failed(self->node.graph)) return false;
+    if (self->payload.in_place) return true;
+    self->message.data =
+        payload_take_buffer(&(struct mover){self->memory, &host_queue}, &self->payload);
+    return self->has_buffer = self->message.data != NULL;
+}
+
+static enum try_result try_message(struct message_node *self) {
+    if (!prepare_message(self)) return TRY_ENDED;
+    if (!network_try(&self->message)) return self->message.send ? TRY_MUST_RUN : TRY_AGAIN;
+    finish_message(self);
+    return TRY_ENDED;
+}
+
 static bool run_message(struct node *node, struct queue *queue) {
     (void)queue;
     struct message_node *self = (struct message_node *)node;
-    if (graph_failed(node->graph)) return true;
-    if (!self->payload.in_place) {
-        self->message.data =
-            payload_take_buffer(&(struct mover){self->memory, &host_queue}, &self->payload);
-        if (!self->message.data) return true;
-    }
+    if (!prepare_message(self)) return true;
     if (self->tag.label) self->interval = profile_message(node, &self->tag, &self->message);
     if (!network_post(&self->message)) return false;
     finish_message(self);
@@ -46,8 +59,9 @@ static bool run_message(struct node *node, struct queue *queue) {
 
 /* A replayed copy of the node needs a new number too. A dry run has no network. */
 static void number_message(struct node *node) {
-    struct message *message = &((struct message_node *)node)->message;
-    if (message->network) network_number(message);
+    struct message_node *self = (struct message_node *)node;
+    self->has_buffer = false;
+    if (self->message.network) network_number(&self->message);
 }
 
 static inline struct message_node *message_node_create(struct exchange *exchange,
@@ -107,6 +121,7 @@ struct fold_node {
     struct interval intervals[2]; /* indexed by whether the message is sent */
     atomic_int unfinished;        /* how many of the two messages have not ended */
     bool theirs_first;
+    bool is_prepared, must_send;
     tsr_op op;
     struct memory *memory;
     fold_fn *fold;
@@ -140,7 +155,7 @@ static void finish_fold(struct fold_node *self) {
 /* Returns whether that was the node's last message, in which case the fold has been done. */
 static bool end_fold_message(struct fold_node *self, bool is_sent) {
     if (self->tag.label) interval_end(self->tag.label, self->intervals[is_sent]);
-    if (self->payload.is_sent && atomic_fetch_sub(&self->unfinished, 1) > 1) return false;
+    if (self->must_send && atomic_fetch_sub(&self->unfinished, 1) > 1) return false;
     finish_fold(self);
     return true;
 }
@@ -159,21 +174,37 @@ static bool start_fold_message(struct fold_node *self, struct message *message) 
     return network_post(message);
 }
 
-static bool run_fold(struct node *node, struct queue *queue) {
-    (void)queue;
-    struct fold_node *self = (struct fold_node *)node;
+/* Returns false if the node must skip its work. A node that has been prepared does not. */
+static inline bool prepare_fold(struct fold_node *self) {
     struct payload *payload = &self->payload;
-    if (graph_failed(node->graph)) return true;
+    if (self->is_prepared) return true;
+    if (graph_failed(self->node.graph)) return false;
     self->theirs.data = self->total;
     if (payload->buffer_size) {
         char *buffer = payload_take_buffer(&(struct mover){self->memory, &host_queue}, payload);
-        if (!buffer) return true;
+        if (!buffer) return false;
         if (!payload->in_place) self->ours.data = buffer;
         self->theirs.data = buffer + payload->buffer_size - payload->size;
     }
-    atomic_init(&self->unfinished, payload->is_sent + 1);
-    if (payload->is_sent && start_fold_message(self, &self->ours)) {
-        atomic_init(&self->unfinished, 1);
+    return self->is_prepared = true;
+}
+
+static enum try_result try_fold(struct fold_node *self) {
+    if (!prepare_fold(self)) return TRY_ENDED;
+    if (self->must_send && !network_try(&self->ours)) return TRY_MUST_RUN;
+    self->must_send = false;
+    if (!network_try(&self->theirs)) return TRY_AGAIN;
+    finish_fold(self);
+    return TRY_ENDED;
+}
+
+static bool run_fold(struct node *node, struct queue *queue) {
+    (void)queue;
+    struct fold_node *self = (struct fold_node *)node;
+    if (!prepare_fold(self)) return true;
+    atomic_init(&self->unfinished, 2);
+    if (self->must_send && start_fold_message(self, &self->ours)) {
+        self->must_send = false;
         if (self->tag.label) interval_end(self->tag.label, self->intervals[true]);
     }
     return start_fold_message(self, &self->theirs) && end_fold_message(self, false);
@@ -181,6 +212,8 @@ static bool run_fold(struct node *node, struct queue *queue) {
 
 static void number_fold(struct node *node) {
     struct fold_node *self = (struct fold_node *)node;
+    self->is_prepared = false;
+    self->must_send = self->payload.is_sent;
     if (!self->theirs.network) return;
     if (self->payload.is_sent) network_number(&self->ours);
     network_number(&self->theirs);
@@ -229,4 +262,18 @@ static void post(struct exchange *exchange, const struct bound_message *message)
         post_message(exchange, message);
 }
 
-const struct channel ucx_channel = {.place = PLACE_HOST, .has_fused_folds = true, .post = post};
+bool exchange_node_is_direct(const struct node *node) {
+    const struct message_node *single = (const struct message_node *)node;
+    const struct fold_node *fold = (const struct fold_node *)node;
+    if (node->run == run_message)
+        return single->message.network && !single->tag.label && network_is_direct(&single->message);
+    return node->run == run_fold && fold->theirs.network && !fold->tag.label &&
+           network_is_direct(&fold->theirs);
+}
+
+enum try_result exchange_node_try(struct node *node) {
+    return node->run == run_fold ? try_fold((struct fold_node *)node)
+                                 : try_message((struct message_node *)node);
+}
+
+const struct channel host_channel = {.place = PLACE_HOST, .has_fused_folds = true, .post = post};

@@ -2,6 +2,8 @@
  * conversion and folding, and then into its entry in dtype_table. */
 #include "base/element.h"
 
+#include "base/vectors.h"
+
 #include <float.h>
 #include <math.h>
 
@@ -177,15 +179,6 @@ static uint32_t f32_from_double(double value) {
 }
 
 /* ---- Each type's loops ---- */
-
-/* The dynamic loader picks the widest vectors that the CPU has. It does so before a sanitizer has
- * started, so sanitized builds have one version. */
-#if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_ADDRESS__) &&                \
-    !defined(__SANITIZE_THREAD__)
-#define FOR_EACH_WIDTH __attribute__((target_clones("avx2", "default")))
-#else
-#define FOR_EACH_WIDTH
-#endif
 
 /* In these macros, x and y are the operands' values, and a and b are their bits. Every case is
  * computed before one is chosen, since a branch would keep the loops from being vectorised. */

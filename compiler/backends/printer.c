@@ -184,19 +184,9 @@ const char *printer_identity(struct printer *p, enum tile_function function, tsr
 const char *printer_apply(struct printer *p, enum tile_function function, tsr_dtype dtype,
                           const char *const *operands) {
     const struct tile_function_info *info = &tile_functions[function];
-    const char *type = printer_value_type(dtype);
     struct tile_text text;
-    FILE *out = tile_text_open(&text);
-    fprintf(out, "(%s)(", info->flags & GIVES_BOOL ? "bool" : type);
-    for (const char *at = dtype_is_real(dtype) ? info->for_reals : info->for_others; *at; at++) {
-        if (*at != '$')
-            fputc(*at, out);
-        else if (*++at == 'U')
-            fputs(dtype_table[dtype].size == 8 ? "u64" : "u32", out);
-        else
-            fputs(*at == 'T' ? type : operands[*at - '0'], out);
-    }
-    fputc(')', out);
+    tile_function_print(tile_text_open(&text), info, kind_of(dtype), dtype_table[dtype].size,
+                        printer_value_type(dtype), operands);
     const char *result = keep(p, tile_text_close(&text));
     return info->flags & (GIVES_BOOL | EXACT) ? result : rounded(p, dtype, result);
 }

@@ -25,14 +25,14 @@ static tsr_dtype promote(tsr_dtype a, tsr_dtype b) {
     return y->size < 8 ? tile_dtype_find(KIND_SIGNED, 2 * y->size) : TSR_F64;
 }
 
-static tsr_tile_type promote_types(tsr_tile_type a, tsr_tile_type b) {
-    if (a.weak && !b.weak) return promote_types(b, a);
+tsr_tile_type tile_promote(tsr_tile_type a, tsr_tile_type b) {
+    if (a.weak && !b.weak) return tile_promote(b, a);
     tsr_tile_type type = {promote(a.dtype, b.dtype), .weak = a.weak};
     if (b.weak) type.dtype = category(b.dtype) > category(a.dtype) ? b.dtype : a.dtype;
     return type;
 }
 
-static bool join_shapes(tsr_coords *shape, tsr_coords other) {
+bool shape_join(tsr_coords *shape, tsr_coords other) {
     tsr_coords longer = other.count > shape->count ? other : *shape;
     tsr_coords shorter = other.count > shape->count ? *shape : other;
     for (int d = 0; d < shorter.count; d++) {
@@ -47,9 +47,9 @@ static bool join_shapes(tsr_coords *shape, tsr_coords other) {
 tsr_tile_type tsr_tile_common_type(tsr_tile_type a, tsr_tile_type b) {
     if (!tile_dtype_is_valid(a.dtype) || !tile_dtype_is_valid(b.dtype) ||
         (unsigned)a.shape.count > TSR_TILE_MAX_DIMS ||
-        (unsigned)b.shape.count > TSR_TILE_MAX_DIMS || !join_shapes(&a.shape, b.shape))
+        (unsigned)b.shape.count > TSR_TILE_MAX_DIMS || !shape_join(&a.shape, b.shape))
         return (tsr_tile_type){0};
-    tsr_tile_type type = promote_types(a, b);
+    tsr_tile_type type = tile_promote(a, b);
     type.shape = a.shape;
     return type;
 }
@@ -105,7 +105,7 @@ value build_reshape(struct builder *b, value x, tsr_coords shape) {
 
 value build_broadcast(struct builder *b, value x, tsr_coords shape) {
     tsr_coords joined = x->type.shape;
-    if (!join_shapes(&joined, shape) || !shape_equal(&joined, &shape)) {
+    if (!shape_join(&joined, shape) || !shape_equal(&joined, &shape)) {
         BUILD_FAIL(b, VALUE, "%s cannot be broadcast to %s", tile_type_text(&x->type).text,
                    coords_text(&shape).text);
         return x;
@@ -122,7 +122,7 @@ value build_broadcast(struct builder *b, value x, tsr_coords shape) {
 tsr_coords broadcast_shape(struct builder *b, const value *values, size_t count) {
     tsr_coords shape = {0};
     for (size_t v = 0; v < count; v++)
-        if (!join_shapes(&shape, values[v]->type.shape))
+        if (!shape_join(&shape, values[v]->type.shape))
             BUILD_FAIL(b, VALUE, "%s cannot broadcast shapes %s and %s together", b->desc.name,
                        coords_text(&shape).text, coords_text(&values[v]->type.shape).text);
     return shape;
@@ -140,8 +140,7 @@ static bool overflows_comparison(value x, tsr_dtype dtype) {
            !(x->op == TILE_CONSTANT && tile_dtype_holds(dtype, x->integer));
 }
 
-/* The type in which a function is computed, given the promoted type of its operands. */
-static tsr_dtype working_type(enum tile_function function, tsr_tile_type type) {
+tsr_dtype tile_working_type(enum tile_function function, tsr_tile_type type) {
     unsigned flags = tile_functions[function].flags;
     if (type.dtype == TSR_BOOL && type.weak && flags & FOR_INTEGERS && !(flags & FOR_BOOLS))
         return TSR_I64;
@@ -151,6 +150,12 @@ static tsr_dtype working_type(enum tile_function function, tsr_tile_type type) {
     if (!(flags & FOR_BITS)) return promote(type.dtype, TSR_F16);
     bool is_refused = type.dtype != TSR_BOOL || function == FN_SUBTRACT || function == FN_NEGATIVE;
     return is_refused ? type.dtype : TSR_I8;
+}
+
+bool tile_function_is_identity(enum tile_function function, tsr_dtype dtype) {
+    if (function == FN_ABS) return dtype == TSR_BOOL || kind_of(dtype) == KIND_UNSIGNED;
+    return !dtype_is_real(dtype) && (function == FN_ROUND || function == FN_FLOOR ||
+                                     function == FN_CEIL || function == FN_TRUNC);
 }
 
 static bool is_zeros(value x) {
@@ -185,14 +190,10 @@ value build_map(struct builder *b, enum tile_function function, value x, value y
     bool gives_bool = tile_functions[function].flags & GIVES_BOOL;
     tsr_tile_type type = type_of(operands[first]);
     for (size_t o = first + 1; o < count; o++)
-        type = promote_types(type, type_of(operands[o]));
-    bool is_rounding =
-        function == FN_ROUND || function == FN_FLOOR || function == FN_CEIL || function == FN_TRUNC;
-    if (is_rounding && !dtype_is_real(type.dtype)) return x;
-    if (function == FN_ABS && (type.dtype == TSR_BOOL || kind_of(type.dtype) == KIND_UNSIGNED))
-        return x;
+        type = tile_promote(type, type_of(operands[o]));
+    if (tile_function_is_identity(function, type.dtype)) return x;
 
-    tsr_dtype dtype = working_type(function, type);
+    tsr_dtype dtype = tile_working_type(function, type);
     for (size_t o = 0; gives_bool && o < count; o++)
         if (overflows_comparison(operands[o], dtype)) dtype = promote(dtype, TSR_I64);
     tsr_coords shape = broadcast_shape(b, operands, count);
@@ -213,115 +214,20 @@ value build_map(struct builder *b, enum tile_function function, value x, value y
 
 /* ---- Functions that are composed of others ---- */
 
-static value truth(struct builder *b, value x) {
-    return x->type.dtype == TSR_BOOL ? x : MAP2(NOT_EQUAL, x, build_integer(b, 0));
-}
+#define INTEGER(n) build_integer(b, n)
+#define REAL(x) build_real(b, x)
+#define CONVERT(x, dtype) build_convert(b, x, dtype)
+#define BITCAST(x, dtype) build_unary(b, TILE_BITCAST, x, dtype, (x)->type.shape)
+#define REFUSE_TYPE(text) BUILD_FAIL(b, TYPE, text)
+typedef struct builder composer;
 
-static value negation(struct builder *b, value x) {
+static value weak_false(struct builder *b) {
     value no = build_constant(b, TSR_BOOL, 0, 0);
     no->weak = true;
-    return MAP2(EQUAL, truth(b, x), no);
+    return no;
 }
 
-static value to_real(struct builder *b, value x, value y) {
-    tsr_tile_type type = promote_types(type_of(x), type_of(y));
-    return build_convert(b, x, working_type(FN_EXP, type));
-}
-
-/* It is widened, since not every narrow float has an infinity to compare it with. */
-static value magnitude(struct builder *b, value x) {
-    x = to_real(b, x, x);
-    return MAP1(ABS, build_convert(b, x, widened(x->type.dtype)));
-}
-
-static value invert(struct builder *b, value x) {
-    if (x->type.dtype == TSR_BOOL) return negation(b, x);
-    if (dtype_is_real(x->type.dtype)) BUILD_FAIL(b, TYPE, "bitwise_invert cannot take floats");
-    return MAP2(SUBTRACT, MAP1(NEGATIVE, x), build_integer(b, 1));
-}
-
-static value sign(struct builder *b, value x) {
-    value zero = build_integer(b, 0), one = build_integer(b, 1);
-    value below = kind_of(x->type.dtype) == KIND_UNSIGNED
-                      ? x
-                      : WHERE(MAP2(LESS, x, zero), build_integer(b, -1), MAP1(ABS, x));
-    return WHERE(MAP2(LESS, zero, x), one, below);
-}
-
-static value sign_bit(struct builder *b, value x) {
-    return MAP2(LESS, MAP2(COPYSIGN, build_real(b, 1), to_real(b, x, x)), build_real(b, 0));
-}
-
-static value log_add_exp(struct builder *b, value x, value y) {
-    x = to_real(b, x, y);
-    value gap = WHERE(MAP2(EQUAL, x, y), build_real(b, 0), MAP1(ABS, MAP2(SUBTRACT, x, y)));
-    return MAP2(ADD, MAP2(MAXIMUM, x, y), MAP1(LOG1P, MAP1(EXP, MAP1(NEGATIVE, gap))));
-}
-
-/* The bits of floats of one sign are in the order of their magnitudes. */
-static value next_after(struct builder *b, value x, value y) {
-    x = to_real(b, x, y);
-    y = build_convert(b, y, x->type.dtype);
-    tsr_dtype real = x->type.dtype, whole = tile_dtype_find(KIND_SIGNED, dtype_table[real].size);
-    value zero = build_real(b, 0), one = build_convert(b, build_integer(b, 1), whole);
-    value is_zero = MAP2(EQUAL, x, zero);
-    value start = WHERE(is_zero, MAP2(COPYSIGN, zero, y), x);
-    value bits = build_unary(b, TILE_BITCAST, start, whole, start->type.shape);
-    value grows = MAP2(OR, is_zero, MAP2(EQUAL, MAP2(LESS, x, y), MAP2(LESS, zero, x)));
-    bits = WHERE(grows, MAP2(ADD, bits, one), MAP2(SUBTRACT, bits, one));
-    value next = build_unary(b, TILE_BITCAST, bits, real, bits->type.shape);
-    value differ = MAP2(OR, MAP2(LESS, x, y), MAP2(LESS, y, x));
-    return WHERE(differ, next, WHERE(MAP2(EQUAL, x, y), y, MAP2(ADD, x, y)));
-}
-
-// clang-format off
-#define COMPOSITES(X) \
-    X(bitwise_invert, 1, invert(b, x)) \
-    X(clip,           3, MAP2(MINIMUM, MAP2(MAXIMUM, x, y), z)) \
-    X(greater,        2, MAP2(LESS, y, x)) \
-    X(greater_equal,  2, MAP2(LESS_EQUAL, y, x)) \
-    X(isfinite,       1, MAP2(LESS, magnitude(b, x), build_real(b, INFINITY))) \
-    X(isinf,          1, MAP2(EQUAL, magnitude(b, x), build_real(b, INFINITY))) \
-    X(isnan,          1, MAP2(NOT_EQUAL, x, x)) \
-    X(logaddexp,      2, log_add_exp(b, x, y)) \
-    X(logical_and,    2, MAP2(AND, truth(b, x), truth(b, y))) \
-    X(logical_not,    1, negation(b, x)) \
-    X(logical_or,     2, MAP2(OR, truth(b, x), truth(b, y))) \
-    X(logical_xor,    2, MAP2(XOR, truth(b, x), truth(b, y))) \
-    X(nextafter,      2, next_after(b, x, y)) \
-    X(positive,       1, x) \
-    X(reciprocal,     1, MAP2(DIVIDE, build_integer(b, 1), x)) \
-    X(sign,           1, sign(b, x)) \
-    X(signbit,        1, sign_bit(b, x)) \
-    X(square,         1, MAP2(POW, x, build_integer(b, 2)))
-// clang-format on
-
-#define DEFINE_COMPOSITE(name, arity, definition)                                                  \
-    static value compose_##name(struct builder *b, value x, value y, value z) {                    \
-        (void)b, (void)y, (void)z;                                                                 \
-        return definition;                                                                         \
-    }
-COMPOSITES(DEFINE_COMPOSITE)
-
-#define COMPOSITE_ROW(name, arity, definition) {#name, arity, compose_##name},
-static const struct composite {
-    const char *name;
-    int arity;
-    value (*compose)(struct builder *b, value x, value y, value z);
-} composites[] = {COMPOSITES(COMPOSITE_ROW)};
-
-static const struct composite *find_composite(const char *name) {
-    for (size_t c = 0; c < COUNT_OF(composites); c++)
-        if (!strcmp(composites[c].name, name)) return &composites[c];
-    return NULL;
-}
-
-static enum tile_function find_function(const char *name) {
-    enum tile_function function = FN_COUNT - 1;
-    while (function && strcmp(tile_functions[function].name, name) != 0)
-        function--;
-    return function;
-}
+#include "compiler/tile/composites.h"
 
 int elementwise_arity(const char *name) {
     const struct composite *composite = find_composite(name);

@@ -14,4 +14,5 @@ library_sources += custom_target('tile-preludes',
   command: [embed, 'tile_preludes', '@INPUT@'],
   capture: true)
 subdir('buffer')
+subdir('graph')
 subdir('tensor')

@@ -1,0 +1,255 @@
+/* The elementwise functions of complex numbers, in terms of their parts. The inverse functions and
+ * tanh follow Kahan's "Branch cuts for complex elementary functions", and division is Smith's. */
+#include "compiler/graph/make.h"
+
+#include <math.h>
+
+typedef struct {
+    expr re, im;
+} pair;
+
+typedef struct expr_builder builder;
+
+#define NUMBER(x) expr_real(b, x)
+#define ADD(x, y) EXPR2(ADD, x, y)
+#define SUB(x, y) EXPR2(SUBTRACT, x, y)
+#define MUL(x, y) EXPR2(MULTIPLY, x, y)
+#define DIV(x, y) EXPR2(DIVIDE, x, y)
+#define NEG(x) EXPR1(NEGATIVE, x)
+#define ABS(x) EXPR1(ABS, x)
+#define IS_ZERO(x) EXPR2(EQUAL, x, NUMBER(0))
+#define TEST(name, x) expr_apply(b, name, x, NULL, NULL)
+
+static pair choose(builder *b, expr condition, pair z, pair w) {
+    return (pair){EXPR_WHERE(condition, z.re, w.re), EXPR_WHERE(condition, z.im, w.im)};
+}
+
+static pair scale(builder *b, pair z, double factor) {
+    return (pair){MUL(z.re, NUMBER(factor)), MUL(z.im, NUMBER(factor))};
+}
+
+static pair plus_real(builder *b, pair z, double x) {
+    return (pair){ADD(z.re, NUMBER(x)), z.im};
+}
+
+static expr is_zero(builder *b, pair z) {
+    return EXPR2(AND, IS_ZERO(z.re), IS_ZERO(z.im));
+}
+
+/* ---- Functions of two numbers ---- */
+
+static pair z_add(builder *b, pair z, pair w) {
+    return (pair){ADD(z.re, w.re), ADD(z.im, w.im)};
+}
+
+static pair z_subtract(builder *b, pair z, pair w) {
+    return (pair){SUB(z.re, w.re), SUB(z.im, w.im)};
+}
+
+static pair z_multiply(builder *b, pair z, pair w) {
+    return (pair){SUB(MUL(z.re, w.re), MUL(z.im, w.im)), ADD(MUL(z.re, w.im), MUL(z.im, w.re))};
+}
+
+static pair z_divide(builder *b, pair z, pair w) {
+    expr is_wide = EXPR2(LESS_EQUAL, ABS(w.im), ABS(w.re));
+    z = choose(b, is_wide, z, (pair){z.im, NEG(z.re)});
+    w = choose(b, is_wide, w, (pair){w.im, NEG(w.re)});
+    expr ratio = DIV(w.im, EXPR_WHERE(IS_ZERO(w.re), NUMBER(1), w.re));
+    expr divisor = ADD(w.re, MUL(w.im, ratio));
+    return (pair){DIV(ADD(z.re, MUL(z.im, ratio)), divisor),
+                  DIV(SUB(z.im, MUL(z.re, ratio)), divisor)};
+}
+
+/* ---- Functions of one ---- */
+
+static pair z_positive(builder *b, pair z) {
+    (void)b;
+    return z;
+}
+
+static pair z_negative(builder *b, pair z) {
+    return (pair){NEG(z.re), NEG(z.im)};
+}
+
+static pair z_conj(builder *b, pair z) {
+    return (pair){z.re, NEG(z.im)};
+}
+
+static pair z_round(builder *b, pair z) {
+    return (pair){EXPR1(ROUND, z.re), EXPR1(ROUND, z.im)};
+}
+
+static pair z_square(builder *b, pair z) {
+    return z_multiply(b, z, z);
+}
+
+static pair z_reciprocal(builder *b, pair z) {
+    return z_divide(b, (pair){NUMBER(1), NUMBER(0)}, z);
+}
+
+static pair z_sign(builder *b, pair z) {
+    expr size = EXPR_WHERE(is_zero(b, z), NUMBER(1), EXPR2(HYPOT, z.re, z.im));
+    return (pair){DIV(z.re, size), DIV(z.im, size)};
+}
+
+/* Large numbers are quartered first, so that the sum cannot overflow. */
+static pair z_sqrt(builder *b, pair z) {
+    expr is_large = EXPR2(LESS, NUMBER(1), EXPR2(MAXIMUM, ABS(z.re), ABS(z.im)));
+    pair small = choose(b, is_large, scale(b, z, 0.25), z);
+    expr twice = ADD(ABS(small.re), EXPR2(HYPOT, small.re, small.im));
+    expr root = MUL(EXPR1(SQRT, twice), NUMBER(M_SQRT1_2));
+    expr greater = EXPR_WHERE(is_large, ADD(root, root), root);
+    expr lesser = DIV(z.im, EXPR_WHERE(IS_ZERO(greater), NUMBER(1), ADD(greater, greater)));
+    pair result = choose(
+        b, EXPR2(LESS, z.re, NUMBER(0)),
+        (pair){MUL(lesser, EXPR2(COPYSIGN, NUMBER(1), z.im)), EXPR2(COPYSIGN, greater, z.im)},
+        (pair){greater, lesser});
+    return choose(b, TEST("isinf", z.im), (pair){ABS(z.im), z.im}, result);
+}
+
+/* size * sin(angle), which is zero for an angle of zero even if the size is infinite. */
+static expr times_sine(builder *b, expr size, expr angle) {
+    expr is_lost = EXPR2(AND, IS_ZERO(angle), TEST("isinf", size));
+    return MUL(EXPR_WHERE(is_lost, EXPR2(COPYSIGN, NUMBER(1), size), size), EXPR1(SIN, angle));
+}
+
+static pair z_exp(builder *b, pair z) {
+    expr size = EXPR1(EXP, z.re);
+    return (pair){MUL(size, EXPR1(COS, z.im)), times_sine(b, size, z.im)};
+}
+
+static pair z_expm1(builder *b, pair z) {
+    expr half = EXPR1(SIN, MUL(z.im, NUMBER(0.5)));
+    return (pair){SUB(MUL(EXPR1(EXPM1, z.re), EXPR1(COS, z.im)), MUL(ADD(half, half), half)),
+                  z_exp(b, z).im};
+}
+
+static pair z_log(builder *b, pair z) {
+    return (pair){EXPR1(LOG, EXPR2(HYPOT, z.re, z.im)), EXPR2(ATAN2, z.im, z.re)};
+}
+
+static pair z_log2(builder *b, pair z) {
+    return scale(b, z_log(b, z), M_LOG2E);
+}
+
+static pair z_log10(builder *b, pair z) {
+    return scale(b, z_log(b, z), M_LOG10E);
+}
+
+static pair z_log1p(builder *b, pair z) {
+    pair far = z_log(b, plus_real(b, z, 1));
+    expr excess = ADD(MUL(z.re, ADD(z.re, NUMBER(2))), MUL(z.im, z.im));
+    expr is_near = EXPR2(LESS, EXPR2(HYPOT, z.re, z.im), NUMBER(0.5));
+    return (pair){EXPR_WHERE(is_near, MUL(EXPR1(LOG1P, excess), NUMBER(0.5)), far.re), far.im};
+}
+
+static pair z_pow(builder *b, pair z, pair w) {
+    double real, imaginary;
+    if (!w.re->shape.count && expr_is_number(w.re, &real) && expr_is_number(w.im, &imaginary) &&
+        real == 2 && imaginary == 0)
+        return z_square(b, z);
+    pair power = z_exp(b, z_multiply(b, w, z_log(b, z)));
+    expr vanishes = EXPR2(AND, is_zero(b, z), EXPR2(LESS, NUMBER(0), w.re));
+    power = choose(b, vanishes, (pair){NUMBER(0), NUMBER(0)}, power);
+    return choose(b, is_zero(b, w), (pair){NUMBER(1), NUMBER(0)}, power);
+}
+
+static pair z_sinh(builder *b, pair z) {
+    return (pair){MUL(EXPR1(SINH, z.re), EXPR1(COS, z.im)), times_sine(b, EXPR1(COSH, z.re), z.im)};
+}
+
+static pair z_cosh(builder *b, pair z) {
+    return (pair){MUL(EXPR1(COSH, z.re), EXPR1(COS, z.im)), times_sine(b, EXPR1(SINH, z.re), z.im)};
+}
+
+/* Past 20, the real part no longer changes the result's size. */
+static pair z_tanh(builder *b, pair z) {
+    expr x = expr_apply(b, "clip", z.re, NUMBER(-20), NUMBER(20));
+    expr tangent = EXPR1(TAN, z.im), sine = EXPR1(SINH, x);
+    expr weighted = MUL(ADD(MUL(tangent, tangent), NUMBER(1)), sine);
+    expr divisor = ADD(MUL(weighted, sine), NUMBER(1));
+    expr fading = EXPR1(EXP, MUL(SUB(ABS(x), ABS(z.re)), NUMBER(2)));
+    return (pair){DIV(MUL(weighted, EXPR1(COSH, x)), divisor), MUL(DIV(tangent, divisor), fading)};
+}
+
+static pair z_asin(builder *b, pair z) {
+    pair s = z_sqrt(b, plus_real(b, z_negative(b, z), 1)), t = z_sqrt(b, plus_real(b, z, 1));
+    return (pair){EXPR2(ATAN2, z.re, z_multiply(b, s, t).re),
+                  EXPR1(ASINH, z_multiply(b, z_conj(b, s), t).im)};
+}
+
+static pair z_acos(builder *b, pair z) {
+    pair s = z_sqrt(b, plus_real(b, z_negative(b, z), 1)), t = z_sqrt(b, plus_real(b, z, 1));
+    return (pair){MUL(EXPR2(ATAN2, s.re, t.re), NUMBER(2)),
+                  EXPR1(ASINH, z_multiply(b, z_conj(b, t), s).im)};
+}
+
+static pair z_acosh(builder *b, pair z) {
+    pair angle = z_acos(b, z);
+    return (pair){ABS(angle.im), EXPR2(COPYSIGN, angle.re, z.im)};
+}
+
+static pair z_atanh(builder *b, pair z) {
+    return scale(b, z_subtract(b, z_log1p(b, z), z_log1p(b, z_negative(b, z))), 0.5);
+}
+
+static pair times_i(builder *b, pair z) {
+    return (pair){NEG(z.im), z.re};
+}
+
+static pair z_cos(builder *b, pair z) {
+    return z_cosh(b, times_i(b, z));
+}
+
+/* f(z) = -i g(i z) */
+#define ROTATED(f, g)                                                                              \
+    static pair z_##f(builder *b, pair z) {                                                        \
+        pair w = z_##g(b, times_i(b, z));                                                          \
+        return (pair){w.im, NEG(w.re)};                                                            \
+    }
+ROTATED(sin, sinh)
+ROTATED(tan, tanh)
+ROTATED(asinh, asin)
+ROTATED(atan, atanh)
+
+/* ---- By name ---- */
+
+// clang-format off
+#define ONE(name) {#name, z_##name, NULL}
+#define TWO(name) {#name, NULL, z_##name}
+static const struct {
+    const char *name;
+    pair (*of_one)(builder *b, pair z);
+    pair (*of_two)(builder *b, pair z, pair w);
+} functions[] = {
+    TWO(add), TWO(subtract), TWO(multiply), TWO(divide), TWO(pow),
+    ONE(positive), ONE(negative), ONE(conj), ONE(round), ONE(square), ONE(reciprocal), ONE(sign),
+    ONE(sqrt), ONE(exp), ONE(expm1), ONE(log), ONE(log2), ONE(log10), ONE(log1p),
+    ONE(sin), ONE(cos), ONE(tan), ONE(asin), ONE(acos), ONE(atan),
+    ONE(sinh), ONE(cosh), ONE(tanh), ONE(asinh), ONE(acosh), ONE(atanh)};
+// clang-format on
+
+static pair split(builder *b, expr z) {
+    return (pair){expr_real_part(b, z), expr_imag_part(b, z)};
+}
+
+static expr join(builder *b, pair z) {
+    return expr_complex(b, z.re, z.im);
+}
+
+expr complex_apply(struct expr_builder *b, const char *name, const expr *xs) {
+    if (!strcmp(name, "where")) return join(b, choose(b, xs[0], split(b, xs[1]), split(b, xs[2])));
+    pair z = split(b, xs[0]);
+    for (size_t f = 0; f < COUNT_OF(functions); f++)
+        if (!strcmp(name, functions[f].name))
+            return join(b, functions[f].of_one ? functions[f].of_one(b, z)
+                                               : functions[f].of_two(b, z, split(b, xs[1])));
+    if (!strcmp(name, "abs")) return EXPR2(HYPOT, z.re, z.im);
+    bool needs_both = !strcmp(name, "equal") || !strcmp(name, "isfinite");
+    bool compares = !strcmp(name, "equal") || !strcmp(name, "not_equal");
+    if (!needs_both && !compares && strcmp(name, "isinf") != 0 && strcmp(name, "isnan") != 0)
+        EXPR_FAIL(TYPE, "%s cannot take complex numbers", name);
+    pair w = compares ? split(b, xs[1]) : (pair){0};
+    return expr_map(b, needs_both ? FN_AND : FN_OR, expr_apply(b, name, z.re, w.re, NULL),
+                    expr_apply(b, name, z.im, w.im, NULL), NULL);
+}

@@ -1,0 +1,9 @@
+graph_samples_dep = declare_dependency(
+  link_with: static_library('graph-samples', 'samples.c', dependencies: internals_dep),
+  dependencies: [internals_dep, test_support_dep])
+
+test('graph-gradients',
+  executable('test-graph-gradients', 'test_gradients.c',
+    c_args: '-Wno-unused-parameter',
+    dependencies: graph_samples_dep),
+  timeout: 120)

@@ -18,6 +18,7 @@
 #endif
 
 enum { MAX_USES = 4 /* accesses of one launch */, MAX_FIELDS = 3 };
+enum { MAX_OPERANDS = MAX_USES * MAX_FIELDS }; /* of one point, ragged ones included */
 
 /* Operators are a tsr_op, or one of the program's own, which serve all but real types. */
 enum { OP_XOR = TSR_MAX + 1, OP_XNOR };

@@ -26,7 +26,7 @@ struct operand {
 struct work {
     uint64_t salt;
     int count;
-    struct operand operands[MAX_USES * MAX_FIELDS];
+    struct operand operands[MAX_OPERANDS];
 };
 
 /* Enqueues the work on the call's stream. */

@@ -8,9 +8,11 @@ enum {
     MIN_CALLS = 80,
     MANY_OVERLAPS_EVERY = 10,
     FILE_EVERY = 10,
+    EMPTY_LIST_EVERY = 10,
     PLAIN_EVERY = 4,
     LONG_LOOPS_EVERY = 3,
-    TEMPORARIES_EVERY = 2
+    TEMPORARIES_EVERY = 2,
+    CHILDREN_AND_RAGGED_EVERY = 3 /* one seed has both, one has children, and one has neither */
 };
 
 struct kept {
@@ -103,6 +105,7 @@ static void add_loop(struct generator *g) {
 }
 
 static void add_step(struct generator *g) {
+    if (g->has_ragged && chance(g, 4)) add_ragged_call(g);
     int roll = between(g, 0, g->all_features ? 106 : 99);
     if (roll < 68)
         add_work(g);
@@ -163,6 +166,7 @@ static void add_temporaries(struct generator *g) {
 }
 
 static void add_ending(struct generator *g) {
+    add_ragged_ending(g);
     destroy_roots(g, true);
     if (g->program->seed % TEMPORARIES_EVERY == 0) add_temporaries(g);
     add_call(g, CALL_WAIT, NONE);
@@ -177,6 +181,8 @@ struct program *program_generate(int seed, bool crowded) {
     enum size size = crowded ? LARGE : first_size(seed);
     struct generator g = {.program = program, .next_size = size};
     g.all_features = crowded || (seed % PLAIN_EVERY != 0 && size != VAST);
+    g.has_weights = g.has_children = g.all_features && seed % CHILDREN_AND_RAGGED_EVERY != 1;
+    g.has_ragged = g.all_features && !crowded && seed % CHILDREN_AND_RAGGED_EVERY == 2;
     g.usual_dims = between(&g, 1, crowded ? 3 : TSR_MAX_DIMS);
 
     add_first_roots(&g);
@@ -184,6 +190,7 @@ struct program *program_generate(int seed, bool crowded) {
     if (crowded) add_evicting_launches(&g, program->region_count);
     add_steps(&g, MIN_CALLS / 2);
     if (seed % MANY_OVERLAPS_EVERY == 3 && !crowded) add_many_overlapping_launches(&g);
+    if (seed % EMPTY_LIST_EVERY == 9) add_empty_launch(&g);
     if (seed % FILE_EVERY == 7) add_round_trip(&g);
     add_steps(&g, MIN_CALLS / 2);
     add_ending(&g);

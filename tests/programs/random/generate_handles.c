@@ -10,7 +10,7 @@ static bool partition_is_live(const struct generator *g, int partition) {
 
 bool region_is_live(const struct generator *g, int handle) {
     const struct region *region = &g->program->regions[handle];
-    if (g->region_destroyed[handle]) return false;
+    if (g->region_destroyed[handle] || region->kind == RAGGED) return false;
     if (region->kind == PIECE) return partition_is_live(g, region->parent);
     return region->kind == ROOT || region_is_live(g, region->parent);
 }
@@ -103,20 +103,21 @@ int add_root_of(struct generator *g, tsr_coords shape, const struct type *types,
     return handle;
 }
 
-int add_root(struct generator *g, tsr_coords shape) {
+struct type draw_type(struct generator *g) {
     static const int opaque_sizes[] = {3, 12, 45}; /* as in EACH_SIZE of tasks.c */
+    tsr_dtype dtype = feature_chance(g, 15)
+                          ? TSR_OPAQUE
+                          : (tsr_dtype)between(g, TSR_F16, g->all_features ? TSR_RANGE : TSR_I64);
+    if (feature_chance(g, 25)) dtype = (tsr_dtype)between(g, TSR_BOOL, TSR_F8_E5M2);
+    int size = dtype == TSR_OPAQUE ? opaque_sizes[between(g, 0, 2)] : (int)tsr_dtype_size(dtype);
+    return (struct type){.dtype = dtype, .size = size};
+}
+
+int add_root(struct generator *g, tsr_coords shape) {
     struct type types[MAX_FIELDS];
     int count = feature_chance(g, 55) ? between(g, 2, MAX_FIELDS) : 1;
-    for (int f = 0; f < count; f++) {
-        tsr_dtype dtype =
-            feature_chance(g, 15)
-                ? TSR_OPAQUE
-                : (tsr_dtype)between(g, TSR_F16, g->all_features ? TSR_RANGE : TSR_I64);
-        if (feature_chance(g, 25)) dtype = (tsr_dtype)between(g, TSR_BOOL, TSR_F8_E5M2);
-        int size =
-            dtype == TSR_OPAQUE ? opaque_sizes[between(g, 0, 2)] : (int)tsr_dtype_size(dtype);
-        types[f] = (struct type){.dtype = dtype, .size = size};
-    }
+    for (int f = 0; f < count; f++)
+        types[f] = draw_type(g);
     return add_root_of(g, shape, types, count);
 }
 

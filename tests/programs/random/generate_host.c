@@ -62,8 +62,12 @@ void add_lease(struct generator *g) {
 static bool may_attach(const struct generator *g, const struct use *use) {
     if (!use_overlaps_itself(g->program, use)) return true;
     const struct partition *partition = &g->program->partitions[use->partition];
-    return partition->kind <= BY_TILE && !partition->cyclic &&
-           !piece_is_sparse(&g->program->regions[use->region].piece);
+    if (piece_is_sparse(&g->program->regions[use->region].piece)) return false;
+    if (partition->kind != BY_BOXES) return partition->kind <= BY_TILE && !partition->cyclic;
+    for (int64_t a = 0; a < partition->grid.at[0]; a++)
+        for (int64_t b = 0; b < a; b++)
+            if (boxes_overlap(&partition->boxes[a], &partition->boxes[b])) return false;
+    return true;
 }
 
 /* The runner knows a piece's home only if the program chose it. Otherwise the attachment must name
@@ -108,6 +112,13 @@ static struct use in_blocks_or_whole(struct generator *g, struct use use) {
     return use;
 }
 
+static tsr_coords reversed_shape(const struct region *region) {
+    tsr_coords shape = {.count = region->dims};
+    for (int d = 0; d < region->dims; d++)
+        shape.at[region->dims - 1 - d] = region->piece.box.hi[d] - region->piece.box.lo[d];
+    return shape;
+}
+
 void add_round_trip(struct generator *g) {
     struct use use = region_use(g, g->program->regions[pick_region(g, 0)].root);
     keep_one_field(g, &use);
@@ -120,7 +131,11 @@ void add_round_trip(struct generator *g) {
     for (int steps = between(g, 0, 3); steps > 0; steps--)
         add_work(g);
 
-    if (chance(g, 50)) use.region = add_root_like(g, use.region);
+    const struct region *saved = &g->program->regions[use.region];
+    if (chance(g, 30))
+        use.region = add_root_of(g, reversed_shape(saved), saved->types, saved->type_count);
+    else if (chance(g, 50))
+        use.region = add_root_like(g, use.region);
     add_host_call(g, CALL_LOAD, in_blocks_or_whole(g, use))->handle =
         (int)(save - g->program->calls);
     if (magnitude > *magnitude_of(g, &use, 0)) *magnitude_of(g, &use, 0) = magnitude;
@@ -151,12 +166,8 @@ static int add_counterpart(struct generator *g, int handle) {
     if (piece_is_sparse(&region->piece))
         return add_root_of(g, TSR_SHAPE(region->piece.count), region->types, region->type_count);
 
-    if (region->piece.count && feature_chance(g, 30)) {
-        tsr_coords shape = {.count = region->dims};
-        for (int d = 0; d < region->dims; d++)
-            shape.at[region->dims - 1 - d] = region->piece.box.hi[d] - region->piece.box.lo[d];
-        return add_root_of(g, shape, region->types, region->type_count);
-    }
+    if (region->piece.count && feature_chance(g, 30))
+        return add_root_of(g, reversed_shape(region), region->types, region->type_count);
 
     int root = region->kind == ROOT || chance(g, 40) ? add_root_like(g, handle) : region->root;
     if (region->kind == ROOT) return root;

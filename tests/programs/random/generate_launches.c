@@ -53,6 +53,8 @@ void add_launch(struct generator *g, struct launch launch) {
     struct overlaps overlaps = launch_overlaps(g->program, &launch);
     launch.refusal = overlaps_refusal(&overlaps);
     if (!launch.refusal && overlaps.unspecified) return;
+    for (int u = 0; u < launch.use_count; u++)
+        overlaps.depth[u] *= 1 + children_terms(launch.children, u);
     if (!launch.refusal) keep_exact(g, &launch, overlaps.depth);
     bool may_use_gpu = launch.task == TASK_CUDA || launch.task == TASK_MIXED;
     if (g->program->crowded && may_use_gpu && point_bytes(g->program, &launch) > CROWDED_GPU / 2)
@@ -184,13 +186,24 @@ static void use_shards(struct generator *g, struct launch *launch, int count) {
     if (count < MAX_USES) add_projected(g, launch, &grid);
 }
 
+static void use_grid_of_ragged(struct generator *g, struct launch *launch, int ragged, int count) {
+    launch->grid = g->program->regions[ragged].grid;
+    while (launch->use_count < count) {
+        int region = next_region(g, launch);
+        add_use(g, launch, region, add_with_grid(g, region, launch->grid));
+    }
+}
+
 void add_any_launch(struct generator *g) {
     static const int counts[] = {1, 1, 1, 2, 2, 2, 2, 3, 3, MAX_USES};
     int count = counts[between(g, 0, 9)];
     int roll = between(g, 0, 99);
     struct launch launch = draw_launch(g, roll >= 20);
     launch.replicated = feature_chance(g, 15);
-    if (roll < 26)
+    int ragged = g->has_ragged && launch.index && chance(g, 25) ? pick_ragged(g, NULL) : NONE;
+    if (ragged != NONE)
+        use_grid_of_ragged(g, &launch, ragged, count - 1);
+    else if (roll < 26)
         use_regions(g, &launch, chance(g, 4) ? 0 : count);
     else if (roll < 68)
         use_partitions(g, &launch, count);
@@ -198,6 +211,18 @@ void add_any_launch(struct generator *g) {
         use_shards(g, &launch, count);
     for (int u = 0; u < launch.use_count; u++)
         draw_storage(g, &launch.uses[u]);
+    draw_privileges(g, &launch);
+    if (g->has_ragged && (ragged != NONE || chance(g, 35))) draw_ragged_uses(g, &launch);
+    if (g->has_children && chance(g, 25)) draw_children(g, &launch);
+    launch.never_inline = g->has_children && chance(g, 5);
+    add_launch(g, launch);
+}
+
+void add_empty_launch(struct generator *g) {
+    struct launch launch = draw_launch(g, true);
+    launch.ranks_salt = 0;
+    add_use(g, &launch, NONE, add_empty_list(g, pick_region(g, 0)));
+    add_use(g, &launch, next_region(g, &launch), NONE);
     draw_privileges(g, &launch);
     add_launch(g, launch);
 }

@@ -11,11 +11,11 @@ static struct partition new_partition(struct generator *g, enum partition_kind k
 }
 
 static bool is_same(const struct partition *a, const struct partition *b) {
-    return a->kind <= BY_SHARD && a->kind == b->kind && a->region == b->region &&
-           a->mesh == b->mesh && same_coords(&a->grid, &b->grid) && same_coords(&a->cut, &b->cut) &&
-           same_coords(&a->halo, &b->halo) && same_coords(&a->granule, &b->granule) &&
-           a->cyclic == b->cyclic && a->periodic == b->periodic &&
-           !memcmp(a->splits, b->splits, sizeof a->splits);
+    return a->kind <= BY_SHARD && !a->boxes && !b->boxes && a->kind == b->kind &&
+           a->region == b->region && a->mesh == b->mesh && same_coords(&a->grid, &b->grid) &&
+           same_coords(&a->cut, &b->cut) && same_coords(&a->halo, &b->halo) &&
+           same_coords(&a->granule, &b->granule) && a->cyclic == b->cyclic &&
+           a->periodic == b->periodic && !memcmp(a->splits, b->splits, sizeof a->splits);
 }
 
 static int add_partition(struct generator *g, struct partition wanted) {
@@ -24,7 +24,8 @@ static int add_partition(struct generator *g, struct partition wanted) {
     for (int p = 0; p < program->partition_count && !again; p++)
         if (!g->partition_destroyed[p] && is_same(&program->partitions[p], &wanted)) return p;
 
-    if (wanted.kind <= BY_LIKE && wanted.mesh == NONE && feature_chance(g, 15))
+    bool takes_no_ranks = wanted.kind == BY_BOXES && (wanted.weights.count || !wanted.grid.at[0]);
+    if (wanted.kind <= BY_LIKE && wanted.mesh == NONE && !takes_no_ranks && feature_chance(g, 15))
         wanted.homes_salt = draw(g);
     partition_find_pieces(program, &wanted);
     int handle = program->partition_count++;
@@ -82,10 +83,54 @@ int add_plain_blocks(struct generator *g, int region, tsr_coords blocks) {
     return add_partition(g, partition);
 }
 
+static void split_unevenly(struct generator *g, struct box *boxes, const tsr_coords *grid, int d) {
+    int64_t starts[MAX_POINTS + 1];
+    int64_t count = grid->at[d];
+    starts[0] = boxes->lo[d];
+    starts[count] = boxes->hi[d];
+    for (int64_t b = 1; b < count; b++)
+        starts[b] = between(g, starts[b - 1] + 1, starts[count] - (count - b));
+    for (int64_t b = 0; b < grid_volume(grid); b++) {
+        boxes[b].lo[d] = starts[grid_point(grid, b).at[d]];
+        boxes[b].hi[d] = starts[grid_point(grid, b).at[d] + 1];
+    }
+}
+
+/* Draws uneven blocks, and gives each the same weight in all. No other cuts are then balanced. */
+static void draw_weights(struct generator *g, struct partition *partition) {
+    const struct box *whole = &g->program->regions[partition->region].piece.box;
+    const tsr_coords *grid = &partition->grid;
+    for (int d = 0; d < grid->count; d++)
+        if (length_of(g, partition->region, d) < grid->at[d]) return;
+    struct box *boxes = program_alloc(g->program, (size_t)grid_volume(grid) * sizeof *boxes);
+    for (int64_t b = 0; b < grid_volume(grid); b++)
+        boxes[b] = *whole;
+    for (int d = 0; d < grid->count; d++)
+        split_unevenly(g, boxes, grid, d);
+
+    double *weights = program_alloc(g->program, (size_t)box_volume(whole) * sizeof *weights);
+    for (const struct box *box = boxes; box < boxes + grid_volume(grid); box++)
+        for (int64_t n = 0; n < box_volume(box); n++) {
+            int64_t index = 0;
+            for (int64_t d = grid->count - 1, rest = n, stride = 1; d >= 0; d--) {
+                index += (box->lo[d] - whole->lo[d] + rest % (box->hi[d] - box->lo[d])) * stride;
+                rest /= box->hi[d] - box->lo[d];
+                stride *= whole->hi[d] - whole->lo[d];
+            }
+            weights[index] = 1 / (double)box_volume(box);
+        }
+    partition->boxes = boxes;
+    partition->weights = TSR_ARRAY(weights, box_volume(whole));
+}
+
 int add_blocks(struct generator *g, int region, tsr_coords blocks) {
     struct partition partition = new_partition(g, BY_BLOCKS, region, blocks);
     partition.cut = blocks;
-    if (feature_chance(g, 10)) partition.granule = draw_factors(g, region, 5);
+    if (feature_chance(g, 10))
+        partition.granule = draw_factors(g, region, 5);
+    else if (g->has_weights && !piece_is_sparse(&g->program->regions[region].piece) &&
+             chance(g, 15))
+        draw_weights(g, &partition);
     return add_with_halo(g, partition);
 }
 
@@ -126,7 +171,21 @@ static int add_boxes(struct generator *g, int region, tsr_coords grid) {
     }
     if (feature_chance(g, 15)) boxes[grid.at[0] - 1] = boxes[0];
     partition.boxes = boxes;
+    if (g->has_weights && chance(g, 25)) {
+        double *weights = program_alloc(g->program, (size_t)grid.at[0] * sizeof *weights);
+        for (int64_t b = 0; b < grid.at[0]; b++)
+            weights[b] = between(g, 1, 9);
+        partition.weights = TSR_ARRAY(weights, grid.at[0]);
+    }
     return add_with_halo(g, partition);
+}
+
+int add_empty_list(struct generator *g, int region) {
+    struct partition partition = new_partition(g, BY_BOXES, region, TSR_SHAPE(0));
+    partition.boxes = program_alloc(g->program, sizeof *partition.boxes);
+    int handle = add_with_halo(g, partition);
+    g->partition_destroyed[handle] = true;
+    return handle;
 }
 
 int add_shard(struct generator *g, int region, int mesh, const struct split splits[TSR_MAX_DIMS]) {

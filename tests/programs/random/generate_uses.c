@@ -20,7 +20,7 @@ void keep_one_field(struct generator *g, struct use *use) {
 
 /* ---- Privileges ---- */
 
-static bool op_serves(int op, struct type first, struct type type) {
+bool op_serves(int op, struct type first, struct type type) {
     return has_op(type.dtype, op) && (op <= TSR_MAX || type.size == first.size);
 }
 

@@ -22,6 +22,7 @@ struct generator {
     /* If false, the program has only dense pieces of one field, for which the runtime has fast
      * paths. */
     bool all_features;
+    bool has_children, has_ragged, has_weights; /* each only with all_features */
     int usual_dims;      /* regions with as many dimensions can share a launch's grid */
     enum size next_size; /* of the next root; later ones are small */
     bool region_destroyed[MAX_HANDLES], partition_destroyed[MAX_HANDLES];
@@ -75,6 +76,8 @@ tsr_coords draw_shape(struct generator *g);
 struct box draw_box(struct generator *g, int region); /* within its bounds */
 struct fields draw_fields(struct generator *g, int region, const struct fields *usual);
 
+struct type draw_type(struct generator *g);
+
 /* These return the handle. */
 int add_root(struct generator *g, tsr_coords shape);
 int add_root_of(struct generator *g, tsr_coords shape, const struct type *types, int count);
@@ -100,12 +103,14 @@ int add_any_shard(struct generator *g, int region, int mesh, unsigned axes);
 int add_like(struct generator *g, int region, int base);
 int add_derived(struct generator *g, int region, int base);
 void add_packing(struct generator *g);
+int add_empty_list(struct generator *g, int region); /* no pick_* function chooses it */
 
 /* ---- generate_uses.c ---- */
 
 struct use region_use(struct generator *g, int region);
 struct use partition_use(struct generator *g, int handle);
 void keep_one_field(struct generator *g, struct use *use);
+bool op_serves(int op, struct type first, struct type type); /* `first` is the first field's */
 void draw_privilege(struct generator *g, struct use *use);
 void draw_storage(struct generator *g, struct use *use); /* packing and a layout */
 void draw_projection(struct generator *g, struct use *use, const tsr_coords *grid);
@@ -121,9 +126,24 @@ struct launch draw_launch(struct generator *g, bool index);
  * launch's sums would make inexact. Appends nothing if the outcome is unspecified. */
 void add_launch(struct generator *g, struct launch launch);
 void add_any_launch(struct generator *g);
+void add_empty_launch(struct generator *g); /* over an empty list of boxes */
 void add_many_overlapping_launches(struct generator *g);
 void add_fragmenting_launches(struct generator *g, int root);
 void add_evicting_launches(struct generator *g, int roots); /* on the first `roots` regions */
+
+/* ---- generate_children.c ---- */
+
+void draw_children(struct generator *g, struct launch *launch);
+
+/* No element of an access gets more contributions than this from one point's descendants. */
+int children_terms(struct children children, int use);
+
+/* ---- generate_ragged.c ---- */
+
+int pick_ragged(struct generator *g, const tsr_coords *grid); /* on any grid if NULL; or NONE */
+void draw_ragged_uses(struct generator *g, struct launch *launch);
+void add_ragged_call(struct generator *g); /* a read, and perhaps the destruction */
+void add_ragged_ending(struct generator *g);
 
 /* ---- generate_collectives.c ---- */
 

@@ -45,8 +45,7 @@ tsr_coords box_corner(const int64_t at[TSR_MAX_DIMS], int dims) {
 
 /* ---- Blocks and tiles ---- */
 
-/* Narrows one dimension to block `which` of `count`, in whole granules. */
-static void take_block(struct box *box, int d, int64_t which, int64_t count, int64_t granule) {
+void take_block(struct box *box, int d, int64_t which, int64_t count, int64_t granule) {
     int64_t end = box->hi[d];
     int64_t length = (end - box->lo[d] + granule - 1) / granule;
     int64_t shortest = length / count;
@@ -57,7 +56,7 @@ static void take_block(struct box *box, int d, int64_t which, int64_t count, int
     if (box->hi[d] > end) box->hi[d] = end;
 }
 
-static void take_tile(struct box *box, int d, int64_t which, int64_t size) {
+void take_tile(struct box *box, int d, int64_t which, int64_t size) {
     box->lo[d] += which * size;
     if (box->hi[d] > box->lo[d] + size) box->hi[d] = box->lo[d] + size;
 }

@@ -90,6 +90,7 @@ int main(int argc, char **argv) {
         return 1;
     }
 
+    tasks_start(rt);
     bool prints = tsr_rank(rt) == 0;
     int64_t points = 0;
     for (long seed = options.first; seed <= options.last; seed++) {

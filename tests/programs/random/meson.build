@@ -1,7 +1,8 @@
 random_model = static_library('random-model',
-  'generate.c', 'generate_collectives.c', 'generate_handles.c', 'generate_host.c',
-  'generate_launches.c', 'generate_partitions.c', 'generate_uses.c',
-  'geometry.c', 'model.c', 'overlaps.c', 'pieces.c', 'print.c',
+  'generate.c', 'generate_children.c', 'generate_collectives.c', 'generate_handles.c',
+  'generate_host.c', 'generate_launches.c', 'generate_partitions.c', 'generate_ragged.c',
+  'generate_uses.c', 'geometry.c', 'model.c', 'model_children.c', 'model_ragged.c', 'overlaps.c',
+  'pieces.c', 'print.c',
   include_directories: public_include)
 
 foreach name : ['coverage', 'pieces']
@@ -12,8 +13,8 @@ foreach name : ['coverage', 'pieces']
     timeout: 120)
 endforeach
 
-random_sources = files('host.c', 'main.c', 'runner.c', 'scatter.c', 'tasks.c',
-  'views.c')
+random_sources = files('children.c', 'host.c', 'main.c', 'ragged.c', 'runner.c', 'scatter.c',
+  'tasks.c', 'views.c')
 random_body = []
 random_cuda = []
 nvcc = find_program('nvcc', required: false)

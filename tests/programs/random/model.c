@@ -2,7 +2,7 @@
  *
  * A task hashes all that it may read, and then goes through its accesses in order. All that it
  * writes or reduces depends on that hash, so one stale element changes the task's whole output. */
-#include "program.h"
+#include "model.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -69,17 +69,6 @@ static void model_host_write(struct program *program, int c) {
 
 /* ---- Launches ---- */
 
-/* One field of one access of one point. */
-struct operand {
-    const struct use *use;
-    const struct piece *piece;
-    struct type type;
-    int64_t amplitude;
-    bool by_runs;
-    const int64_t *in;
-    int64_t *out; /* NULL for READ; else the same as `in` */
-};
-
 static uint64_t hash_operand(const struct operand *operand, uint64_t salt) {
     uint64_t sum = 0;
     int64_t n = 0;
@@ -103,24 +92,23 @@ static int64_t fold(struct type type, int op, int64_t old, int64_t given) {
 }
 
 static void change(const struct operand *operand, uint64_t salt) {
-    const struct use *use = operand->use;
+    int op = operand->op;
     struct type type = operand->type;
     int64_t n = 0;
     EACH_INDEX(i, operand->piece) {
         int64_t *element = &operand->out[i];
-        int64_t old = use->privilege == TSR_PRIVILEGE_READ_WRITE ? *element : 0;
+        int64_t old = operand->privilege == TSR_PRIVILEGE_READ_WRITE ? *element : 0;
         uint64_t noise = noise_at(salt, place_of(operand->by_runs, n++, i), old);
-        *element = use->op ? fold(type, use->op, *element,
-                                  contribution(type, use->op, operand->amplitude, noise))
-                           : fresh_value(type, use->index_limit, noise);
+        *element = op ? fold(type, op, *element, contribution(type, op, operand->amplitude, noise))
+                      : fresh_value(type, operand->index_limit, noise);
     }
 }
 
-static void model_point(const struct operand *operands, int count, uint64_t salt) {
+void model_point(const struct operand *operands, int count, uint64_t salt) {
     uint64_t sum = salt;
     for (int o = 0; o < count; o++)
-        if (operands[o].use->privilege == TSR_PRIVILEGE_READ ||
-            operands[o].use->privilege == TSR_PRIVILEGE_READ_WRITE)
+        if (operands[o].privilege == TSR_PRIVILEGE_READ ||
+            operands[o].privilege == TSR_PRIVILEGE_READ_WRITE)
             sum += hash_operand(&operands[o], (uint64_t)o);
 
     /* Reading again after a change shows whether accesses that overlap share their memory. */
@@ -132,42 +120,58 @@ static void model_point(const struct operand *operands, int count, uint64_t salt
     }
 }
 
-static int find_operands(struct program *program, int c, struct operand *operands) {
+static void find_accesses(struct program *program, int c, struct held_access *accesses) {
     const struct launch *launch = &program->calls[c].launch;
-    const struct use *end = launch->uses + launch->use_count;
-    int count = 0;
-    for (const struct use *use = launch->uses; use < end; use++)
+    for (int u = 0; u < launch->use_count; u++) {
+        const struct use *use = &launch->uses[u];
+        accesses[u].dims = use->packed ? 1 : program->regions[use->region].dims;
+        accesses[u].field_count = use->fields.count;
         for (int f = 0; f < use->fields.count; f++)
-            operands[count++] = (struct operand){use,
-                                                 NULL,
-                                                 use_type(program, use, f),
-                                                 use->amplitude[f],
-                                                 use_walks_runs(program, use),
-                                                 .out = use->privilege == TSR_PRIVILEGE_READ
-                                                            ? NULL
+            accesses[u].operands[f] = (struct operand){
+                &accesses[u].piece,
+                use_type(program, use, f),
+                use->privilege,
+                use->op,
+                use->amplitude[f],
+                use->index_limit,
+                use_walks_runs(program, use),
+                .out = use->privilege == TSR_PRIVILEGE_READ ? NULL
                                                             : writable_version(program, c, use, f)};
+    }
 
     /* Inputs are looked up after all new versions exist, because a later access may change what an
      * earlier one reads. */
-    for (const struct use *use = launch->uses; use < end; use++)
-        for (int f = 0; f < use->fields.count; f++)
-            (operands++)->in = history_before(program, c + 1, use, f);
-    return count;
+    for (int u = 0; u < launch->use_count; u++)
+        for (int f = 0; f < accesses[u].field_count; f++)
+            accesses[u].operands[f].in = history_before(program, c + 1, &launch->uses[u], f);
 }
 
 static void model_launch(struct program *program, int c) {
     const struct launch *launch = &program->calls[c].launch;
-    struct operand operands[MAX_USES * MAX_FIELDS];
-    int count = find_operands(program, c, operands);
+    struct held_access accesses[MAX_USES + 1];
+    struct ragged_point ragged[MAX_POINTS];
+    find_accesses(program, c, accesses);
     tsr_coords grid = launch_grid(program, launch);
     for (int64_t p = 0; p < grid_volume(&grid); p++) {
         if (is_later_replica(program, launch, p)) continue;
         tsr_coords point = grid_point(&grid, p);
-        for (int o = 0; o < count; o++)
-            operands[o].piece =
-                launch_piece(program, launch, (int)(operands[o].use - launch->uses), &point);
-        model_point(operands, count, mix(program->calls[c].salt, (uint64_t)p));
+        struct operand operands[MAX_OPERANDS];
+        int count = 0;
+        for (int u = 0; u < launch->use_count; u++) {
+            struct piece *piece = &accesses[u].piece;
+            *piece = *launch_piece(program, launch, u, &point);
+            if (launch->uses[u].packed) piece->view = (struct box){.hi = {piece->count, 1, 1, 1}};
+            for (int f = 0; f < accesses[u].field_count; f++)
+                operands[count++] = accesses[u].operands[f];
+        }
+        if (launch_is_ragged(launch))
+            count += model_ragged_begin(program, c, p, &ragged[p], operands + count,
+                                        &accesses[launch->use_count]);
+        uint64_t salt = mix(program->calls[c].salt, (uint64_t)p);
+        model_point(operands, count, salt);
+        model_children(program, launch, launch->children, accesses, salt);
     }
+    if (launch_is_ragged(launch)) model_ragged_end(program, c, ragged, grid_volume(&grid));
 }
 
 /* ---- The runtime's own launches ---- */
@@ -220,6 +224,7 @@ static void model_call(struct program *program, int c) {
             writable_version(program, c, &all, f);
     }
     if (call->use.privilege > TSR_PRIVILEGE_READ) model_host_write(program, c);
+    if (kind == CALL_RAGGED) model_ragged_create(program, c);
     if (kind == CALL_COPY) model_copy(program, c);
     if (kind == CALL_PACK) model_pack(program, c);
     if (kind == CALL_LAUNCH && !call->launch.refusal) model_launch(program, c);

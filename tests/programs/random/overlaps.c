@@ -15,7 +15,7 @@ struct intersection {
     int depth;            /* of a use with itself: the most pieces that meet */
 };
 
-static bool boxes_overlap(const struct box *a, const struct box *b) {
+bool boxes_overlap(const struct box *a, const struct box *b) {
     for (int d = 0; d < TSR_MAX_DIMS; d++) {
         int64_t lo = a->lo[d] > b->lo[d] ? a->lo[d] : b->lo[d];
         int64_t hi = a->hi[d] < b->hi[d] ? a->hi[d] : b->hi[d];

@@ -194,8 +194,10 @@ static uint64_t *find_members(struct program *program, const struct partition *p
 void partition_find_pieces(struct program *program, struct partition *partition) {
     const struct region *region = &program->regions[partition->region];
     int64_t count = grid_volume(&partition->grid);
-    struct piece *pieces = program_alloc(program, (size_t)count * sizeof *pieces);
+    struct piece *pieces = program_alloc(program, (size_t)(count + 1) * sizeof *pieces);
     partition->pieces = pieces;
+    if (!count)
+        pieces->periodic = partition->periodic; /* a spare piece says so for an empty list */
 
     bool is_stated = partition->kind <= BY_BOXES || partition->boxes;
     if (partition->kind == BY_LIKE && !is_stated &&

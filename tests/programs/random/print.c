@@ -86,9 +86,10 @@ static void append_layout(struct text *text, const tsr_layout *layout) {
     if (layout->padding) append(text, " padding %d", layout->padding);
 }
 
+static const char *const privileges[] = {"", "READ", "WRITE", "READ_WRITE", "REDUCE", "APPEND"};
+static const char *const ops[] = {"", " SUM", " PROD", " MIN", " MAX", " XOR", " XNOR"};
+
 static void append_use(struct text *text, const struct use *use) {
-    static const char *const privileges[] = {"", "READ", "WRITE", "READ_WRITE", "REDUCE"};
-    static const char *const ops[] = {"", " SUM", " PROD", " MIN", " MAX", " XOR", " XNOR"};
     static const char *const projections[] = {"", " projected", " mirrored", " scrambled"};
     bool whole = use->partition == NONE;
     append(text, " %s(%c%d[%s]%s%s%s%s", privileges[use->privilege], whole ? 'r' : 'p',
@@ -115,6 +116,7 @@ static void append_partition(struct text *text, const struct program *program, i
     append_coords(text, "of", &partition->cut);
     append_coords(text, "in granules of", &partition->granule);
     append_coords(text, partition->coarsens ? "coarsened by" : "refined by", &partition->scale);
+    if (partition->weights.count) append(text, " with weights");
     append_coords(text, "with halo", &partition->halo);
     if (kind == BY_SHARD)
         append(text, " over m%d as \"%s\"", partition->mesh, shard_spec(program, partition).chars);
@@ -123,7 +125,7 @@ static void append_partition(struct text *text, const struct program *program, i
     if (partition->source.fields.count) append_use(text, &partition->source);
     append_coords(text, partition->sparse ? "sparse, grid" : "dense, grid", &partition->grid);
     append_ranks(text, partition->homes_salt, grid_volume(&partition->grid), rank_count);
-    for (int64_t b = 0; kind == BY_BOXES && b < partition->grid.at[0]; b++)
+    for (int64_t b = 0; kind <= BY_BOXES && partition->boxes && b < partition->grid.at[0]; b++)
         append_box(text, &partition->boxes[b], program->regions[partition->region].dims);
 }
 
@@ -143,10 +145,38 @@ static void append_mesh(struct text *text, const struct program *program, int ha
         append(text, "%s %d", r ? "" : " on ranks", ranks[r]);
 }
 
+static void append_ragged_use(struct text *text, const struct ragged_use *ragged) {
+    if (!ragged->use.privilege) return;
+    append(text, " %s(ragged r%d", privileges[ragged->use.privilege], ragged->use.region);
+    if (ragged->piece != NONE) append(text, " piece %d", ragged->piece);
+    if (ragged->reach != NONE) append(text, " reach %d", ragged->reach);
+    append(text, "%s%s)", ragged->shift ? " shifted" : "", ragged->scatters ? " scattered" : "");
+}
+
+static void append_children(struct text *text, struct children children) {
+    for (const struct child *child = children.at; children.count--; child++) {
+        append(text, " {%s", child->works_last ? "late child" : "child");
+        append_coords(text, "grid", &child->grid);
+        for (const struct part *part = child->parts; part < child->parts + child->part_count;
+             part++) {
+            append(text, " %s(%d%s", privileges[part->privilege], part->access, ops[part->op]);
+            for (int d = 0; d < TSR_MAX_DIMS && (part->from[d] || part->to[d]); d++)
+                append(text, " %d:%d", part->from[d], part->to[d]);
+            append_coords(text, part->by_tiles ? "tiles along" : "split", &part->split);
+            append_coords(text, "halo", &part->halo);
+            append(text, ")");
+        }
+        append_children(text, child->children);
+        append(text, "}");
+    }
+}
+
 static void append_launch(struct text *text, const struct program *program,
                           const struct launch *launch, int rank_count) {
     for (int u = 0; u < launch->use_count; u++)
         append_use(text, &launch->uses[u]);
+    append_ragged_use(text, &launch->own);
+    append_ragged_use(text, &launch->append);
     append_coords(text, "grid", &launch->grid);
     if (launch->axes)
         append(text, " axes \"%s\"", axes_text(&program->meshes[launch->mesh], launch->axes).chars);
@@ -155,6 +185,9 @@ static void append_launch(struct text *text, const struct program *program,
 
     tsr_coords grid = launch_grid(program, launch);
     append_ranks(text, launch->ranks_salt, grid_volume(&grid), rank_count);
+    if (launch->children_run)
+        append(text, " with child tasks%s", launch->children_run == ON_GPU ? " on the GPU" : "");
+    append_children(text, launch->children);
 }
 
 static void append_host_call(struct text *text, const struct program *program,
@@ -170,10 +203,28 @@ static void append_host_call(struct text *text, const struct program *program,
 }
 
 struct text call_text(const struct program *program, int c, int rank_count) {
-    static const char *const verbs[CALL_KINDS] = {
-        "",        "",     "",     "destroy r", "destroy p",      "attach", "detach",
-        "save",    "load", "fill", "discard",   "drop copies of", "write",  "read",
-        "acquire", "wait", "copy", "pack",      "launch"};
+    static const char *const verbs[CALL_KINDS] = {"",
+                                                  "",
+                                                  "",
+                                                  "ragged r",
+                                                  "destroy ragged r",
+                                                  "destroy r",
+                                                  "destroy p",
+                                                  "attach",
+                                                  "detach",
+                                                  "save",
+                                                  "load",
+                                                  "fill",
+                                                  "discard",
+                                                  "drop copies of",
+                                                  "write",
+                                                  "read",
+                                                  "read ragged r",
+                                                  "acquire",
+                                                  "wait",
+                                                  "copy",
+                                                  "pack",
+                                                  "launch"};
     const struct call *call = &program->calls[c];
     const struct launch *launch = &call->launch;
     struct text text = {""};
@@ -182,8 +233,11 @@ struct text call_text(const struct program *program, int c, int rank_count) {
     if (call->kind == CALL_REGION) append_region(&text, program, call->handle);
     if (call->kind == CALL_PARTITION) append_partition(&text, program, call->handle, rank_count);
     if (call->kind == CALL_MESH) append_mesh(&text, program, call->handle, rank_count);
-    if (call->kind == CALL_DESTROY_REGION || call->kind == CALL_DESTROY_PARTITION)
+    if ((call->kind >= CALL_RAGGED && call->kind <= CALL_DESTROY_PARTITION) ||
+        call->kind == CALL_READ_RAGGED)
         append(&text, "%d", call->handle);
+    if (call->kind == CALL_RAGGED)
+        append_coords(&text, "on grid", &program->regions[call->handle].grid);
     if (call->use.privilege) append_host_call(&text, program, call, rank_count);
     if (call->kind == CALL_LAUNCH) append(&text, " of task %d:", (int)launch->task);
     if (call->kind >= CALL_COPY) append_launch(&text, program, launch, rank_count);

@@ -26,6 +26,10 @@
  * from the hash. One stale or misplaced element therefore changes the whole output. The arithmetic
  * (arithmetic.h) is exact, so results are compared for equality under any order of reduction.
  *
+ * A task may then launch children, which run the same body on parts of its pieces (children.c), and
+ * it may use ragged partitions (ragged.c), whose pieces are further operands of the body. So data
+ * flows between regions, children and ragged pieces in every direction.
+ *
  * The runner (runner.h) runs on every rank, and each rank has its own copy of the model. Tasks
  * check their points, their views and, on a CPU, their input values (tasks.c, views.c). Reads,
  * leases and attached buffers are checked on the host (host.c). A program ends by reading every
@@ -67,6 +71,7 @@ enum {
     MAX_POINTS = 64, /* a set of points or pieces is a uint64_t */
     MAX_RANKS = 128,
     MAX_EXTRA_ARGS = 200,
+    MAX_PARTS = 3, /* of a child */
     /* The GPU memory, in bytes, of a crowded program. Any one point needs at most half of it. */
     CROWDED_GPU = 512 << 10,
     NONE = -1
@@ -95,15 +100,17 @@ struct fields {
 /* Handles are indexes into the program's tables. Where a handle or a use has other fields than the
  * handle that it comes from, the runner calls tsr_fields. */
 struct region {
-    enum { ROOT, SUBREGION, PIECE } kind;
-    int parent; /* a subregion's region, or a piece's partition */
+    enum { ROOT, SUBREGION, PIECE, RAGGED } kind; /* the last is a ragged partition */
+    int parent;                                   /* a subregion's region, or a piece's partition */
     int root;
     int dims;
     int type_count;
     struct type types[MAX_FIELDS]; /* of the root's fields */
     struct fields fields;
     struct piece piece;
-    tsr_coords point; /* of a piece */
+    tsr_coords point;    /* of a piece */
+    tsr_coords grid;     /* of a ragged partition */
+    uint64_t homes_salt; /* likewise, and as in struct partition */
 };
 
 struct mesh {
@@ -164,6 +171,7 @@ struct partition {
     tsr_coords granule; /* of blocks or a shard; no axes if it is left out */
     tsr_coords scale;   /* `.refine` or `.coarsen`; likewise */
     bool coarsens;
+    tsr_list weights;        /* of blocks, whose `boxes` they imply; or of boxes */
     const struct box *boxes; /* also of a partition that scales its base, or gives it a halo */
     int base, other;     /* `.like`, the pieces of a preimage, or the operands of a set operation */
     struct use source;   /* the colours or indices */
@@ -174,6 +182,40 @@ struct partition {
 
 /* Which variants a task has. Without a GPU, a CPU variant stands in for each CUDA one. */
 enum task_kind { TASK_CPU, TASK_OVERWRITES, TASK_CUDA, TASK_MIXED, TASK_EFFECTS, TASK_KINDS };
+
+/* An access to a ragged partition. It is absent if it has no privilege. */
+struct ragged_use {
+    struct use use; /* all the fields; it counts as packed, since its views have one dimension */
+    int piece;      /* the one that tsr_piece names, or NONE */
+    int shift;      /* of a projection that wraps along the first axis */
+    int reach;      /* of TSR_APPEND_NEAR, or NONE */
+    bool scatters;  /* the elements' destinations follow from the task's hash */
+};
+
+/* A child's access. */
+struct part {
+    int access; /* of its parent */
+    int use;    /* the launch's access that it descends from; see launch_use */
+    tsr_privilege privilege;
+    int op;
+    bool is_whole;                            /* if so, the members below are unused */
+    int from[TSR_MAX_DIMS], to[TSR_MAX_DIMS]; /* its box, in eighths of the parent's view */
+    tsr_coords split, halo;
+    bool by_tiles;
+};
+
+struct children {
+    int count;
+    const struct child *at;
+};
+
+struct child {
+    tsr_coords grid;
+    int part_count;
+    struct part parts[MAX_PARTS];
+    struct children children;
+    bool works_last; /* it waits for its children, and then does its own work */
+};
 
 struct launch {
     bool index;
@@ -187,6 +229,10 @@ struct launch {
     uint64_t tag;
     int extra_args; /* how many ints its `.args` have after the first */
     bool replicated;
+    bool never_inline;
+    struct ragged_use own, append; /* these accesses follow the `uses` */
+    struct children children;      /* which every point launches after its own work */
+    enum { AS_FUNCTIONS, AS_TASKS, ON_GPU } children_run; /* the last sets `.launches_on_gpu` */
     tsr_status refusal;
 };
 
@@ -194,6 +240,8 @@ enum call_kind {
     CALL_REGION, /* any kind of region */
     CALL_PARTITION,
     CALL_MESH,
+    CALL_RAGGED,
+    CALL_DESTROY_RAGGED,
     CALL_DESTROY_REGION,
     CALL_DESTROY_PARTITION,
     CALL_ATTACH,
@@ -205,6 +253,7 @@ enum call_kind {
     CALL_DROP_COPIES,
     CALL_WRITE,
     CALL_READ,
+    CALL_READ_RAGGED,
     CALL_LEASE,
     CALL_WAIT,
     CALL_COPY, /* its launch's uses are the arguments */
@@ -235,6 +284,7 @@ struct program {
     bool subnormal; /* as in struct type, for all of its real fields */
     int region_count, partition_count, mesh_count, call_count;
     struct history *history;
+    struct lists_version *lists; /* the history of ragged partitions, newest first */
     struct kept *kept;
     struct region regions[MAX_HANDLES];
     struct partition partitions[MAX_HANDLES];
@@ -252,6 +302,19 @@ static inline struct type use_type(const struct program *program, const struct u
     return type;
 }
 
+/* The accesses that children may have parts of: the `uses`, and then the own ragged piece. */
+static inline int launch_use_count(const struct launch *launch) {
+    return launch->use_count + (launch->own.use.privilege != 0);
+}
+
+static inline const struct use *launch_use(const struct launch *launch, int u) {
+    return u < launch->use_count ? &launch->uses[u] : &launch->own.use;
+}
+
+static inline bool launch_is_ragged(const struct launch *launch) {
+    return launch->own.use.privilege || launch->append.use.privilege;
+}
+
 /* ---- generate.c ---- */
 
 /* A crowded program has more data than CROWDED_GPU and uses several partitions of it, so the GPU
@@ -267,6 +330,10 @@ tsr_coords grid_point(const tsr_coords *grid, int64_t index);
 bool same_coords(const tsr_coords *a, const tsr_coords *b);
 bool same_fields(const struct fields *a, const struct fields *b);
 tsr_coords box_corner(const int64_t at[TSR_MAX_DIMS], int dims);
+
+/* Narrows one dimension to block `which` of `count`, in whole granules; or to a tile. */
+void take_block(struct box *box, int d, int64_t which, int64_t count, int64_t granule);
+void take_tile(struct box *box, int d, int64_t which, int64_t size);
 
 /* A partition's blocks or tiles, before a cyclic distribution or clipping to a sparse region. */
 tsr_coords cut_grid(const struct program *program, const struct partition *partition);
@@ -327,6 +394,7 @@ struct overlaps {
     int depth[MAX_USES];   /* no element is in a REDUCE access's pieces more often than this */
 };
 
+bool boxes_overlap(const struct box *a, const struct box *b);
 struct overlaps launch_overlaps(const struct program *program, const struct launch *launch);
 tsr_status overlaps_refusal(const struct overlaps *overlaps);
 
@@ -341,6 +409,39 @@ const int64_t *history_before(const struct program *program, int call, const str
 
 /* What a host call puts in an element. */
 int64_t host_value(const struct program *program, const struct call *call, int64_t index);
+
+/* ---- model_children.c ---- */
+
+/* A part's box within its parent's view, and the `.tile` that cuts it, which may have no axes. */
+struct box part_box(const struct part *part, const struct box *view, int dims);
+tsr_coords part_tile(const struct child *child, const struct part *part, const struct box *box);
+
+static inline bool part_walks_runs(const struct program *program, const struct use *use) {
+    return !use->packed && use_walks_runs(program, use);
+}
+
+/* ---- model_ragged.c ---- */
+
+struct list {
+    int64_t length;
+    int64_t *values[MAX_FIELDS];
+};
+
+/* The pieces of a ragged partition before a call. */
+const struct list *lists_before(const struct program *program, int call, int ragged);
+
+/* What a point does with its ragged accesses. A CUDA variant must decide this on the host, so it
+ * depends on data only through the length of the point's own piece. */
+struct ragged_step {
+    int64_t piece;             /* its own, or NONE */
+    int64_t old, kept, length; /* elements of that: at first, of those that stay, and at last */
+    int64_t appended, destination;
+};
+
+struct ragged_step ragged_step(const struct program *program, int call, int64_t point);
+
+/* For the array of destinations that a point scatters to; see fresh_value. */
+int64_t scatter_limit(const struct program *program, const struct launch *launch);
 
 /* ---- print.c ---- */
 

@@ -40,6 +40,15 @@ tsr_target use_target(const struct runner *runner, const struct use *use) {
     return TSR_TARGET(partition_with(runner, use->partition, &use->fields));
 }
 
+tsr_list field_list(const struct region *root, tsr_field fields[MAX_FIELDS]) {
+    for (int f = 0; f < root->type_count; f++) {
+        struct type type = root->types[f];
+        fields[f] = (tsr_field){field_name(f), type.dtype,
+                                type.dtype == TSR_OPAQUE ? (size_t)type.size : 0};
+    }
+    return TSR_ARRAY(fields, root->type_count);
+}
+
 static tsr_region *make_root(const struct runner *runner, const struct region *root) {
     char name[16];
     snprintf(name, sizeof name, "r%d", root->root);
@@ -49,13 +58,8 @@ static tsr_region *make_root(const struct runner *runner, const struct region *r
                                  .shape = shape);
 
     tsr_field fields[MAX_FIELDS];
-    for (int f = 0; f < root->type_count; f++) {
-        struct type type = root->types[f];
-        fields[f] = (tsr_field){field_name(f), type.dtype,
-                                type.dtype == TSR_OPAQUE ? (size_t)type.size : 0};
-    }
     return tsr_region_create(runner->rt, .name = name, .shape = shape,
-                             .fields = TSR_ARRAY(fields, root->type_count));
+                             .fields = field_list(root, fields));
 }
 
 static tsr_region *make_region(const struct runner *runner, int handle) {
@@ -87,6 +91,7 @@ static tsr_partition *create_partition(const struct runner *runner, tsr_region *
     *(partition->kind == BY_TILE ? &desc.tile : &desc.blocks) = partition->cut;
     *(partition->coarsens ? &desc.coarsen : &desc.refine) = partition->scale;
     desc.granule = partition->granule;
+    desc.weights = partition->weights;
     if (partition->cyclic) desc.cyclic = partition->grid;
 
     tsr_box boxes[MAX_POINTS];
@@ -149,7 +154,7 @@ struct projection_storage {
 
 static tsr_access make_access(const struct runner *runner, const struct use *use,
                               struct projection_storage *room) {
-    tsr_op op = operator_for(runner->rt, use->op, use_type(runner->program, use, 0).size);
+    tsr_op op = operator_for(use->op, use_type(runner->program, use, 0).size);
     tsr_access access = {use_target(runner, use), use->privilege, op, .packed = use->packed};
     if (!use->projection.kind) return access;
 
@@ -165,10 +170,13 @@ static tsr_access make_access(const struct runner *runner, const struct use *use
 
 static void make_launch(const struct runner *runner, const struct launch *launch) {
     const struct program *program = runner->program;
-    tsr_access accesses[MAX_USES];
+    tsr_access accesses[MAX_USES + 2];
     struct projection_storage projections[MAX_USES];
     for (int u = 0; u < launch->use_count; u++)
         accesses[u] = make_access(runner, &launch->uses[u], &projections[u]);
+    tsr_projection shift;
+    int count =
+        launch->use_count + ragged_accesses(runner, launch, accesses + launch->use_count, &shift);
     int args[1 + MAX_EXTRA_ARGS];
     for (int a = 0; a <= launch->extra_args; a++)
         args[a] = runner->call + a;
@@ -177,7 +185,7 @@ static void make_launch(const struct runner *runner, const struct launch *launch
         .header = {sizeof desc, TSR_SITE},
         .task = task_for(runner->rt, program, launch, has_own_task),
         .args = TSR_BYTES(args, (1 + launch->extra_args) * sizeof *args),
-        .access = TSR_ARRAY(accesses, launch->use_count),
+        .access = TSR_ARRAY(accesses, count),
         .grid = launch->grid,
         .tag = launch->tag,
         .replicated = launch->replicated,
@@ -233,6 +241,11 @@ static void make_call(struct runner *runner, const struct call *call) {
         break;
     case CALL_MESH:
         runner->meshes[handle] = make_mesh(runner, handle);
+        break;
+    case CALL_RAGGED:
+    case CALL_DESTROY_RAGGED:
+    case CALL_READ_RAGGED:
+        ragged_call(runner, call);
         break;
     case CALL_DESTROY_REGION:
         if (!dispose_later(runner, call)) tsr_region_destroy(runner->regions[handle]);

@@ -6,6 +6,7 @@
 #include <tsr_mapper.h>
 
 struct operand;
+struct work;
 
 struct runner {
     tsr_runtime *rt;
@@ -13,6 +14,7 @@ struct runner {
     int call;
     tsr_region *regions[MAX_HANDLES];
     tsr_partition *partitions[MAX_HANDLES];
+    tsr_partition *ragged[MAX_HANDLES]; /* by their numbers among the regions */
     tsr_mesh *meshes[MAX_HANDLES];
     struct host_buffers
         /* For each call, the memory that it gave to the runtime, until the runtime has returned
@@ -31,6 +33,9 @@ void program_run(tsr_runtime *rt, const struct program *program, bool verbose);
 
 _Noreturn void fail_call(const struct runner *runner, int call, const char *why);
 tsr_target use_target(const struct runner *runner, const struct use *use);
+
+/* A root's `.fields`, whose items are stored in `fields`. */
+tsr_list field_list(const struct region *root, tsr_field fields[MAX_FIELDS]);
 
 /* Returns a `.ranks` list whose items are stored in `ranks`, or an empty list if the salt is 0. */
 tsr_list rank_list(const struct runner *runner, uint64_t salt, int64_t count, int *ranks);
@@ -56,6 +61,12 @@ void host_check_completed(struct runner *runner);
 
 /* ---- tasks.c ---- */
 
+/* Makes the operators, and the task that children may run. */
+void tasks_start(tsr_runtime *rt);
+
+/* Runs the body, or enqueues it in a CUDA variant. */
+tsr_status perform(tsr_call *call, const struct work *work);
+
 /* Sets the program against which tasks check themselves. Call it only while no task runs. */
 void tasks_expect(const struct program *program, int rank_count);
 
@@ -65,9 +76,36 @@ tsr_task *task_for(tsr_runtime *rt, const struct program *program, const struct 
                    bool is_new);
 
 /* The tsr_op for a built-in operator, or for OP_XOR or OP_XNOR on elements of `size` bytes. */
-tsr_op operator_for(tsr_runtime *rt, int op, int size);
+tsr_op operator_for(int op, int size);
+
 /* How many REDUCE accesses this rank's tasks were told to overwrite. */
 int64_t tasks_overwrite_count(void);
+
+/* ---- children.c ---- */
+
+/* The task whose children are launched. */
+struct parent {
+    const struct program *program;
+    const struct launch *launch;
+    tsr_task *child_task; /* NULL if children are functions */
+    uint64_t salt;
+};
+
+tsr_status launch_children(tsr_call *call, struct parent parent, struct children children);
+tsr_status run_child(tsr_call *call);
+
+/* ---- ragged.c ---- */
+
+void ragged_call(struct runner *runner, const struct call *call);
+
+/* Adds a launch's ragged accesses, and returns how many. One may point to `projection`. */
+int ragged_accesses(const struct runner *runner, const struct launch *launch, tsr_access *accesses,
+                    tsr_projection *projection);
+
+/* In a task of call `c`: checks and resizes its own piece, appends, and adds the operands to
+ * `work`. Returns what is wrong, or NULL. */
+const char *ragged_open(tsr_call *call, const struct program *program, int c, struct work *work,
+                        struct text *why);
 
 /* ---- views.c: these return what is wrong, or NULL ---- */
 

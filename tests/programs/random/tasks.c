@@ -14,6 +14,7 @@ static struct {
 } expected;
 
 static _Atomic int64_t overwrite_count;
+static tsr_task *child_task;
 
 void tasks_expect(const struct program *program, int rank_count) {
     expected.program = program;
@@ -28,8 +29,9 @@ int64_t tasks_overwrite_count(void) {
 static int expected_rank(const struct launch *launch, int64_t index) {
     uint64_t salt = launch->ranks_salt;
     const struct use *use = launch->uses;
-    if (!salt && !scatter_in_use() && launch->use_count == 1 && use->partition != NONE &&
-        use->privilege != TSR_PRIVILEGE_READ && !use->op && !use->projection.kind)
+    if (!salt && !scatter_in_use() && launch->use_count == 1 && !launch_is_ragged(launch) &&
+        use->partition != NONE && use->privilege != TSR_PRIVILEGE_READ && !use->op &&
+        !use->projection.kind)
         salt = expected.program->partitions[use->partition].homes_salt;
     return salt ? pick_rank(salt, index, expected.rank_count) : NONE;
 }
@@ -47,7 +49,9 @@ static const char *check_point(tsr_call *call, const struct launch *launch) {
     int rank = launch->replicated ? NONE : expected_rank(launch, index);
     if (rank != NONE && tsr_call_rank(call) != rank)
         return "it is not on the rank that .ranks or its piece's home names";
-    if (tsr_call_access_count(call) != launch->use_count) return "it has other accesses";
+    if (tsr_call_access_count(call) !=
+        launch_use_count(launch) + (launch->append.use.privilege != 0))
+        return "it has other accesses";
 
     const int *args = tsr_call_args(call);
     if (tsr_call_args_size(call) != (1 + launch->extra_args) * sizeof *args ||
@@ -130,7 +134,7 @@ static const char *open_access(struct access *access, struct operand *operands) 
                    : check_interleaving(operands, use->fields.count, access->layout.interleaved);
 }
 
-static tsr_status perform(tsr_call *call, const struct work *work) {
+tsr_status perform(tsr_call *call, const struct work *work) {
 #ifdef WITH_CUDA
     if (tsr_call_cuda_stream(call)) return work_enqueue(call, work);
 #endif
@@ -178,13 +182,21 @@ static tsr_status run_variant(tsr_call *call, struct variant variant) {
         problem = open_access(&access, work.operands + work.count);
         work.count += access.use->fields.count;
     }
+    if (!problem && launch_is_ragged(launch)) {
+        access.u++;
+        problem = ragged_open(call, expected.program, c, &work, &access.why);
+    }
     if (problem)
         return tsr_call_fail(call, "access %d: %s: %s", access.u - 1, problem,
                              call_text(expected.program, c, expected.rank_count).chars);
-    if (c % 5 || launch->replicated) return perform(call, &work);
-    return tsr_call_launch(
-        call, .function = perform_as_child, .inherit = true,
-        .args = TSR_BYTES(&((struct handover){launch, work}), sizeof(struct handover)));
+    tsr_status status = c % 5 || launch->replicated || launch_is_ragged(launch)
+                            ? perform(call, &work)
+                            : tsr_call_launch(call, .function = perform_as_child, .inherit = true,
+                                              .args = TSR_BYTES(&((struct handover){launch, work}),
+                                                                sizeof(struct handover)));
+    struct parent parent = {expected.program, launch,
+                            launch->children_run == AS_FUNCTIONS ? NULL : child_task, work.salt};
+    return status ? status : launch_children(call, parent, launch->children);
 }
 
 static tsr_status cpu_folds(tsr_call *call) {
@@ -244,12 +256,15 @@ tsr_task *task_for(tsr_runtime *rt, const struct program *program, const struct 
     if (launch->task == TASK_OVERWRITES) chosen = TSR_ARRAY(variants + 1, 1);
     if (launch->task == TASK_MIXED) chosen = TSR_ARRAY(variants, 4);
     if (launch->task == TASK_CUDA && tsr_has_gpu(rt)) chosen = TSR_ARRAY(variants + 3, 1);
-    char name[32];
-    snprintf(name, sizeof name, "%s%s", launch->replicated ? "replicated_" : "",
-             names[launch->task][is_short(program, launch)]);
-    return tsr_task_create(rt, .name = name, .variants = chosen,
-                           .effects = launch->task == TASK_EFFECTS,
-                           .on_destroy = is_new ? ignore_user : NULL);
+    char name[64];
+    snprintf(name, sizeof name, "%s%s%s%s", launch->replicated ? "replicated_" : "",
+             names[launch->task][is_short(program, launch)],
+             launch->never_inline ? "_never_inline" : "",
+             launch->children_run == ON_GPU ? "_launching_on_gpu" : "");
+    return tsr_task_create(
+        rt, .name = name, .variants = chosen, .effects = launch->task == TASK_EFFECTS,
+        .never_inline = launch->never_inline, .launches_on_gpu = launch->children_run == ON_GPU,
+        .on_destroy = is_new ? ignore_user : NULL);
 }
 
 /* ---- User-defined reduction operators ---- */
@@ -278,10 +293,20 @@ EACH_SIZE(DEFINE_FOLDS)
 #define LIST_FOLDS(size) [size] = {xor_##size, xnor_##size},
 static void (*const folds[][2])(void *, const void *, int64_t) = {EACH_SIZE(LIST_FOLDS)};
 
-tsr_op operator_for(tsr_runtime *rt, int op, int size) {
-    if (op <= TSR_MAX) return (tsr_op)op;
-    uint8_t identity[MAX_BYTES];
-    memset(identity, op == OP_XOR ? 0 : UINT8_MAX, sizeof identity);
-    return tsr_op_create(rt, .name = op == OP_XOR ? "xor" : "xnor",
-                         .identity = TSR_BYTES(identity, size), .fold = folds[size][op - OP_XOR]);
+static tsr_op operators[MAX_BYTES + 1][2];
+
+tsr_op operator_for(int op, int size) {
+    return op <= TSR_MAX ? (tsr_op)op : operators[size][op - OP_XOR];
+}
+
+void tasks_start(tsr_runtime *rt) {
+    for (int size = 1; size <= MAX_BYTES; size++)
+        for (int xnor = 0; xnor < 2 && folds[size][xnor]; xnor++) {
+            uint8_t identity[MAX_BYTES];
+            memset(identity, xnor ? UINT8_MAX : 0, sizeof identity);
+            operators[size][xnor] =
+                tsr_op_create(rt, .name = xnor ? "xnor" : "xor",
+                              .identity = TSR_BYTES(identity, size), .fold = folds[size][xnor]);
+        }
+    child_task = tsr_task_create(rt, .name = "child", .cpu = run_child, .cuda = run_child);
 }

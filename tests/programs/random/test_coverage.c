@@ -12,7 +12,7 @@ enum { SEEDS = 1000, RENDEZVOUS_BYTES = 16 * 1024 };
 static struct feature {
     const char *name;
     int count;
-} features[160];
+} features[200];
 
 static void note(const char *name, bool present) {
     struct feature *feature = features;
@@ -98,6 +98,9 @@ static void note_partition(const struct program *program, const struct use *use)
     note("halos on another's pieces", partition->kind == BY_LIKE && partition->halo.count);
     note("refined pieces", partition->scale.count && !partition->coarsens);
     note("coarsened pieces", partition->scale.count && partition->coarsens);
+    note("blocks balanced by weights", partition->kind == BY_BLOCKS && partition->weights.count);
+    note("boxes with weights", partition->kind == BY_BOXES && partition->weights.count);
+    note("an empty list of boxes", !grid_volume(&partition->grid));
     note("blocks in granules", partition->kind == BY_BLOCKS && partition->granule.count);
     note("a shard in granules", partition->kind == BY_SHARD && partition->granule.count);
     int last = region->dims - 1;
@@ -192,6 +195,61 @@ static void note_use(const struct program *program, const struct launch *launch,
     note("an overwriting variant that folds", use->op && launch->task == TASK_OVERWRITES);
 }
 
+static void note_part(const struct program *program, const struct launch *launch,
+                      const struct child *child, const struct part *part) {
+    const struct use *use = launch_use(launch, part->use);
+    bool is_ragged = part->use == launch->use_count;
+    note("a part in tiles", part->by_tiles);
+    note("a part with a halo", part->halo.count);
+    note("a part that a grid writes",
+         part->privilege == TSR_PRIVILEGE_WRITE && grid_volume(&child->grid) > 1);
+    note("a part of a packed piece", !is_ragged && use->packed && !part->is_whole);
+    note("a part of a periodic piece", !part->is_whole && use_piece(program, use, 0)->periodic);
+    note("a part of a piece with a layout", use->layout.orders && !part->is_whole);
+    note("a part of a ragged piece", is_ragged && !part->is_whole);
+    note("a sparse piece passed on", part_walks_runs(program, use));
+    note("a child that reduces into what is written", part->op && !use->op);
+    note("a child that shares a reduction", part->op && use->op);
+    note("two parts of one access", part > child->parts && part[-1].access == part->access);
+}
+
+static void note_children(const struct program *program, const struct launch *launch,
+                          struct children children, int generation) {
+    note("a third generation", children.count && generation == 3);
+    note("many siblings", children.count > 16);
+    for (const struct child *child = children.at; children.count--; child++) {
+        note("a child that waits for its own", child->works_last);
+        note("a child with a task of its own", launch->children_run == AS_TASKS);
+        note("a CPU task's child on the GPU",
+             launch->children_run == ON_GPU && launch->task == TASK_CPU);
+        note("a child of a CUDA task", launch->task == TASK_CUDA);
+        note("a child of a replicated task", launch->replicated);
+        for (int a = 0; a < child->part_count; a++)
+            note_part(program, launch, child, &child->parts[a]);
+        note_children(program, launch, child->children, generation + 1);
+    }
+}
+
+static void note_ragged(const struct call *call) {
+    const struct launch *launch = &call->launch;
+    const struct ragged_use *own = &launch->own, *append = &launch->append;
+    note("a ragged piece read", own->use.privilege == TSR_PRIVILEGE_READ);
+    note("a ragged piece written", own->use.privilege == TSR_PRIVILEGE_WRITE);
+    note("a ragged piece changed by a single task",
+         own->use.privilege == TSR_PRIVILEGE_READ_WRITE && !launch->index);
+    note("ragged pieces projected", own->shift);
+    note("an append to neighbours", append->use.privilege && append->reach > 0);
+    note("an append to one piece", append->use.privilege && append->piece != NONE);
+    note("an append to what is written", append->use.privilege &&
+                                             own->use.privilege > TSR_PRIVILEGE_READ &&
+                                             own->use.region == append->use.region);
+    note("elements scattered", append->scatters);
+    note("ragged pieces beside shards", launch->mesh != NONE);
+    note("ragged pieces beside a reduction", launch->uses[0].op);
+    note("ragged pieces in a CUDA task", launch->task == TASK_CUDA);
+    note("ragged pieces in a loop", call->iteration == 3);
+}
+
 static void note_launch(const struct program *program, const struct call *call) {
     const struct launch *launch = &call->launch;
     struct overlaps overlaps = launch_overlaps(program, launch);
@@ -212,6 +270,9 @@ static void note_launch(const struct program *program, const struct call *call) 
          launch->index && is_later_replica(program, launch, grid_volume(&grid) - 1));
     note("long arguments", launch->extra_args > MAX_EXTRA_ARGS / 2);
     note("a task with effects", launch->task == TASK_EFFECTS);
+    note("a task that never runs inline", launch->never_inline);
+    note_children(program, launch, launch->children, 1);
+    if (launch_is_ragged(launch)) note_ragged(call);
     note("a loop's fourth iteration", call->iteration == 3);
     for (int u = 0; u < launch->use_count; u++)
         note_use(program, launch, u);
@@ -246,6 +307,9 @@ static void note_host_call(const struct program *program, const struct call *cal
     note("a region attached", kind == CALL_ATTACH && !pieces);
     note("pieces attached at their homes", kind == CALL_ATTACH && !call->ranks_salt);
     note("pieces attached with halos", kind == CALL_ATTACH && use_overlaps_itself(program, use));
+    note("listed boxes attached with halos", kind == CALL_ATTACH &&
+                                                 use_overlaps_itself(program, use) &&
+                                                 program->partitions[use->partition].boxes);
     note("column-major buffers with a pitch", call->buffers.column_major && call->buffers.padding);
     note("buffers on the GPU", call->buffers.on_gpu);
     note("a detach", kind == CALL_DETACH);
@@ -257,6 +321,10 @@ static void note_host_call(const struct program *program, const struct call *cal
     note("pieces saved as .npy", kind == CALL_SAVE && pieces && !call->safetensors);
     note("pieces saved as safetensors", pieces && call->safetensors);
     note("pieces loaded", kind == CALL_LOAD && pieces);
+    note("a load that changes shape",
+         kind == CALL_LOAD &&
+             root_of(program, use->region)->piece.box.hi[0] !=
+                 root_of(program, program->calls[call->handle].use.region)->piece.box.hi[0]);
 }
 
 static void note_own_launch(const struct program *program, const struct call *call) {

@@ -75,6 +75,9 @@ struct distribution distribution_owners(const struct distribution *distribution)
  * distribution is disjoint or has halos. */
 struct distribution distribution_core(const struct distribution *distribution);
 
+/* Each point's block. Listed blocks may have gaps, which their halos reach into, or overlap. */
+struct distribution distribution_without_halo(const struct distribution *distribution);
+
 struct distribution distribution_retain(const struct distribution *distribution);
 void distribution_release(struct distribution *distribution);
 

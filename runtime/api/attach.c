@@ -294,7 +294,8 @@ static tsr_status agree_on_buffers(const struct local_pieces *pieces, const tsr_
         return REFUSE(rt, site,
                       "cannot attach region \"%s\": buffers are row-major or column-major", name);
     if (!distribution_disjoint(&pieces->distribution) &&
-        pieces->distribution.point_map->tiling.box_tree)
+        pieces->distribution.point_map->tiling.box_tree &&
+        !pieces->distribution.point_map->tiling.box_tree->disjoint)
         return REFUSE(rt, site, "cannot attach region \"%s\": the pieces overlap", name);
     if (desc->read_only && !local_pieces_are_distinct(pieces))
         return REFUSE(rt, site,
@@ -316,7 +317,7 @@ static tsr_attachment *attach(const struct local_pieces *pieces, const tsr_attac
     struct field *field = pieces->field;
     tsr_attachment *attachment = HANDLE_CREATE(
         rt, tsr_attachment, .root = pieces->region->root, .field = field,
-        .core = distribution_core(&pieces->distribution), .site = desc->header.site,
+        .core = distribution_without_halo(&pieces->distribution), .site = desc->header.site,
         .read_only = desc->read_only, .on_detach = desc->on_detach, .user = desc->user);
     VEC_EACH(extent, extents) {
         extent->owner = attachment;

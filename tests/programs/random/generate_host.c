@@ -59,15 +59,22 @@ void add_lease(struct generator *g) {
     add_host_call(g, CALL_LEASE, use);
 }
 
+static bool has_anothers_halo(const struct program *program, const struct partition *partition) {
+    return partition->kind == BY_LIKE &&
+           (partition->halo.count || program->partitions[partition->base].halo.count ||
+            has_anothers_halo(program, &program->partitions[partition->base]));
+}
+
+/* The model does not follow `.like` to find which part of a piece is its halo. */
 static bool may_attach(const struct generator *g, const struct use *use) {
-    if (!use_overlaps_itself(g->program, use)) return true;
+    if (use->partition == NONE) return true;
     const struct partition *partition = &g->program->partitions[use->partition];
-    if (piece_is_sparse(&g->program->regions[use->region].piece)) return false;
-    if (partition->kind != BY_BOXES) return partition->kind <= BY_TILE && !partition->cyclic;
-    for (int64_t a = 0; a < partition->grid.at[0]; a++)
+    if (!has_stated_blocks(g->program, use))
+        return !use_overlaps_itself(g->program, use) && !has_anothers_halo(g->program, partition);
+    for (int64_t a = 0; partition->kind == BY_BOXES && a < partition->grid.at[0]; a++)
         for (int64_t b = 0; b < a; b++)
             if (boxes_overlap(&partition->boxes[a], &partition->boxes[b])) return false;
-    return true;
+    return partition->kind != BY_SHARD || !use_overlaps_itself(g->program, use);
 }
 
 /* The runner knows a piece's home only if the program chose it. Otherwise the attachment must name

@@ -134,6 +134,13 @@ const struct piece *use_piece(const struct program *program, const struct use *u
     return number == NONE ? &nothing : &program->partitions[use->partition].pieces[number];
 }
 
+bool has_stated_blocks(const struct program *program, const struct use *use) {
+    if (use->partition == NONE) return false;
+    const struct partition *partition = &program->partitions[use->partition];
+    return partition->kind <= BY_BOXES && !partition->cyclic &&
+           !piece_is_sparse(&program->regions[use->region].piece);
+}
+
 bool use_is_sparse(const struct program *program, const struct use *use) {
     return use->partition == NONE ? piece_is_sparse(use_piece(program, use, 0))
                                   : program->partitions[use->partition].sparse;

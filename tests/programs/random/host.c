@@ -175,7 +175,7 @@ static void visit_interior(const struct runner *runner, int c, const struct arra
     const struct call *call = &program->calls[c];
     const struct piece *piece = piece_of(runner, call, array->piece);
     struct box interior = piece->box;
-    if (call->use.partition != NONE && use_overlaps_itself(program, &call->use))
+    if (has_stated_blocks(program, &call->use))
         interior = cut_box(program, &program->partitions[call->use.partition], array->piece, false);
 
     struct operand operand = {.view = array->view};

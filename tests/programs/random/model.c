@@ -62,9 +62,16 @@ static void model_host_write(struct program *program, int c) {
     if (call->kind == CALL_LOAD)
         saved = history_before(program, call->handle, &program->calls[call->handle].use, 0);
     int64_t *elements = writable_version(program, c, &call->use, 0);
-    for (int64_t p = 0; p < use_piece_count(program, &call->use); p++)
-        EACH_INDEX(i, use_piece(program, &call->use, p))
+    for (int64_t p = 0; p < use_piece_count(program, &call->use); p++) {
+        struct piece piece = *use_piece(program, &call->use, p);
+        if (call->kind == CALL_ATTACH && has_stated_blocks(program, &call->use)) {
+            struct box block =
+                cut_box(program, &program->partitions[call->use.partition], p, false);
+            piece = box_piece(program, program->regions[call->use.region].root, &block);
+        }
+        EACH_INDEX(i, &piece)
             elements[i] = saved ? saved[i] : host_value(program, call, i);
+    }
 }
 
 /* ---- Launches ---- */

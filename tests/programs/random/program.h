@@ -347,6 +347,9 @@ void derive_boxes(struct program *program, struct partition *partition);
 int64_t use_piece_count(const struct program *program, const struct use *use);
 const struct piece *use_piece(const struct program *program, const struct use *use, int64_t number);
 
+/* Whether cut_box gives the use's pieces. An attached buffer then has no values for its halo. */
+bool has_stated_blocks(const struct program *program, const struct use *use);
+
 bool use_is_sparse(const struct program *program, const struct use *use);
 bool use_walks_runs(const struct program *program, const struct use *use);
 

@@ -81,7 +81,9 @@ struct tiling tiling_make(const struct box *bounds, const struct cut *cuts, int 
             tiling.tile_count *= cut->blocks;
             key = digest_bytes(key, cut, sizeof *cut);
         }
-        if (halo && tiling.count[d] > 1 && !box_empty(bounds))
+        int64_t granule;
+        if (halo && tiling.count[d] > 1 && !box_empty(bounds) &&
+            granule_count(&tiling, d, &granule) > 1)
             tiling.halo[d] = min64(halo[d], length - 1);
         tiling.disjoint &= !tiling.halo[d];
     }

@@ -91,8 +91,8 @@ static bool choose_gpu_variant(struct child_launch *launch) {
     const struct variant *variant = &task->variants[task->default_variant];
     if (variant_place(variant) != PLACE_GPU) return false;
     for (const struct part *part = launch->parts; part < launch->parts + launch->part_count; part++)
-        if (part->operand.column || !part_is_plain(variant, part) ||
-            !accepts_part(variant, launch, part))
+        if (part->operand.column || !part_is_plain(part) ||
+            variant_layout(variant, part->operand.access) || !accepts_part(variant, launch, part))
             return false;
     launch->choice.variant = variant;
     launch->visits_gpu = launch->is_serial = true;
@@ -121,6 +121,20 @@ static bool choose_variant(struct child_launch *launch, tsr_call *call) {
                          place == PLACE_GPU ? "GPU" : "CPU",
                          place == PLACE_GPU || launch->may_visit_gpu ? ""
                                                                      : "; see .launches_on_gpu");
+}
+
+/* A variant states layouts by the numbers of its own accesses, which a child may have in another
+ * order than its parent. A `.function` states none, and keeps those that the parent had. */
+static bool apply_layouts(struct child_launch *launch, tsr_call *call) {
+    const struct variant *variant = launch->choice.variant;
+    for (struct part *part = launch->parts; part < launch->parts + launch->part_count; part++) {
+        part->has_layout = variant->layout_count && variant_layout(variant, part->operand.access);
+        if (launch->function && variant->layout_count && !launch->inherits &&
+            !accepts_part(variant, launch, part))
+            return launch_refuse(launch, call,
+                                 "whose variant does not accept these views' layouts");
+    }
+    return true;
 }
 
 /* The parent's signature says nothing of its children. A failure in a capture only makes the parent
@@ -169,7 +183,7 @@ static bool plan_reductions(struct child_launch *launch, tsr_call *call, bool is
         atomic_load_explicit(&call->children->ns_beyond_buffers, memory_order_relaxed) < 0;
     for (struct part *part = launch->parts; part < launch->parts + launch->part_count; part++) {
         if (!part->operand.op || part->operand.overwrites || !part->view.data) continue;
-        bool allows_buffer = part_is_plain(launch->choice.variant, part);
+        bool allows_buffer = part_is_plain(part) && !part->has_layout;
         if (part->is_buffered && !allows_buffer)
             return launch_refuse(launch, call,
                                  "to find a minimum or maximum in region \"%s\", which it may "
@@ -300,7 +314,7 @@ static void launch_child(tsr_call *call, const tsr_child_desc *desc) {
                                  : min64((int64_t)desc->access.count * widest, TSR_MAX_ACCESSES);
     launch.parts = STACK_ARRAY(struct part, most);
     if (parts_read(&launch, call, desc) && (launch.function || choose_variant(&launch, call)) &&
-        check_capture(&launch, call))
+        (desc->function || apply_layouts(&launch, call)) && check_capture(&launch, call))
         start(&launch, call);
 }
 

@@ -30,6 +30,7 @@ struct part {
     bool is_cut;            /* if not, every point gets `box`, and the arrays below are unset */
     bool is_disjoint;       /* no two points get the same element */
     bool is_buffered;       /* points reduce into a buffer, which is then folded into the view */
+    bool has_layout;        /* the code that gets it has stated a layout for it */
     int8_t axis[TSR_MAX_DIMS];
     int64_t tile[TSR_MAX_DIMS], halo[TSR_MAX_DIMS];
 };
@@ -73,8 +74,8 @@ static inline struct box part_hull_in_view(const struct part *part) {
 /* A point's block, in the view's coordinates. */
 struct box part_block(const struct part *part, const tsr_coords *grid, int point);
 
-/* Whether a dense row-major buffer could take the place of the view. */
-bool part_is_plain(const struct variant *variant, const struct part *part);
+/* Whether the view is row-major, with dense rows, as a buffer for it would be. */
+bool part_is_plain(const struct part *part);
 
 /* The view of a box within another view. It is all of that view unless the order is strided. */
 tsr_view view_within(const tsr_view *view, const struct box *box);

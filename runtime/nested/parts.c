@@ -131,6 +131,10 @@ static struct part *add_part(struct child_launch *launch, const tsr_call *call, 
     memcpy(part->box.hi, part->view.hi, sizeof part->box.hi);
     part->hull = part->box;
     part->is_cut = part->is_buffered = false;
+    part->has_layout = call->launch
+                           ? call->launch->parts[index].has_layout
+                           : launch->choice.variant->layout_count &&
+                                 variant_layout(launch->choice.variant, part->operand.access);
     part->is_disjoint = launch->count <= 1;
     return part;
 }
@@ -173,10 +177,9 @@ static bool read_part(struct child_launch *launch, tsr_call *call, const tsr_par
     return true;
 }
 
-bool part_is_plain(const struct variant *variant, const struct part *part) {
+bool part_is_plain(const struct part *part) {
     const tsr_view *view = &part->view;
-    return view->order == TSR_ROW_MAJOR && view->stride[view->dims - 1] == 1 &&
-           !variant_layout(variant, part->operand.access);
+    return view->order == TSR_ROW_MAJOR && view->stride[view->dims - 1] == 1;
 }
 
 static bool have_same_blocks(const struct part *a, const struct part *b) {

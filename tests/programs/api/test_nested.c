@@ -395,6 +395,41 @@ static void a_child_needs_a_variant_that_suits(void **state) {
     }
 }
 
+static tsr_status find_minimum(tsr_call *call) {
+    double *least = tsr_call_view(call, 0).data;
+    if (*least > -1) *least = -1;
+    return TSR_OK;
+}
+
+/* Its argument says whether it launches itself, with the accesses swapped, or a function. */
+static tsr_status renumber_accesses(tsr_call *call) {
+    if (*(const bool *)tsr_call_args(call))
+        return tsr_call_launch(call, .access = TSR_PARTS(TSR_READ_PART(1), TSR_READ_PART(0)));
+    return tsr_call_launch(call, .function = find_minimum,
+                           .access = TSR_PARTS(TSR_REDUCE_PART(1, TSR_MIN)));
+}
+
+static void layouts_follow_the_accesses(void **state) {
+    (void)state;
+    for (int swaps = 0; swaps < 2; swaps++) {
+        tsr_runtime *rt = start("2");
+        tsr_region *tiled = tsr_region_create(rt, .dtype = TSR_F64, .shape = TSR_SHAPE(4, 4));
+        tsr_region *plain = tsr_region_create(rt, .dtype = TSR_F64, .shape = TSR_SHAPE(1));
+        tsr_task *task = tsr_task_create(
+            rt, .variants = TSR_VARIANTS({.cpu = renumber_accesses,
+                                          .layouts = TSR_LAYOUTS({0, .orders = TSR_BLOCKED})}));
+        bool argument = swaps;
+        tsr_launch(rt, .task = task, .args = TSR_VALUE(argument),
+                   .access = TSR_ACCESS(TSR_READ(tiled), TSR_READ_WRITE(plain)));
+        double least = 0;
+        assert_int_equal(tsr_region_read(plain, &least, sizeof least),
+                         swaps ? TSR_ERROR_TASK : TSR_OK);
+        if (swaps) assert_contains(tsr_error_message(rt), "does not accept these views' layouts");
+        assert_true(swaps || least == -1);
+        tsr_finalize(rt);
+    }
+}
+
 static tsr_status number_elements(tsr_call *call) {
     tsr_view view = tsr_call_view(call, 0);
     for (int64_t i = view.lo[0]; i < view.hi[0]; i++)
@@ -494,6 +529,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_minimum_over_halos_replaces_nans),
         cmocka_unit_test(the_check_holds_a_child_to_its_part),
         cmocka_unit_test(a_child_needs_a_variant_that_suits),
+        cmocka_unit_test(layouts_follow_the_accesses),
         cmocka_unit_test(children_get_parts_of_ragged_pieces),
         cmocka_unit_test(short_children_get_no_large_buffers),
         cmocka_unit_test(the_example_sorts),

@@ -1,10 +1,11 @@
 /* Tidies the stores that a call has changed. A new instance replaces the instances that it covers,
  * wasteful instances are freed, and those of a store that keeps copying its data are merged. This
- * runs only after a public call has ended, so that no span that the call has bound becomes stale.
+ * runs only after a public call has ended, or before it has bound any span, so that none becomes
+ * stale.
  */
 #include "data/instances/private.h"
 
-enum { MANY_INSTANCES = 256 };
+enum { MANY_INSTANCES = 256, LEAST_MOVED_EARLY = 1 << 20 /* bytes */ };
 
 static void take_over(struct instance *successor, struct instance *old) {
     source_list parts = {0};
@@ -114,6 +115,42 @@ static void consolidate(struct store *store) {
         store_examine_suspects(store);
     }
     store->to_consolidate_at = 0;
+}
+
+/* Fills a new instance from those that it replaces, if they have most of what it is for. */
+static bool move_into(struct instance *fresh) {
+    struct store *store = fresh->store;
+    if (fresh->place != PLACE_HOST || !fresh->reclaim.has_moved ||
+        fresh->reclaim.bytes < LEAST_MOVED_EARLY)
+        return false;
+    source_list parts = {0};
+    store_written_parts(store, &fresh->reclaim.asked, false, &parts);
+    size_t kept = 0;
+    VEC_EACH(part, &parts)
+        if (part->instance->place == PLACE_HOST && part->instance->plain &&
+            !part->instance->reclaim.is_received)
+            parts.at[kept++] = *part;
+    parts.count = kept;
+    bool moves = sources_volume(&parts) > box_volume(&fresh->reclaim.asked) / 8 * 5;
+    for (size_t p = 0; moves && p < parts.count; p++)
+        span_fetch(&(struct span){store, fresh, parts.at[p].box, NULL});
+    VEC_FREE(&parts);
+    return moves;
+}
+
+void store_finish_moving(struct store *store) {
+    struct memory *memory = store->memory;
+    bool any = false;
+    memory->reclaim.busy++;
+    for (size_t i = 0; i < store->fresh.count; i++) {
+        struct instance *fresh = store->fresh.at[i];
+        if (!fresh || !move_into(fresh)) continue;
+        replace_older(store, fresh);
+        any = true;
+    }
+    if (any) store_examine_suspects(store);
+    memory->reclaim.busy--;
+    if (any) reclaim_await_releases(memory);
 }
 
 void memory_consolidate(struct memory *memory) {

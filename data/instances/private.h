@@ -90,6 +90,7 @@ node_id instance_release(struct instance *instance);
 /* These are for the end of a call. store_sweep returns whether a sweep was due. */
 void store_examine_suspects(struct store *store);
 bool store_sweep(struct store *store, enum place place);
+void reclaim_await_releases(struct memory *memory);
 void reclaim_end_call(struct memory *memory);
 
 /* ---- budget.c: for the GPU's allocations ---- */

@@ -396,7 +396,7 @@ bool store_sweep(struct store *store, enum place place) {
 
 /* Waits if the instances that are yet to be freed are large beside the rest, and are enough to keep
  * the workers busy. */
-static void await_releases(struct memory *memory) {
+void reclaim_await_releases(struct memory *memory) {
     __auto_type releases = &memory->reclaim.releases;
     size_t count = 0;
     int64_t bytes = 0;
@@ -418,7 +418,7 @@ static void await_releases(struct memory *memory) {
 void reclaim_end_call(struct memory *memory) {
     struct memory_reclaim *reclaim = &memory->reclaim;
     reclaim->call++;
-    if (reclaim->has_released) await_releases(memory);
+    if (reclaim->has_released) reclaim_await_releases(memory);
     reclaim->has_released = false;
     if (!reclaim->has_allocated) return;
     reclaim->has_allocated = false;

@@ -175,6 +175,11 @@ struct store *pick_buffer_create(const struct pick *pick);
 void pick_into(const struct pick *pick, struct store *buffer);
 void pick_put_back(const struct pick *pick, struct store *buffer, tsr_op op); /* or 0, to copy */
 
+/* Moves a store's data into the large instances that this call has made, and frees those that it
+ * leaves, so that the call's later allocations can take their place. The call must hold no span and
+ * must not have acquired the field. It may wait for earlier calls' nodes. */
+void store_finish_moving(struct store *store);
+
 /* Between the program's calls: frees instances that are no longer worth their memory. It may wait
  * for earlier calls' nodes. */
 void memory_consolidate(struct memory *memory);

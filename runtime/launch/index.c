@@ -75,17 +75,31 @@ static void emit_points(struct launch *launch, struct launch_plan *plan, struct 
 /* Gives each cluster of overlapping pieces one instance. This comes before any fetch, so that halos
  * arrive in the instances that will use them. On the GPU, a cluster gets one instance only if it is
  * small enough to stay there. */
-static void bind_clusters(const struct request *request, const struct launch_plan *plan) {
+static void bind_cluster(const struct request *request, const struct launch_plan *plan,
+                         const struct cluster *cluster) {
     struct memory *memory = &request->rt->data->memory;
-    VEC_EACH(cluster, &plan->clusters) {
-        const struct field *field = request->operands[cluster->index].field;
-        bool too_large =
-            cluster->place == PLACE_GPU && !fits_on_gpu(store_bytes(field->store, &cluster->box),
-                                                        plan->operand_count, memory->gpu_budget);
-        memory_unprotect(memory);
-        if (!too_large && !field->state.attachments)
-            store_bind(field->store, &cluster->box, cluster->place);
-    }
+    const struct field *field = request->operands[cluster->index].field;
+    bool too_large =
+        cluster->place == PLACE_GPU && !fits_on_gpu(store_bytes(field->store, &cluster->box),
+                                                    plan->operand_count, memory->gpu_budget);
+    memory_unprotect(memory);
+    if (!too_large && !field->state.attachments)
+        store_bind(field->store, &cluster->box, cluster->place);
+}
+
+/* A field whose pieces have moved is held twice for a while. So what is read moves first, one field
+ * at a time, and what is overwritten gets its memory afterwards. */
+static void bind_clusters(const struct request *request, const struct launch_plan *plan) {
+    for (int overwritten = 0; overwritten < 2; overwritten++)
+        for (size_t c = 0; c < plan->clusters.count; c++) {
+            const struct cluster *cluster = &plan->clusters.at[c];
+            const struct operand_request *operand = &request->operands[cluster->index];
+            if ((operand->privilege == TSR_PRIVILEGE_WRITE) != overwritten) continue;
+            bind_cluster(request, plan, cluster);
+            bool is_last = c + 1 == plan->clusters.count || cluster[1].index != cluster->index;
+            if (is_last && !overwritten && operand->field->store->fresh.count)
+                store_finish_moving(operand->field->store);
+        }
 }
 
 /* A projection's function cannot be compared between ranks, so the pieces that it picks are. */

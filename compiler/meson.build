@@ -1,5 +1,5 @@
 library_sources += files('tile/build.c', 'tile/elementwise.c', 'tile/finish.c', 'tile/frame.c',
-  'tile/ir.c', 'tile/parse.c', 'tile/text.c', 'tile/verify.c')
+  'tile/ir.c', 'tile/mlir.c', 'tile/parse.c', 'tile/text.c', 'tile/verify.c')
 library_sources += files('backends/cc.c', 'backends/cpu.c', 'backends/printer.c', 'backends/task.c')
 library_sources += files('backends/ptx/access.c', 'backends/ptx/layout.c',
   'backends/ptx/pipeline.c', 'backends/ptx/products.c', 'backends/ptx/source.c',

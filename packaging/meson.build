@@ -13,6 +13,8 @@ configure_file(input: 'TesseraConfig.cmake.in', output: 'TesseraConfig.cmake',
     'HEADERS': ways['cmake to headers'], 'TOOLS': ways['cmake to tools']},
   install_dir: cmake_dir)
 
+install_data('../compiler/tessera.irdl.mlir', install_dir: get_option('datadir') / 'tessera')
+
 doc_dir = get_option('datadir') / 'doc/tessera'
 install_data('../README.md', '../CONTRIBUTING.md', install_dir: doc_dir)
 install_subdir('../docs', install_dir: doc_dir)

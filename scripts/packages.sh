@@ -22,6 +22,10 @@ CLUSTER_PACKAGES=(openssh-server openssh-client iproute2 libopenmpi-dev openmpi-
 # shellcheck disable=SC2034
 VIEWER_PACKAGES=(chromium graphviz python3-ipykernel)
 
+# For the tests that verify the compiler's dumps and run its exports. Without it they skip.
+# shellcheck disable=SC2034
+MLIR_PACKAGES=(mlir-19-tools)
+
 # For the checks of the ABI and of an installed copy.
 # shellcheck disable=SC2034
 INSTALL_PACKAGES=(abigail-tools clang cmake groff-base)

@@ -72,3 +72,20 @@ void listing_merge(struct expr_builder *b, struct expr_listing *listing, int roo
 
 /* Where a folded call's `data` has a result. With the count of results, it gives the whole size. */
 size_t call_result_offset(const struct call *call, int number);
+
+/* ---- text.c ---- */
+
+/* As an affine_map. A coordinate that is not a function of the loops is a symbol. */
+void index_map_print(FILE *out, const struct index_map *map, int loop_count);
+
+/* A leaf's elements, as a dense<...> with no type. */
+void expr_print_values(FILE *out, const struct expr *x);
+
+/* The start and the end of a func.func. `type` spells the type of a value. */
+typedef struct short_text type_spelling(const struct expr *x);
+void function_print_start(FILE *out, const struct function *function, const char *name,
+                          type_spelling *type);
+void function_print_end(FILE *out, const struct function *function, type_spelling *type);
+
+/* The name of a value, once the function's nodes have been sorted. */
+struct short_text expr_name(const struct expr *x);

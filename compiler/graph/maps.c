@@ -38,8 +38,7 @@ static bool is_write(const struct expr *x) {
 
 struct loops expr_loops(const struct expr *x) {
     if (x->op == EXPR_CALL) return x->call->loops;
-    const struct expr *space = x->op == EXPR_REDUCE ? x->inputs[0] : x->inputs[is_write(x)];
-    if (x->op != EXPR_REDUCE && !is_write(x)) space = x;
+    const struct expr *space = x->op == EXPR_REDUCE || is_write(x) ? x->inputs[is_write(x)] : x;
     struct loops loops = {.count = space->shape.count,
                           .reduced = x->op == EXPR_REDUCE ? x->axes : 0,
                           .serial = x->op == EXPR_SCAN ? x->axes : 0};

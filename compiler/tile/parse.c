@@ -1,6 +1,6 @@
 /* Reading the text form that text.c prints, by recursive descent. An operation's attributes and
  * types follow its bodies, so the nodes are verified only once the whole text has been read. */
-#include "compiler/tile/ir.h"
+#include "compiler/tile/mlir.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -183,9 +183,19 @@ static bool read_attribute(struct parser *p, struct tile_node *node) {
     }
 }
 
+/* They follow from the operands and results; see mlir_put_segments. */
+static void skip_segments(struct parser *p) {
+    if (!expect(p, "=") || !expect(p, "array<i32:")) return;
+    for (size_t count = 0; next_item(p, count, ">"); count++)
+        read_integer(p, &(int64_t){0});
+}
+
 static bool read_attributes(struct parser *p, struct tile_node *node) {
-    if (accept(p, "{"))
-        for (size_t count = 0; next_item(p, count, "}"); count++)
+    if (!accept(p, "{")) return !p->kernel->error.kind;
+    for (size_t count = 0; next_item(p, count, "}"); count++)
+        if (accept_word(p, "operand_segment_sizes") || accept_word(p, "result_segment_sizes"))
+            skip_segments(p);
+        else
             read_attribute(p, node);
     return !p->kernel->error.kind;
 }
@@ -309,11 +319,12 @@ static bool read_body(struct parser *p, struct tile_body *body) {
                     TSR_TILE_MAX_NESTING);
     if (!expect(p, "{") || (body->owner && !read_arguments(p, body))) return false;
     bool is_closed = false;
-    while (!is_closed && peek(p) != '}') {
+    while (!is_closed && peek(p) != '}' && strncmp(p->at, "\"llvm.", 6) != 0) {
         if (!read_operation(p, body)) return false;
         is_closed = tile_yield_of(body)->op == TILE_YIELD;
     }
     if (body->owner && !is_closed) return FAIL(STRUCTURE, "a body must end with a yield");
+    if (accept(p, MLIR_TERMINATOR) && !read_site(p, &(tsr_site){0})) return false;
     return expect(p, "}");
 }
 

@@ -4,28 +4,14 @@
  *     %0 = "tessera.tile.tensor"() {name = "x", extents = ["N"], privilege = "read"}
  *              : () -> memref<?xf32> loc("scale.py":3:0)
  *     ...
+ *     "llvm.unreachable"() : () -> ()
  *   }) {name = "scale"} : () -> () loc("scale.py":2:0)
  *
  * A tile is a tensor<4x8xf32>, a tensor argument is a memref, and a shared buffer is a memref in
  * memory space 3. An attribute that is zero or empty is left out. */
-#include "base/text.h"
-#include "compiler/tile/ir.h"
+#include "compiler/tile/mlir.h"
 
 #include <inttypes.h>
-#include <math.h>
-
-struct short_text tile_dtype_spelling(tsr_dtype dtype) {
-    struct short_text out;
-    enum dtype_kind kind = kind_of(dtype);
-    if (dtype == TSR_F8_E4M3) return (struct short_text){"f8E4M3FN"};
-    if (dtype == TSR_F8_E5M2) return (struct short_text){"f8E5M2"};
-    if (kind == KIND_REAL)
-        snprintf(out.text, sizeof out.text, "%s", dtype_table[dtype].name);
-    else
-        snprintf(out.text, sizeof out.text, "%si%zu", kind == KIND_UNSIGNED ? "u" : "",
-                 kind == KIND_BOOL ? 1 : 8 * dtype_table[dtype].size);
-    return out;
-}
 
 static void put_type(FILE *out, const struct tile_type *type) {
     bool is_scalar = type->kind == TYPE_VALUE && !type->shape.count;
@@ -40,41 +26,14 @@ static void put_type(FILE *out, const struct tile_type *type) {
     if (!is_scalar) fputs(type->kind == TYPE_SHARED ? ", 3>" : ">", out);
 }
 
-static void put_string(FILE *out, const char *text) {
-    fputc('"', out);
-    while (*text) {
-        unsigned char byte = (unsigned char)*text;
-        int size = text_character_size(text);
-        if (!size || byte < ' ' || byte == '"' || byte == '\\' || byte == 0x7f)
-            fprintf(out, "\\%02X", (unsigned char)*text++);
-        else
-            text += fwrite(text, 1, (size_t)size, out) ? size : 1;
-    }
-    fputc('"', out);
-}
-
-/* The shortest decimal that reads back exactly, or else the bits. */
-static void put_real(FILE *out, double value) {
-    if (!isfinite(value)) {
-        fprintf(out, "0x%016" PRIX64 " : f64", (uint64_t)(tsr_tile_number){.real = value}.integer);
-        return;
-    }
-    char text[32];
-    int digits = 1;
-    do
-        snprintf(text, sizeof text, "%.*e", digits, value);
-    while (strtod(text, NULL) != value && ++digits <= 16);
-    fputs(text, out);
-}
-
 static void put_attribute(FILE *out, const struct tile_node *node, enum tile_attribute attribute) {
     const struct tile_attribute_info *info = &tile_attributes[attribute];
     const void *field = tile_attribute_in(node, attribute);
     fprintf(out, "%s = ", info->name);
     if (info->form == FORM_INTEGER) fprintf(out, "%" PRId64, *(const int64_t *)field);
-    if (info->form == FORM_CHOICE) put_string(out, info->choice(*(const int64_t *)field));
-    if (info->form == FORM_REAL) put_real(out, *(const double *)field);
-    if (info->form == FORM_STRING) put_string(out, *(const char *const *)field);
+    if (info->form == FORM_CHOICE) mlir_put_string(out, info->choice(*(const int64_t *)field));
+    if (info->form == FORM_REAL) mlir_put_real(out, *(const double *)field);
+    if (info->form == FORM_STRING) mlir_put_string(out, *(const char *const *)field);
     if (info->form != FORM_LIST && info->form != FORM_STRINGS) return;
     const tsr_coords *list = field;
     const struct tile_strings *strings = field;
@@ -83,7 +42,7 @@ static void put_attribute(FILE *out, const struct tile_node *node, enum tile_att
         if (info->form == FORM_LIST)
             fprintf(out, "%" PRId64, list->at[i]);
         else
-            put_string(out, strings->at[i]);
+            mlir_put_string(out, strings->at[i]);
     }
     fputc(']', out);
 }
@@ -95,17 +54,18 @@ static void put_attributes(FILE *out, const struct tile_node *node) {
         fputs(count++ ? ", " : " {", out);
         put_attribute(out, node, a);
     }
-    if (count) fputc('}', out);
-}
-
-static void put_site(FILE *out, tsr_site site) {
-    if (!site.file) {
-        fputs(" loc(unknown)\n", out);
-        return;
+    enum tile_op op = node->op;
+    if (op == TILE_MAP || op == TILE_STORE || op == TILE_GATHER || op == TILE_SCATTER ||
+        op == TILE_PTX || op == TILE_FOR || op == TILE_YIELD) {
+        fputs(count++ ? ", " : " {", out);
+        mlir_put_segments(out, "operand", node->operands.count,
+                          op == TILE_MAP ? MLIR_MAP_SEGMENTS : MLIR_LIST_SEGMENTS);
     }
-    fputs(" loc(", out);
-    put_string(out, site.file);
-    fprintf(out, ":%d:0)\n", site.line < 0 ? 0 : site.line);
+    if (op == TILE_FOR || op == TILE_IF) {
+        fputs(count++ ? ", " : " {", out);
+        mlir_put_segments(out, "result", node->results.count, MLIR_LIST_SEGMENTS);
+    }
+    if (count) fputc('}', out);
 }
 
 enum { NAMES = 1, TYPES = 2 };
@@ -139,7 +99,7 @@ static void put_node(FILE *out, struct tile_node *node, int indent) {
     fputs(results.count == 1 ? ") -> " : ") -> (", out);
     put_values(out, &results, TYPES);
     if (results.count != 1) fputc(')', out);
-    put_site(out, node->site);
+    mlir_put_site(out, node->site);
 }
 
 static void put_body(FILE *out, const struct tile_body *body, int indent) {
@@ -151,7 +111,7 @@ static void put_body(FILE *out, const struct tile_body *body, int indent) {
     }
     VEC_EACH(node, &body->nodes)
         put_node(out, *node, indent + 2);
-    fprintf(out, "%*s}", indent, "");
+    fprintf(out, "%*s  " MLIR_TERMINATOR "\n%*s}", indent, "", indent, "");
 }
 
 char *tsr_tile_print(const tsr_tile_kernel *kernel) {
@@ -162,38 +122,8 @@ char *tsr_tile_print(const tsr_tile_kernel *kernel) {
     fputs("\"tessera.tile.kernel\"() (", out);
     put_body(out, &kernel->body, 0);
     fputs(") {name = ", out);
-    put_string(out, kernel->name);
+    mlir_put_string(out, kernel->name);
     fputs("} : () -> ()", out);
-    put_site(out, kernel->site);
+    mlir_put_site(out, kernel->site);
     return tile_text_close(&text);
-}
-
-/* ---- Streams and numbers, for all that writes or reads text ---- */
-
-static ssize_t append(void *context, const char *data, size_t size) {
-    struct tile_text *text = context;
-    text->data = memory_resize(text->data, text->size + size + 1, 1);
-    memcpy(text->data + text->size, data, size);
-    text->data[text->size += size] = '\0';
-    return (ssize_t)size;
-}
-
-FILE *tile_text_open(struct tile_text *text) {
-    *text = (struct tile_text){.data = memory_string("")};
-    text->file = fopencookie(text, "w", (cookie_io_functions_t){.write = append});
-    if (!text->file) abort();
-    return text->file;
-}
-
-char *tile_text_close(struct tile_text *text) {
-    fclose(text->file);
-    return text->data;
-}
-
-locale_t tile_locale_enter(void) {
-    return uselocale(newlocale(LC_ALL_MASK, "C", NULL));
-}
-
-void tile_locale_leave(const locale_t *outside) {
-    freelocale(uselocale(*outside));
 }

@@ -7,3 +7,11 @@ test('graph-gradients',
     c_args: '-Wno-unused-parameter',
     dependencies: graph_samples_dep),
   timeout: 120)
+
+test('graph-mlir',
+  executable('test-graph-mlir', 'test_mlir.c', '../tile/samples.c',
+    c_args: ['-Wno-unused-parameter',
+      '-DIRDL="@0@"'.format(meson.project_source_root() / 'compiler/tessera.irdl.mlir')],
+    dependencies: graph_samples_dep),
+  suite: 'plain',
+  timeout: 120)

@@ -54,6 +54,10 @@ TSR_API_ int64_t tsr_call_point_index(const tsr_call *call);
 /* The rank that the call runs on. A result that depends on it depends on the mapper. */
 TSR_API_ int tsr_call_rank(const tsr_call *call);
 
+/* Whether the result must have the same bits in every run: under TSR_REPRODUCIBLE, and in a
+ * replica. The task must then not add floating-point numbers with unordered atomics. */
+TSR_API_ bool tsr_call_is_reproducible(const tsr_call *call);
+
 /* Whether the task must set every element of this access and not read it. True for WRITE, and for
  * a REDUCE into which nothing is folded yet, if the variant has `.overwrites` (BLAS's beta = 0).
  * Never true for a floating-point TSR_MIN or TSR_MAX. */

@@ -204,7 +204,7 @@ TSR_API_ tsr_tile_value tsr_tile_real(tsr_tile_kernel *kernel, double value, tsr
 typedef enum tsr_tile_layout {
     TSR_TILE_ROW_MAJOR = 1,
     TSR_TILE_COLUMN_MAJOR = 2,
-    TSR_TILE_SWIZZLED = 3 /* row-major, with 16-byte chunks permuted to avoid bank conflicts */
+    TSR_TILE_SWIZZLED = 3 /* row-major, with each row permuted to avoid bank conflicts */
 } tsr_tile_layout;
 
 #define TSR_OPERANDS(...) .operands = TSR_LIST_(tsr_tile_value, __VA_ARGS__)

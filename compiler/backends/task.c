@@ -134,6 +134,7 @@ static bool bind_call(tsr_call *call, const tsr_tile_kernel *kernel, frame_word 
     int count = tsr_call_access_count(call);
     tsr_value args = {.data = tsr_call_args(call), .size = tsr_call_args_size(call)};
     bool good = frame_bind_scalars(kernel, count, args, frame, error);
+    if (kernel->order_word) frame[kernel->order_word].integer = tsr_call_is_reproducible(call);
     for (int t = 0; good && t < count; t++) {
         tsr_view view = tsr_call_view(call, t);
         good = check_privilege(call, t, kernel->tensors.at[t], error) &&

@@ -272,6 +272,18 @@ static void find_contention(struct tile_node *grid, const struct tile_node *tens
     grid->is_contended |= contended;
 }
 
+static void find_unordered(struct tile_node *node, void *context) {
+    tsr_tile_kernel *kernel = context;
+    if (node->op == TILE_GRID || !node->is_contended) return;
+    if (!dtype_is_real(tile_memory(node)->type.dtype)) return;
+    node->is_unordered = true;
+    if (!kernel->order_word) kernel->order_word = kernel->word_count++;
+    struct tile_node *grid = node->body->owner;
+    while (grid && grid->op != TILE_GRID)
+        grid = grid->body->owner;
+    if (grid) grid->is_unordered |= tile_memory(node)->op == TILE_TENSOR;
+}
+
 static void record_facts(tsr_tile_kernel *kernel) {
     remove_unused(&kernel->body);
     number_body(kernel, &kernel->body);
@@ -286,6 +298,7 @@ static void record_facts(tsr_tile_kernel *kernel) {
         VEC_EACH(extent, &(*grid)->operands)
             add_host_node(kernel, *grid, *extent, 0);
     }
+    tile_walk(&kernel->body, find_unordered, kernel);
 }
 
 static void check_kernel(tsr_tile_kernel *kernel) {

@@ -16,6 +16,7 @@ bool frame_bind_scalars(const tsr_tile_kernel *kernel, int tensor_count, tsr_val
     if (args.size != scalars * sizeof(tsr_tile_number) || (args.size && !args.data))
         return FAIL(kernel, TYPE, "%s takes %zu scalar%s of 8 bytes each, but was given %zu bytes",
                     kernel->name, scalars, plural(scalars), args.data ? args.size : 0);
+    if (kernel->order_word) frame[kernel->order_word].integer = 0;
     for (size_t s = 0; s < scalars; s++) {
         const struct tile_node *scalar = kernel->scalars.at[s];
         frame_word *word = &frame[scalar->word];
@@ -150,25 +151,26 @@ static int64_t evaluate(enum tile_function function, const int64_t *x) {
     // clang-format on
 }
 
-static int64_t compute(const struct tile_node *node, const int64_t *values,
-                       const frame_word *frame) {
+int64_t frame_compute(const struct tile_node *node, const int64_t *x, const frame_word *frame) {
     if (node->op == TILE_CONSTANT) return node->integer;
     if (node->op == TILE_SCALAR) return frame[node->word].integer;
     if (node->op == TILE_EXTENT)
         return frame[frame_extent(tile_memory(node), node->axes.at[0])].integer;
     if (node->op == TILE_ORIGIN)
         return frame[frame_origin(tile_memory(node), node->axes.at[0])].integer;
-    int64_t x[3] = {0};
-    for (size_t o = 0; o < node->operands.count; o++)
-        x[o] = values[node->operands.at[o]->host_place];
     return node->op == TILE_CONVERT ? x[0] : evaluate((enum tile_function)node->function, x);
 }
 
 int64_t frame_count_blocks(const tsr_tile_kernel *kernel, const struct tile_node *grid,
                            frame_word *frame) {
     int64_t values[TILE_MAX_HOST_NODES + 1], total = 1;
-    VEC_EACH(node, &kernel->host_nodes)
-        values[(*node)->host_place] = compute(*node, values, frame);
+    values[0] = 0; /* the place of a tensor, as the operand of an extent */
+    VEC_EACH(node, &kernel->host_nodes) {
+        int64_t x[3] = {0};
+        for (size_t o = 0; o < (*node)->operands.count; o++)
+            x[o] = values[(*node)->operands.at[o]->host_place];
+        values[(*node)->host_place] = frame_compute(*node, x, frame);
+    }
     bool overflows = false, is_empty = false;
     for (int a = 0; a < grid->steps.count; a++) {
         int64_t extent = values[grid->operands.at[a]->host_place];

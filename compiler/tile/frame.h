@@ -5,6 +5,9 @@
  * a stride (in elements) and an origin for each dimension. The last stride is always 1. Folded
  * dimensions are unfolded here, so compiled code knows nothing of them.
  *
+ * A kernel that combines floats atomically has one more word, which is 1 if the call must be
+ * reproducible. Its updates must then be made in a fixed order.
+ *
  * A specialization says which words the code may take as constants. The first call fixes its small
  * extents. A later call that differs in some of them turns those into run-time values, for good, so
  * a kernel is compiled only a few times however many shapes it sees. */
@@ -45,12 +48,19 @@ bool frame_bind_tensor(const struct tile_node *tensor, const tsr_view *view, fra
 bool frame_bind(const tsr_tile_kernel *kernel, const tsr_view *views, int view_count,
                 tsr_value args, frame_word *frame, tsr_tile_error *error);
 
+/* The value of an integer scalar that the host can compute, given its three or fewer operands. */
+int64_t frame_compute(const struct tile_node *node, const int64_t *x, const frame_word *frame);
+
 /* The number of blocks along each axis of a grid. Returns their product, or -1 if that overflows.
  * Compiled code gets them in the words after the kernel's, and numbers blocks row-major. */
 int64_t frame_count_blocks(const tsr_tile_kernel *kernel, const struct tile_node *grid,
                            frame_word *frame);
 
-enum { FRAME_MAX_WORDS = TSR_TILE_MAX_WORDS + TSR_TILE_MAX_DIMS };
+enum { FRAME_MAX_WORDS = TSR_TILE_MAX_WORDS + 1 + TSR_TILE_MAX_DIMS };
+
+static inline bool frame_is_ordered(const tsr_tile_kernel *kernel, const frame_word *frame) {
+    return kernel->order_word && frame[kernel->order_word].integer;
+}
 
 /* ---- Specialization ---- */
 

@@ -225,6 +225,8 @@ struct tile_node {
     /* Of a store or scatter with a function: another block, or for a scatter another element, may
      * update the same element. Of a grid: it has one of those, on a tensor. */
     bool is_contended;
+    /* The same, for floats. The result's bits then depend on the order of the updates. */
+    bool is_unordered;
 };
 
 struct tsr_tile_kernel {
@@ -241,6 +243,7 @@ struct tsr_tile_kernel {
     tile_nodes tensors, scalars, parameters, grids;
     tile_nodes host_nodes; /* the scalars from which the extents of grids are computed, in order */
     int id_count, word_count, buffer_count;
+    int order_word;       /* if any node is_unordered, a word that frame.h describes; or else 0 */
     struct digest digest; /* of the text form */
 };
 

@@ -212,6 +212,10 @@ int tsr_call_rank(const tsr_call *call) {
     return runtime_of_node(call->node)->rank;
 }
 
+bool tsr_call_is_reproducible(const tsr_call *call) {
+    return runtime_of_node(call->node)->settings.reproducible || call->node->untuned;
+}
+
 struct CUstream_st *tsr_call_cuda_stream(const tsr_call *call) {
     if (!current_choice || !current_choice->variant->code) return call->mover.queue->native;
     tsr_call_fail(current_call, "a variant with .code has no stream: use tsr_call_kernel");

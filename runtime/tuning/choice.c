@@ -165,7 +165,7 @@ bool task_node_sign(const struct node *header, struct signature *signature) {
     const struct variant *variant = choice.variant;
     if (variant->never_replay) return false;
 
-    struct digest work = digest_add(DIGEST_EMPTY, variant->id);
+    struct digest work = digest_add(DIGEST_EMPTY, (uint64_t)variant->id << 1 | node->untuned);
     for (int o = 0; o < node->operand_count; o++) {
         const struct operand *operand = &node->operands[o];
         uint64_t role = (uint64_t)operand->info->size << 48 | (uint64_t)operand->info->dtype << 40 |

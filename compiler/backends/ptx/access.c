@@ -98,8 +98,8 @@ void access_declare_buffer(struct ptx_printer *g, const struct tile_node *buffer
     bool is_operand = product_is_operand(g, buffer);
     const char *type =
         is_operand ? product_operand_type(g, buffer) : printer_memory_type(&g->printer, buffer);
-    int64_t bytes =
-        shape_elements(&buffer->type.shape) * (int64_t)dtype_table[buffer->type.dtype].size;
+    tsr_coords shape = is_operand ? buffer->type.shape : layout_padded_shape(buffer);
+    int64_t bytes = shape_elements(&shape) * (int64_t)dtype_table[buffer->type.dtype].size;
     LINE("auto *const v%d = (%s *)%s;", buffer->id, type,
          is_operand ? product_memory(g, bytes) : layout_memory(g, bytes));
     if (!buffer->needs_zeros) return;
@@ -169,6 +169,21 @@ static void update_atomically(struct ptx_printer *g, const struct tile_node *nod
          printer_memory_type(p, memory), printer_encode(p, memory, next));
 }
 
+/* In a call that must be reproducible, one thread block runs the whole grid, and has a barrier
+ * before each update. In a scatter its threads also take turns. Returns how many scopes to close.
+ */
+static int open_turns(struct ptx_printer *g, const struct tile_node *node, unsigned flags) {
+    const char *is_ordered = FORMAT("frame[%d].integer", g->printer.kernel->order_word);
+    note_barrier(g);
+    OPEN("if (%strue)", flags & LOOPS_ORDERED ? "ordered_scope scope(all); " : "");
+    LINE("const int turns = %s ? %s : 1;", is_ordered,
+         node->op == TILE_SCATTER ? "THREADS * CLUSTER" : "1");
+    OPEN("for (int turn = 0; turn < turns; turn++)");
+    LINE("if (%s) all.sync();", is_ordered);
+    OPEN("if (turns == 1 || turn == blockIdx.x %% CLUSTER * THREADS + threadIdx.x)");
+    return 3;
+}
+
 void access_write(struct ptx_printer *g, const struct tile_node *node) {
     struct printer *p = &g->printer;
     const tsr_coords *shape = tile_moved_shape(node);
@@ -189,7 +204,8 @@ void access_write(struct ptx_printer *g, const struct tile_node *node) {
         open_other_way(g);
         has_other_way = true;
     }
-    int scopes = layout_open(g, node, shape, flags, &at);
+    int scopes = node->is_unordered ? open_turns(g, node, flags) : 0;
+    scopes += layout_open(g, node, shape, node->is_unordered ? LOOPS_ONCE : flags, &at);
     if (node->is_contended)
         update_atomically(g, node, &at);
     else

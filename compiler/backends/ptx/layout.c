@@ -217,16 +217,41 @@ const char *layout_memory(struct ptx_printer *g, int64_t bytes) {
     return FORMAT("(scratch + %" PRId64 ")", g->launch.scratch - bytes);
 }
 
-/* A tile in memory has rows of an odd length, which spreads each column over the banks. */
-static tsr_coords padded_shape(const struct tile_node *node) {
+/* A tile in memory has rows of an odd length, which spreads each column over the banks. A
+ * shared buffer follows its hints. */
+tsr_coords layout_padded_shape(const struct tile_node *node) {
     tsr_coords shape = node->type.shape;
-    if (shape.count > 1 && node->op != TILE_SHARED && node->op != TILE_SCAN)
-        shape.at[shape.count - 1] |= 1;
+    int last = shape.count - 1;
+    if (last < 1) return shape;
+    if (node->layout == TSR_TILE_COLUMN_MAJOR) {
+        shape.at[last] = node->type.shape.at[last - 1];
+        shape.at[last - 1] = node->type.shape.at[last];
+    }
+    shape.at[last] += node->padding;
+    if (node->op != TILE_SHARED && node->op != TILE_SCAN) shape.at[last] |= 1;
     return shape;
 }
 
+/* A swizzle permutes each row's words within 128 bytes, by the row's number. */
+static const char *offset_in_memory(struct ptx_printer *g, const struct tile_node *node,
+                                    const struct position *given) {
+    tsr_coords shape = layout_padded_shape(node);
+    struct position at = *given;
+    int last = shape.count - 1;
+    if (last > 0 && node->layout == TSR_TILE_COLUMN_MAJOR) {
+        at.at[last] = given->at[last - 1];
+        at.at[last - 1] = given->at[last];
+    } else if (last > 0 && node->layout == TSR_TILE_SWIZZLED) {
+        int64_t size = (int64_t)dtype_table[node->type.dtype].size;
+        int64_t span = min64(shape.at[last] & -shape.at[last], 128 / size);
+        at.at[last] = FORMAT("((%s) ^ (%s) * %" PRId64 " & %" PRId64 ")", at.at[last],
+                             at.at[last - 1], max64(4 / size, 1), span - 1);
+    }
+    return printer_offset(&g->printer, &shape, &at);
+}
+
 static int64_t bytes_of(const struct tile_node *node) {
-    tsr_coords shape = padded_shape(node);
+    tsr_coords shape = layout_padded_shape(node);
     return shape_elements(&shape) * (int64_t)dtype_table[widened(node->type.dtype)].size;
 }
 
@@ -265,10 +290,8 @@ const char *layout_element(struct printer *p, const struct tile_node *node,
     if (product_is_operand(g, node))
         return FORMAT("v%d->at(%s, %s).bits", node->id, at->at[0], at->at[1]);
     if (g->storage[node->id].is_reloaded) return printer_read(p, node, at);
-    if (node->op == TILE_SHARED || g->storage[node->id].is_in_memory) {
-        tsr_coords padded = padded_shape(node);
-        return FORMAT("v%d[%s]", node->id, printer_offset(p, &padded, at));
-    }
+    if (node->op == TILE_SHARED || g->storage[node->id].is_in_memory)
+        return FORMAT("v%d[%s]", node->id, offset_in_memory(g, node, at));
 
     const char *slot = "0";
     for (int d = 0; d < shape->count; d++) {

@@ -284,6 +284,8 @@ bool pipeline_print_store(struct ptx_printer *g, const struct tile_node *node) {
     for (int d = 0; d <= last; d++)
         condition = FORMAT("%s && (u64)v%d < (u64)%s", condition, tile_index(node, d)->id,
                            printer_extent(&g->printer, tensor, d));
+    if (node->is_unordered)
+        condition = FORMAT("%s && !frame[%d].integer", condition, g->printer.kernel->order_word);
     OPEN("if (%s)", condition);
     const char *array = product_registers(g, value);
     LINE("store_boxes<%s, %" PRId64 ", %" PRId64 ", %d, %d>(%s, &map%d, shared + %" PRId64

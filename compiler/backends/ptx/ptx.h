@@ -129,6 +129,8 @@ int64_t layout_allocate(struct ptx_printer *g, int64_t bytes, int64_t alignment)
  * the grid's tiles do not all fit in shared memory. */
 const char *layout_memory(struct ptx_printer *g, int64_t bytes);
 
+tsr_coords layout_padded_shape(const struct tile_node *node); /* of that memory */
+
 enum {
     LOOPS_ONCE = 1,   /* only one of the threads that hold an element visits it */
     LOOPS_ORDERED = 2 /* they have a barrier before and after them */

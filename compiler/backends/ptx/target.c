@@ -106,6 +106,8 @@ static bool run(tsr_call *call, const tsr_tile_kernel *kernel, void *code, size_
     const struct ptx_grid *compiled = (const struct ptx_grid *)code + grid;
     const struct ptx_launch *launch = &compiled->launch;
     int64_t blocks = min64(block_count, INT32_MAX / launch->cluster) * launch->cluster;
+    if (kernel->grids.at[grid]->is_unordered && frame_is_ordered(kernel, frame))
+        blocks = launch->cluster;
     void *scratch = NULL;
     if (launch->scratch) {
         blocks = min64(blocks, tsr_call_gpu(call)->multiprocessors);

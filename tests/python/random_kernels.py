@@ -242,16 +242,22 @@ def check(seed, variant):
     return int(np.asarray(is_ptx)[0])
 
 
-def main(variant, first, count):
+def choose(variant):
+    """Makes kernels run as this variant, or exits as skipped."""
+
     class Choose(ts.Mapper):
         def choose_variant(self, op, arch):
             return variant
 
-    only_compiles = variant.startswith("sm_")
-    if not only_compiles:
+    if not variant.startswith("sm_"):
         ts.runtime.set_mapper(Choose())
     if variant in ("ptx", "tile_ir") and not ts.runtime.has_gpu():
         sys.exit(77)
+
+
+def main(variant, first, count):
+    choose(variant)
+    only_compiles = variant.startswith("sm_")
     as_ptx = 0
     for seed in range(int(first), int(first) + int(count)):
         try:

@@ -114,11 +114,12 @@ static void another_variant_serves_what_is_declined(void **state) {
     tsr_tile_kernel *k = sample_softmax(4, 131072);
     check_declined(k, "at most 65536 elements");
     tsr_tile_destroy(k);
-    k = tsr_tile_create("scanned_product");
-    val ones = FULL(1, TSR_F16, 64, 64);
-    DO("store", OUTPUT("y", TSR_F32, "M, N"), INT(0), INT(0),
-       DO("cumulative_sum", DO("mma", ones, ones)));
-    check_declined(k, "no scan");
+    k = tsr_tile_create("fibonacci");
+    val loop = DO("for", INT(0), INT(9), INT(1), FULL(0, TSR_I32, 8), FULL(1, TSR_I32, 8));
+    DO("yield", DO("multiply", ARGUMENT(loop, 2), INT(1)),
+       DO("add", ARGUMENT(loop, 1), ARGUMENT(loop, 2)));
+    DO("store", OUTPUT("y", TSR_I32, "N"), INT(0), RESULT(loop, 0));
+    check_declined(k, "passes a carried value on");
     tsr_tile_destroy(k);
     k = tsr_tile_create("bytes");
     OP("scatter", OF(OUTPUT("y", TSR_U8, "N"), FULL(1, TSR_I64, 7), INT(2)), .combine = TSR_SUM);
@@ -126,6 +127,26 @@ static void another_variant_serves_what_is_declined(void **state) {
     struct array *out = ZEROS(TSR_U8, 4);
     LAUNCH(task_of(k), NO_ARGS, out);
     SAME(out->at[1], 14);
+}
+
+static void private_memory_is_allocated_outside_loops(void **state) {
+    (void)state;
+    char *tool = tile_ir_find_tool("tileirdisasm");
+    if (!tool) skip();
+    free(tool);
+    tsr_tile_kernel *k = tsr_tile_create("reversed");
+    val y = OUTPUT("y", TSR_I64, "N"), i = ARGUMENT(DO("for", INT(0), EXTENT(y, 0), INT(5)), 0);
+    DO("store", y, i,
+       OP("slice", OF(OP("arange", .shape = TSR_SHAPE(5))), .shape = TSR_SHAPE(5),
+          .offsets = TSR_POINT(4), .steps = TSR_POINT(-1)));
+    OP("yield");
+    REQUIRE(!tsr_tile_finish(k));
+    char *text = tsr_tile_code(k, "tile_ir", 100, &(tsr_tile_error){0});
+    assert_non_null(text);
+    assert_contains(text, "= alloca");
+    assert_contains(strstr(text, "= alloca"), " for %");
+    free(text);
+    tsr_tile_destroy(k);
 }
 
 static void nvl72_prefers_the_variant(void **state) {
@@ -171,6 +192,7 @@ int main(void) {
         cmocka_unit_test(a_buffer_keeps_its_contents_between_iterations),
         cmocka_unit_test(products_are_replayed_with_new_arguments),
         cmocka_unit_test(another_variant_serves_what_is_declined),
+        cmocka_unit_test(private_memory_is_allocated_outside_loops),
         cmocka_unit_test(nvl72_prefers_the_variant),
         cmocka_unit_test(a_filled_cache_needs_no_tileiras), /* last, since it clears PATH */
     };

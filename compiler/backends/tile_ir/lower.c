@@ -24,28 +24,36 @@ static tsr_coords runs_of(const tsr_coords *shape) {
     return runs;
 }
 
-static bc_value lower_reshape(struct lowering *l, const struct tile_node *node) {
-    const struct tile_node *x = node->operands.at[0];
-    tsr_coords from = runs_of(&x->type.shape), to = runs_of(&node->type.shape);
-    if (!shape_equal(&from, &to)) return lower_through_memory(l, node);
-    return bc_reshape(&l->b, value_of(l, x), padded(node->type.shape));
+/* The format can extract only one of the equal parts into which a tile divides. */
+bool lower_needs_memory(const struct tile_node *node) {
+    if (node->op == TILE_RESHAPE) {
+        tsr_coords from = runs_of(&node->operands.at[0]->type.shape);
+        tsr_coords to = runs_of(&node->type.shape);
+        return !shape_equal(&from, &to);
+    }
+    for (int d = 0; node->op == TILE_SLICE && d < tile_dims(node); d++) {
+        int64_t extent = padded(node->type.shape).at[d];
+        if (node->offsets.at[d] % extent || (extent > 1 && node->steps.at[d] != 1)) return true;
+    }
+    return false;
 }
 
-/* The format can extract only one of the equal parts into which a tile divides. */
-static bc_value lower_slice(struct lowering *l, const struct tile_node *node) {
-    struct bytecode *b = &l->b;
-    bc_value result = like_node(node), operands[1 + TSR_TILE_MAX_DIMS];
-    operands[0] = value_of(l, node->operands.at[0]);
-    if (!tile_dims(node)) return operands[0];
-    for (int d = 0; d < tile_dims(node); d++) {
-        int64_t extent = result.shape.at[d], offset = node->offsets.at[d];
-        if (offset % extent || (extent > 1 && node->steps.at[d] != 1))
-            return lower_through_memory(l, node);
-        operands[1 + d] = bc_constant(b, BC_SCALAR(TSR_I32), offset / extent, 0);
-    }
+static bc_value extract(struct bytecode *b, bc_value x, tsr_coords shape, tsr_coords part) {
+    bc_value result = bc_like(x.dtype, shape), operands[1 + TSR_TILE_MAX_DIMS] = {x};
+    for (int d = 0; d < shape.count; d++)
+        operands[1 + d] = bc_constant(b, BC_SCALAR(TSR_I32), part.at[d], 0);
     BC_START(b, BC_EXTRACT, 1, bc_type(b, result));
-    bc_put_values(b, operands, 1 + (size_t)tile_dims(node));
+    bc_put_values(b, operands, 1 + (size_t)shape.count);
     return bc_define(b, result);
+}
+
+static bc_value lower_slice(struct lowering *l, const struct tile_node *node) {
+    bc_value x = value_of(l, node->operands.at[0]);
+    tsr_coords shape = padded(node->type.shape), part = shape;
+    if (!tile_dims(node)) return x;
+    for (int d = 0; d < tile_dims(node); d++)
+        part.at[d] = node->offsets.at[d] / shape.at[d];
+    return extract(&l->b, x, shape, part);
 }
 
 /* ---- Reductions and products ---- */
@@ -61,11 +69,44 @@ static bc_value without_padding(struct lowering *l, const struct tile_node *node
                  bc_identity(b, function, x.dtype));
 }
 
+static void count_sums(struct tile_node *node, void *count) {
+    if (node->op == TILE_MMA) *(int64_t *)count += shape_elements(&node->type.shape);
+}
+
+static int64_t sums_in(const struct tile_body *body) {
+    int64_t sums = 0;
+    tile_walk(body, count_sums, &sums);
+    return sums;
+}
+
+/* tileiras 13.5 compiles the format's own scan wrongly for a tile that has the layout of a
+ * product's result, which any tile may be given in a kernel with a product. Such kernels use
+ * Sklansky's scan. In each round, the second half of every group of elements takes in the last
+ * element of the first half, and then the groups double. */
+static bc_value scan_by_halves(struct bytecode *b, enum tile_function function, bc_value x,
+                               int axis) {
+    tsr_coords shape = x.shape;
+    int64_t inner = 1;
+    for (int d = axis + 1; d < shape.count; d++)
+        inner *= shape.at[d];
+    for (int64_t half = 1; half < shape.at[axis]; half *= 2) {
+        tsr_coords groups = TSR_SHAPE(shape_elements(&shape) / inner / half / 2, 2 * half, inner);
+        x = bc_reshape(b, x, groups);
+        bc_value last = extract(b, x, TSR_SHAPE(groups.at[0], 1, inner), TSR_POINT(0, half - 1, 0));
+        x = APPLY(WHERE, APPLY(LESS, lower_position(b, &groups, 1), INDEX(half)), x,
+                  bc_apply(b, function, (bc_value[3]){bc_broadcast(b, last, groups), x}));
+    }
+    return x;
+}
+
 static bc_value lower_fold(struct lowering *l, const struct tile_node *node) {
     enum tile_function function = (enum tile_function)node->function;
     int axis = (int)node->axes.at[0];
     bc_value x = without_padding(l, node->operands.at[0], axis, function);
-    x = bc_fold(&l->b, node->op == TILE_SCAN ? BC_SCAN : BC_REDUCE, function, x, axis);
+    if (node->op == TILE_SCAN && sums_in(&l->kernel->body))
+        x = scan_by_halves(&l->b, function, x, axis);
+    else
+        x = bc_fold(&l->b, node->op == TILE_SCAN ? BC_SCAN : BC_REDUCE, function, x, axis);
     return bc_reshape(&l->b, x, padded(node->type.shape));
 }
 
@@ -231,7 +272,7 @@ static bc_value compute(struct lowering *l, const struct tile_node *node) {
     case TILE_BROADCAST:
         return bc_broadcast(b, x[0], like.shape);
     case TILE_RESHAPE:
-        return lower_reshape(l, node);
+        return bc_reshape(b, x[0], like.shape);
     case TILE_TRANSPOSE:
         return tile_dims(node) < 2 ? x[0] : bc_permute(b, x[0], &node->axes);
     case TILE_SLICE:
@@ -255,28 +296,50 @@ static void lower_node(struct lowering *l, const struct tile_node *node) {
         lower_for(l, node);
     else if (node->op == TILE_IF)
         lower_if(l, node);
+    else if (lower_needs_memory(node))
+        l->values[node->id] = lower_through_memory(l, node);
     else if (node->type.kind == TYPE_VALUE)
         l->values[node->id] = compute(l, node);
 }
 
-static void count_sums(struct tile_node *node, void *count) {
-    if (node->op == TILE_MMA) *(int64_t *)count += shape_elements(&node->type.shape);
+/* Whether a compiler might find that x is an argument of a loop's body, other than number `own`. */
+static bool may_be_other_argument(const struct tile_node *x, const struct tile_node *loop,
+                                  int64_t own, int depth) {
+    if (x->op == TILE_ARGUMENT) return x->body == loop->bodies && x->integer != own;
+    if (!depth--) return true;
+    if (x->op == TILE_RESULT && x->source->op == TILE_FOR)
+        return may_be_other_argument(x->source->operands.at[FOR_CARRIED + x->integer], loop, own,
+                                     depth);
+    for (int b = 0; x->op == TILE_RESULT && b < 2; b++)
+        if (may_be_other_argument(tile_yield_of(&x->source->bodies[b])->operands.at[x->integer],
+                                  loop, own, depth))
+            return true;
+    if (x->op == TILE_REDUCE || tile_ops[x->op].flags & OP_INDEXES) return false;
+    const struct tile_node *only = NULL;
+    VEC_EACH(operand, &x->operands) {
+        const struct tile_node *y = *operand;
+        if ((y->op == TILE_BROADCAST ? y->operands.at[0] : y)->op == TILE_CONSTANT) continue;
+        if (only && only != y) return false;
+        only = y;
+    }
+    return only && may_be_other_argument(only, loop, own, depth);
 }
 
-static int64_t sums_in(const struct tile_body *body) {
-    int64_t sums = 0;
-    tile_walk(body, count_sums, &sums);
-    return sums;
+/* When tileiras 13.5 pipelines a loop with `a, b = b, c`, it uses a value of the wrong iteration.
+ */
+static bool passes_values_on(const struct tile_node *loop) {
+    const tile_nodes *yielded = &tile_yield_of(loop->bodies)->operands;
+    for (size_t v = 0; v < yielded->count; v++)
+        if (may_be_other_argument(yielded->at[v], loop, (int64_t)v + 1, 16)) return true;
+    return false;
 }
 
-/* The format's own assert traps, which would end the process's use of the GPU. A scan of a
- * product's result gave wrong values on an H100 with tileiras 13.5. Any tile of a kernel with a
- * product may be given the layout of that result. */
+/* The format's own assert traps, which would end the process's use of the GPU. */
 static void check_node(struct tile_node *node, void *context) {
     struct lowering *l = context;
     if (node->op == TILE_ASSERT) DECLINE(l, node, "has no assert");
-    if (node->op == TILE_SCAN && sums_in(&l->kernel->body))
-        DECLINE(l, node, "has no scan in a kernel that has an mma");
+    if (node->op == TILE_FOR && passes_values_on(node))
+        DECLINE(l, node, "has no loop that passes a carried value on to another variable");
     if (node->op == TILE_PTX && !node->has_fallback)
         DECLINE(l, node, "has no inline_ptx, and this one has no fallback");
     if (node->op == TILE_GRID && l->kernel->word_count + node->steps.count > TSR_MAX_KERNEL_ARGS)
@@ -336,6 +399,7 @@ static void lower_grid(struct lowering *l, const struct tile_node *grid) {
             APPLY(MULTIPLY, bc_convert(b, place, TSR_I64), INDEX(grid->steps.at[a]));
         if (a) block = bc_divide_unsigned(b, FN_FLOOR_DIVIDE, block, count);
     }
+    lower_private_memory(l, grid);
     for (struct tile_node *const *node = l->kernel->body.nodes.at; *node != grid; node++)
         lower_node(l, *node);
     lower_body(l, grid->bodies);

@@ -45,6 +45,9 @@ static inline struct short_text tile_ir_entry(size_t grid) {
 /* The size of a parameter: 4 for the extents and strides of a tensor with a view, and else 8. */
 size_t tile_ir_word_size(const tsr_tile_kernel *kernel, uint64_t viewable, int word);
 
+/* A bound on what each block takes from the device's heap. */
+int64_t tile_ir_private_bytes(const tsr_tile_kernel *kernel);
+
 /* ---- target.c: the caller frees each result, which is NULL if there is none ---- */
 
 /* The path of one of NVIDIA's programs, on the PATH or in a Python environment. */
@@ -125,6 +128,7 @@ static inline bool has_padding(const tsr_coords *shape) {
 bc_value lower_position(struct bytecode *b, const tsr_coords *shape, int axis);
 
 void lower_tensor(struct lowering *l, const struct tile_node *tensor, bool has_view);
+void lower_private_memory(struct lowering *l, const struct tile_node *grid);
 void lower_buffer(struct lowering *l, const struct tile_node *buffer);
 void lower_access(struct lowering *l, const struct tile_node *node); /* of OP_INDEXES */
 
@@ -132,5 +136,6 @@ void lower_access(struct lowering *l, const struct tile_node *node); /* of OP_IN
  * there is none. */
 struct tile_link lower_bound_for(const struct lowering *l, const struct tile_node *index);
 
-/* The node is a reshape or a slice. */
+/* Whether the node is a reshape or a slice that the format cannot do, which the second lowers. */
+bool lower_needs_memory(const struct tile_node *node);
 bc_value lower_through_memory(struct lowering *l, const struct tile_node *node);

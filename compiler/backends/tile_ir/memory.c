@@ -169,7 +169,7 @@ bc_value lower_through_memory(struct lowering *l, const struct tile_node *node) 
     struct bytecode *b = &l->b;
     const struct tile_node *x = node->operands.at[0];
     const tsr_coords *shape = &node->type.shape;
-    struct tile_memory m = allocate(b, &x->type);
+    struct tile_memory m = *l->memories[node->id];
     struct pointers p = locate_all(b, &m, &x->type.shape);
     store(l, &p, value_of(l, x));
     bc_value indices[TSR_TILE_MAX_DIMS];
@@ -492,19 +492,54 @@ static bool sees_last_write(const struct tile_node *reader, const struct tile_no
     return body == last->body;
 }
 
+/* The type of the private memory that a node needs, or NULL. */
+static const struct tile_type *private_type(const struct tile_node *node) {
+    if (lower_needs_memory(node)) return &node->operands.at[0]->type;
+    if (node->op != TILE_SHARED) return NULL;
+    VEC_EACH(user, &node->users)
+        if (!moves_whole(*user, node) ||
+            ((*user)->op == TILE_LOAD && !sees_last_write(*user, node)))
+            return &node->type;
+    return NULL;
+}
+
+static void add_private_bytes(struct tile_node *node, void *bytes) {
+    enum { OVERHEAD = 128 }; /* of each allocation, at a guess */
+    const struct tile_type *type = private_type(node);
+    if (type)
+        *(int64_t *)bytes +=
+            OVERHEAD + shape_elements(&type->shape) * (int64_t)dtype_table[type->dtype].size;
+}
+
+int64_t tile_ir_private_bytes(const tsr_tile_kernel *kernel) {
+    int64_t bytes = 0;
+    tile_walk(&kernel->body, add_private_bytes, &bytes);
+    return bytes;
+}
+
+static void allocate_for(struct tile_node *node, void *context) {
+    struct lowering *l = context;
+    const struct tile_type *type = private_type(node);
+    if (type) *memory_for(l, node) = allocate(&l->b, type);
+}
+
+/* tileiras 13.5 moves an allocation out of a loop, and then frees it before the loop starts. So all
+ * of a block's allocations are made first. */
+void lower_private_memory(struct lowering *l, const struct tile_node *grid) {
+    for (struct tile_node *const *node = l->kernel->body.nodes.at; *node != grid; node++) {
+        allocate_for(*node, l);
+        for (int b = 0; (*node)->op != TILE_GRID && b < tile_ops[(*node)->op].body_count; b++)
+            tile_walk(&(*node)->bodies[b], allocate_for, l);
+    }
+    tile_walk(grid->bodies, allocate_for, l);
+}
+
 void lower_buffer(struct lowering *l, const struct tile_node *buffer) {
     struct bytecode *b = &l->b;
     bc_value zeros = bc_constant(b, bc_like(buffer->type.dtype, padded(buffer->type.shape)), 0, 0);
     l->values[buffer->id] = zeros;
-    bool is_tile = true;
-    VEC_EACH(user, &buffer->users)
-        is_tile = is_tile && moves_whole(*user, buffer) &&
-                  ((*user)->op != TILE_LOAD || sees_last_write(*user, buffer));
-    if (is_tile) return;
-    struct tile_memory *m = memory_for(l, buffer);
-    *m = allocate(b, &buffer->type);
-    if (!buffer->needs_zeros) return;
-    struct pointers all = locate_all(b, m, &buffer->type.shape);
+    if (!l->memories[buffer->id] || !buffer->needs_zeros) return;
+    struct pointers all = locate_all(b, l->memories[buffer->id], &buffer->type.shape);
     store(l, &all, zeros);
 }
 

@@ -128,6 +128,7 @@ static bool precompile(const tsr_tile_kernel *kernel, const frame_word *frame,
 /* It never changes, and lasts as long as the process. */
 struct code {
     tsr_source *source; /* NULL if the kernel is declined */
+    int64_t private_bytes;
     uint8_t sizes[TSR_MAX_KERNEL_ARGS];
 };
 
@@ -145,6 +146,7 @@ static const struct code *find_code(const tsr_tile_kernel *kernel, uint64_t view
         if (!(code = table_find(&codes, key))) {
             table_insert(&codes, key, code = NEW(struct code));
             if (cubin) code->source = tsr_source_from_cubin(cubin, size);
+            code->private_bytes = tile_ir_private_bytes(kernel);
             for (int w = 0; w < TSR_MAX_KERNEL_ARGS; w++)
                 code->sizes[w] = (uint8_t)tile_ir_word_size(kernel, viewable, w);
         }
@@ -159,11 +161,17 @@ static const struct code *code_for(tsr_call *call, const tsr_tile_kernel *kernel
     return find_code(kernel, tile_ir_viewable(kernel, frame), tsr_call_gpu(call)->arch);
 }
 
-/* Only compiling shows whether tileiras takes a kernel. */
+/* The format's atomics have no order. Only compiling shows whether tileiras takes a kernel. A block
+ * that finds the device's heap full traps, and the heap has 8 MiB by default. */
 static bool accepts(tsr_call *call, const tsr_tile_kernel *kernel, frame_word *frame) {
+    enum { USABLE_HEAP = 4 << 20, MOST_RESIDENT = 16 /* blocks, on each multiprocessor */ };
+    int64_t blocks = 0;
     VEC_EACH(grid, &kernel->grids)
-        if (frame_count_blocks(kernel, *grid, frame) > INT32_MAX) return false;
-    return code_for(call, kernel, frame)->source;
+        blocks = max64(blocks, frame_count_blocks(kernel, *grid, frame));
+    if (blocks > INT32_MAX || frame_is_ordered(kernel, frame)) return false;
+    const struct code *code = code_for(call, kernel, frame);
+    blocks = min64(blocks, (int64_t)MOST_RESIDENT * tsr_call_gpu(call)->multiprocessors);
+    return code->source && blocks * code->private_bytes <= USABLE_HEAP;
 }
 
 /* The driver gives each block the threads and shared memory that tileiras chose. If the launch

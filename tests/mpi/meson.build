@@ -26,8 +26,11 @@ if open_mpi.found()
   foreach group : ['starting', 'failing']
     test('mpirun-' + group, test_mpirun, args: group, depends: programs, kwargs: how)
   endforeach
-  test('slurm', executable('test-slurm', 'test_slurm.c', c_args: paths, dependencies: sandbox_dep),
-    depends: programs, kwargs: how)
+  python_args = not has_python ? [] : ['-DPYTHON="@0@"'.format(package_python.full_path()),
+    '-DPACKAGE_FOLDER="@0@"'.format(meson.project_build_root() / 'python')]
+  test('slurm',
+    executable('test-slurm', 'test_slurm.c', c_args: paths + python_args, dependencies: sandbox_dep),
+    depends: programs + (has_python ? python_package : []), kwargs: how)
 else
   test('mpirun', shell, kwargs: how + skipped)
   test('slurm', shell, kwargs: how + skipped)

@@ -66,6 +66,39 @@ static void a_program_joins_through_pmix(void **state) {
     assert_ranks(launch(SRUN("pmix", 2), ARGS(WITH_MPI, "MTtm"), NULL), 2);
 }
 
+#ifdef PYTHON
+static const char python_program[] =
+    "import sys, numpy as np, tessera as ts\n"
+    "@ts.task\n"
+    "def add_up(values: ts.Region[ts.read], total: ts.Region[ts.reduce_sum]):\n"
+    "    assert values[0] < int(sys.argv[1]), 'it is too large'\n"
+    "    total += values.sum()\n"
+    "mesh = ts.dist.mesh(axes=('dp',), shape=(3,))\n"
+    "values, total = ts.dist.shard(np.arange(99), 'dp', mesh), ts.zeros((), dtype=ts.int64)\n"
+    "ts.index_launch(axis='dp')(add_up)(values.parts('dp'), total)\n"
+    "ts.print(int(total), 'on', ts.runtime.rank_count())\n";
+
+static void a_python_program_joins_and_fails_with_its_line(void **state) {
+    const char *const *env = ARGS("PYTHONPATH=" PACKAGE_FOLDER, "PYTHONDONTWRITEBYTECODE=1");
+    write_file("/run/slurm/x.py", python_program);
+    struct outcome job = launch(SRUN("pmix", 3), ARGS(PYTHON, "/run/slurm/x.py", "99"), env);
+    assert_status(&job, 0);
+    assert_string_equal(job.out, "4851 on 3\n");
+    outcome_free(&job);
+    assert_one_message(launch(SRUN("pmix", 3), ARGS(PYTHON, "/run/slurm/x.py", "50"), env),
+                       ARGS("x.py\", line 4", "it is too large"));
+
+    job = launch(SRUN("none", 2), ARGS(PYTHON, "/run/slurm/x.py", "99"), env);
+    assert_int_not_equal(job.status, 0);
+    assert_contains(job.err, "--mpi=pmix");
+    outcome_free(&job);
+}
+#else
+static void a_python_program_joins_and_fails_with_its_line(void **state) {
+    skip();
+}
+#endif
+
 static void copies_do_not_run_alone(void **state) {
     assert_one_message(launch(SRUN("none", 3), ARGS(PLAIN, "hello"), NULL),
                        ARGS("srun started 3 copies", "--mpi=pmix"));
@@ -103,10 +136,14 @@ int main(void) {
     sandbox_enter(ARGS("slurmctld", "slurmd", "srun", "ip"));
     start_slurm();
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_program_joins_through_pmix), cmocka_unit_test(copies_do_not_run_alone),
-        cmocka_unit_test(an_allocation_is_no_launcher), cmocka_unit_test(a_failure_has_one_message),
-        cmocka_unit_test(a_stopped_rank_is_found),      cmocka_unit_test(ranks_agree_to_stop),
+        cmocka_unit_test(a_program_joins_through_pmix),
+        cmocka_unit_test(copies_do_not_run_alone),
+        cmocka_unit_test(an_allocation_is_no_launcher),
+        cmocka_unit_test(a_failure_has_one_message),
+        cmocka_unit_test(a_stopped_rank_is_found),
+        cmocka_unit_test(ranks_agree_to_stop),
         cmocka_unit_test(ranks_end_with_srun),
+        cmocka_unit_test(a_python_program_joins_and_fails_with_its_line),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

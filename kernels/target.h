@@ -11,6 +11,7 @@ struct target {
     const char *card;          /* a typical card, whose data sheet gives the fields below */
     int multiprocessors;
     double tflops, terabytes; /* per second: 16-bit products with f32 sums, and memory traffic */
+    double other_tflops;      /* of f32, without tensor cores */
 };
 
 /* Sorted by `arch`. The last entry's `arch` is 0. */

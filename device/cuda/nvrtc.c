@@ -138,8 +138,8 @@ static const char *from_first_error(const char *log) {
     return at;
 }
 
-static tsr_status compile(const struct jit_source *source, struct blob *cubin, char **log,
-                          struct error *error) {
+static tsr_status build(const struct jit_source *source, struct blob *cubin, char **log, char **ptx,
+                        struct error *error) {
     *cubin = (struct blob){0};
     if (log) *log = NULL;
     tsr_status status = load(0, error);
@@ -151,6 +151,10 @@ static tsr_status compile(const struct jit_source *source, struct blob *cubin, c
     if (!result) result = nvrtc.calls.nvrtcGetCUBINSize(program, &cubin->size);
     if (!result && cubin->size)
         result = nvrtc.calls.nvrtcGetCUBIN(program, cubin->data = memory_zeroed(cubin->size, 1));
+    size_t size = 0;
+    if (!result && ptx) result = nvrtc.calls.nvrtcGetPTXSize(program, &size);
+    if (!result && ptx)
+        result = nvrtc.calls.nvrtcGetPTX(program, *ptx = memory_zeroed(size + 1, 1));
     char *text = log_of(program);
     if (program) nvrtc.calls.nvrtcDestroyProgram(&program);
 
@@ -170,6 +174,20 @@ static tsr_status compile(const struct jit_source *source, struct blob *cubin, c
         *log = text;
     else
         free(text);
+    return status;
+}
+
+static tsr_status compile(const struct jit_source *source, struct blob *cubin, char **log,
+                          struct error *error) {
+    return build(source, cubin, log, NULL, error);
+}
+
+tsr_status nvrtc_inspect(const struct jit_source *source, char **log, char **ptx,
+                         struct error *error) {
+    struct blob cubin;
+    *ptx = NULL;
+    tsr_status status = build(source, &cubin, log, ptx, error);
+    free(cubin.data);
     return status;
 }
 

@@ -45,7 +45,7 @@ static void it_agrees_with_nvcc(void **state) {
     }
     assert_int_equal(figure(lint.out, "negate", "shared memory"), 32 * 32 * 4 + 1000);
     assert_true(figure(lint.out, "hoard", "spills") > 0);
-    assert_int_equal(count_occurrences(lint.out, "warning"), 1);
+    assert_int_equal(count_occurrences(lint.out, "registers spill"), 1);
     outcome_free(&nvcc);
     outcome_free(&lint);
 }

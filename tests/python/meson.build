@@ -9,7 +9,7 @@ python_paths = {
   'TESSERA_TEST_FOLDER': meson.current_build_dir(),
 }
 python_env = python_paths + {'TSR_GPU': 'off'}
-python_depends = [python_package, tsr_launch, nvl72]
+python_depends = [python_package, tsr_launch, tsr_lint, nvl72]
 
 foreach name, args : {
   'values': files('test_values.py'),
@@ -54,4 +54,10 @@ foreach variant : ['ptx', 'tile_ir']
   test('python-random-kernels-' + variant, package_python,
     args: [files('random_kernels.py'), variant, '0', '16'],
     env: python_paths, depends: python_depends, suite: 'gpu', timeout: 300)
+endforeach
+foreach variant : ['cpu', 'ptx', 'tile_ir']
+  test('python-variant-kernels-' + variant, package_python,
+    args: [files('variant_kernels.py'), variant],
+    env: (variant == 'cpu' ? python_env : python_paths) + {'TSR_REPRODUCIBLE': '1'},
+    depends: python_depends, suite: variant == 'cpu' ? 'python' : 'gpu', timeout: 300)
 endforeach

@@ -302,6 +302,46 @@ class Mistakes(unittest.TestCase):
                 pair(*args)
 
 
+class Reports(unittest.TestCase):
+    def lint(self, function, *args, **keywords):
+        try:
+            return function.lint(*args, **keywords)
+        except ValueError as error:
+            if "NVRTC 12 or 13 cannot be loaded" in str(error):
+                self.skipTest("NVRTC is not installed")
+            raise
+
+    def test_a_buffers_layout_decides_its_conflicts(self):
+        @kernel
+        def column(x, y: mut, *, HINTS):
+            buffer = tshared.alloc[f32](32, 32, **HINTS)
+            cp_async(buffer, x[0:32, 0:32], vector=1)
+            tbarrier()
+            tile.store(y, 0, buffer[0:32, 3], vector=1)
+
+        x, y = ts.zeros((32, 32), f32), ts.zeros(32, f32)
+        line = column.__wrapped__.__code__.co_firstlineno + 2
+        report = self.lint(column, x, y, HINTS={})
+        self.assertIn(f"test_kernels.py:{line}: reading shared memory has a 32-way", report)
+        self.assertRegex(report, r"(?s)registers.*spills.*occupancy")
+        report = self.lint(column, x, y, HINTS={"layout": "col"})
+        self.assertIn("writing shared memory has a 32-way", report)
+        for hints in [{"pad": 1}, {"swizzle": "xor"}]:
+            self.assertIn("no conflicts", self.lint(column, x, y, HINTS=hints))
+
+    def test_the_roofline_counts_work_that_varies_along_the_grid(self):
+        @kernel
+        def triangle(x, y: mut, first: int):
+            for i in tile.grid(len(x)):
+                for j in tile.range(first, i):
+                    y[i, 0:8] = x[j, 0:8] * 2
+
+        x = ts.zeros((100, 8), f32)
+        report = self.lint(triangle, x, x, 10, arch="sm_80")
+        self.assertIn(f"{8 * 89 * 90 // 2:.4g} other FLOP and 6400 bytes", report)
+        self.assertRegex(report, "bound by memory: .* A100")
+
+
 class Examples(JobTest):
     def test_the_docstrings(self):
         package = importlib.import_module("tessera._kernel")

@@ -3,7 +3,8 @@ tile_test_dep = declare_dependency(
     'tile_ir.c', dependencies: [internals_dep, job_dep]),
   dependencies: [internals_dep, job_dep])
 
-foreach name : ['ir', 'functions', 'operations', 'layouts', 'random', 'tasks', 'ptx', 'tile_ir']
+foreach name : ['ir', 'functions', 'operations', 'layouts', 'random', 'tasks', 'ptx', 'tile_ir',
+                'lint']
   program = executable('test-tile-' + name, 'test_@0@.c'.format(name), dependencies: tile_test_dep,
     c_args: ['-DEXAMPLE="@0@"'.format(tile_softmax.full_path()),
       '-DLINT="@0@"'.format(tsr_lint.full_path())])

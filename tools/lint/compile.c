@@ -1,12 +1,10 @@
 /* Compiles as the runtime would, and reads the assembler's report on each kernel. */
 #include <ctype.h>
 #include <errno.h>
-#include <inttypes.h>
 #include <libgen.h>
 #include <stdio.h>
 #include <unistd.h>
 
-#include "compiler/backends/ptx/ptx.h"
 #include "tools/lint/lint.h"
 
 enum { LONGEST_SOURCE = 16 << 20 };
@@ -51,103 +49,78 @@ static void read_report(char *log, usage_list *usages) {
     }
 }
 
-static tsr_status compile_with(struct jit_source source, const char *extra, usage_list *usages,
-                               struct error *error) {
+static tsr_status compile_with(struct jit_source source, const char *extra, int threads,
+                               usage_list *usages, struct error *error) {
     char options[8192];
-    snprintf(options, sizeof options, "--ptxas-options=-v %s %s", extra, source.options);
+    snprintf(options, sizeof options, "--ptxas-options=-v -lineinfo %s %s", extra, source.options);
     source.options = options;
-    struct blob cubin;
-    char *log;
-    tsr_status status = nvrtc_compiler.compile(&source, &cubin, &log, error);
+    char *log, *ptx;
+    tsr_status status = nvrtc_inspect(&source, &log, &ptx, error);
     if (!status) read_report(log, usages);
-    free(cubin.data);
+    VEC_EACH(usage, usages) {
+        usage->threads = threads;
+        find_conflicts(ptx, usage);
+    }
+    free(ptx);
     free(log);
     return status;
 }
 
 /* If a driver is installed, later releases of NVRTC keep a cache, and a cached result has no
  * report. */
-static tsr_status compile(struct jit_source source, usage_list *usages, struct error *error) {
-    tsr_status status = compile_with(source, "", usages, error);
-    if (!status && !usages->count) compile_with(source, "--no-cache", usages, error);
+tsr_status compile_source(struct jit_source source, int threads, usage_list *usages,
+                          struct error *error) {
+    tsr_status status = compile_with(source, "", threads, usages, error);
+    if (!status && !usages->count) compile_with(source, "--no-cache", threads, usages, error);
     if (status || usages->count) return status;
     return error_set(error, TSR_ERROR_ARGUMENT, "it has no __global__ function");
 }
 
-tsr_status compile_schedule(const struct request *request, usage_list *usages,
-                            struct error *error) {
-    tsr_define defines[SCHEDULE_DEFINES];
-    schedule_defines(&request->schedule, &request->product, defines);
-    char options[(SCHEDULE_DEFINES + 1) * 48];
-    char *end = options + sprintf(options, "-DPATH=%d", request->schedule.path);
-    for (int i = 0; i < SCHEDULE_DEFINES; i++)
-        end += sprintf(end, " -D%s=%" PRId64, defines[i].name, defines[i].value);
-    tsr_code code = schedule_code();
-    return compile((struct jit_source){"gemm", code.source, code.includes.items,
-                                       code.includes.count, options, request->target->arch, NULL},
-                   usages, error);
+void usages_free(usage_list *usages) {
+    VEC_EACH(usage, usages)
+        VEC_FREE(&usage->conflicts);
+    VEC_FREE(usages);
 }
 
-static tsr_status read_source(const char *path, char *text, struct error *error) {
+char *read_source(const char *path, struct error *error) {
+    char *text = memory_zeroed(LONGEST_SOURCE + 2, 1);
     FILE *file = fopen(path, "rb");
     size_t size = file ? fread(text, 1, LONGEST_SOURCE + 1, file) : 0;
     int code = !file || ferror(file) ? errno : 0;
     if (file) fclose(file);
-    if (code) return error_set(error, TSR_ERROR_FILE, "it cannot be read: %s", strerror(code));
-    if (size > LONGEST_SOURCE) return error_set(error, TSR_ERROR_FILE, "it has over 16 MiB");
-    if (strlen(text) < size) return error_set(error, TSR_ERROR_FILE, "it is not UTF-8 text");
-    return TSR_OK;
+    if (code)
+        error_format(error, TSR_ERROR_FILE, "it cannot be read: %s", strerror(code));
+    else if (size > LONGEST_SOURCE)
+        error_format(error, TSR_ERROR_FILE, "it has over 16 MiB");
+    else if (strlen(text) < size)
+        error_format(error, TSR_ERROR_FILE, "it is not UTF-8 text");
+    else
+        return text;
+    free(text);
+    return NULL;
 }
 
 /* NVRTC's options cannot have spaces, so the file's own includes are found from its folder. */
 tsr_status compile_file(const struct request *request, usage_list *usages, struct error *error) {
-    char *text = memory_zeroed(LONGEST_SOURCE + 2, 1);
+    char *text = read_source(request->file, error);
+    if (!text) return error->status;
     char *folder = memory_string(request->file);
     const char *slash = strrchr(request->file, '/');
     char options[sizeof request->options + 8];
     snprintf(options, sizeof options, "-I.%s", request->options);
 
-    tsr_status status = read_source(request->file, text, error);
-    if (!status && chdir(dirname(folder)))
+    tsr_status status = TSR_OK;
+    if (chdir(dirname(folder)))
         status = error_set(error, TSR_ERROR_FILE, "its folder is closed: %s", strerror(errno));
     if (!status)
-        status = compile((struct jit_source){.name = slash ? slash + 1 : request->file,
-                                             .text = text,
-                                             .options = options,
-                                             .arch = request->target->arch},
-                         usages, error);
+        status = compile_source((struct jit_source){.name = slash ? slash + 1 : request->file,
+                                                    .text = text,
+                                                    .options = options,
+                                                    .arch = request->target->arch},
+                                request->threads, usages, error);
     if (status == TSR_ERROR_ARGUMENT && strstr(text, "\n.target sm_"))
         error_format(error, status, "it is PTX: give the CUDA source, or use ptxas -v");
     free(folder);
     free(text);
-    return status;
-}
-
-/* The tensors are taken to be aligned, and to have any extents that their declarations allow. */
-tsr_status compile_tile_file(const struct request *request, usage_list *usages,
-                             struct error *error) {
-    static const struct specialization aligned = {.aligned = UINT64_MAX};
-    char *text = memory_zeroed(LONGEST_SOURCE + 2, 1);
-    tsr_status status = read_source(request->file, text, error);
-    tsr_tile_kernel *kernel = tsr_tile_parse(text, strlen(text), request->file);
-    free(text);
-    tsr_tile_error mistake;
-    tile_require_finished(kernel, &mistake);
-    for (size_t g = 0; !status && !mistake.kind && g < kernel->grids.count; g++) {
-        struct ptx_launch launch;
-        struct jit_source source = {
-            .name = "generated", .options = "", .arch = request->target->arch};
-        source.text = text = ptx_source(kernel, &aligned, g, source.arch, &launch, &mistake);
-        if (text && !(status = compile(source, usages, error))) {
-            struct usage *usage = &usages->at[usages->count - 1];
-            snprintf(usage->name, sizeof usage->name, "%.200s, grid %zu,", kernel->name, g);
-            usage->threads = launch.threads;
-            usage->dynamic = (int)launch.shared;
-        }
-        free(text);
-    }
-    if (!status && mistake.kind)
-        status = error_set(error, TSR_ERROR_ARGUMENT, "%s", mistake.message);
-    tsr_tile_destroy(kernel);
     return status;
 }

@@ -12,7 +12,7 @@ static const char usage[] =
     "       tsr-lint [OPTION...] FILE.cu                 each kernel of a CUDA source\n"
     "       tsr-lint [OPTION...] FILE.mlir               each grid of a kernel in Tile IR\n"
     "\n"
-    "Reports registers, spills, shared memory, occupancy and, for a schedule, bank conflicts.\n"
+    "Reports registers, spills, shared memory, occupancy, bank conflicts and the roofline.\n"
     "It exits with 1 if it warns of something, and with 2 after a mistake.\n"
     "\n"
     "  --arch N             the compute capability; by default 90\n"
@@ -34,23 +34,27 @@ static const char usage[] =
     "  --transpose a|b|ab   the inputs that are stored transposed\n"
     "  --fuse WHAT          bias, or relu or gelu after a bias\n"
     "\n"
-    "A source:\n"
+    "A CUDA source:\n"
     "  --threads N          of a block; by default 256\n"
     "  --shared BYTES       of dynamic shared memory; by default 0\n"
     "  -D NAME=VALUE        a macro, such as a variant's parameter\n"
-    "  -I FOLDER            where headers are, beside the source's own folder\n";
+    "  -I FOLDER            where headers are, beside the source's own folder\n"
+    "\n"
+    "Tile IR:\n"
+    "  --arg NAME=VALUE     a tensor's shape, as in x=64x128, or an integer; for the roofline\n"
+    "  --stage NAME         show the code of the stage tile, c, cuda or tile_ir, and no report\n";
 
 // clang-format off
 enum {
     ARCH, SHAPE, DTYPE, OUT,
     PATH, TILE, STAGES, WARPS, SWIZZLE, PADDING, TEAMS, CLUSTER, SPLIT, TRANSPOSE, FUSE,
-    THREADS, SHARED, OPTIONS
+    THREADS, SHARED, ARG, STAGE, OPTIONS
 };
 
 static const char *const names[OPTIONS] = {
     "arch", "shape", "dtype", "out",
     "path", "tile", "stages", "warps", "swizzle", "padding", "teams", "cluster", "split",
-    "transpose", "fuse", "threads", "shared",
+    "transpose", "fuse", "threads", "shared", "arg", "stage",
 };
 // clang-format on
 
@@ -171,11 +175,18 @@ void options_read(struct request *request, int argc, char **argv) {
             add_option(request, 'D', optarg);
         else if (option == 'I')
             add_folder(request, optarg);
+        else if (option == ARG)
+            VEC_PUSH(&request->arguments, optarg);
         else
             given[option] = optarg;
     }
     if (argc - optind > 1) fail("it takes one file, and was given %d", argc - optind);
     request->file = argv[optind];
+    const char *suffix = request->file ? strrchr(request->file, '.') : NULL;
+    request->is_tile = suffix && !strcmp(suffix, ".mlir");
+    request->stage = given[STAGE];
+    if (!request->is_tile && (request->stage || request->arguments.count))
+        fail("--arg and --stage are for a file of Tile IR, whose name ends in .mlir");
     request->target = read_target();
     request->product = read_product();
     READ_NUMBERS(THREADS, 1, MOST_THREADS, &request->threads);

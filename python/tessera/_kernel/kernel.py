@@ -383,6 +383,27 @@ class Kernel(Launchable):
         _raise_if(text)
         return str(text)
 
+    def lint(self, /, *args: Any, arch: int | str = "sm_90", **keywords: Any) -> str:
+        """The report of `tsr-lint` on a call: registers, spills, occupancy, banks and roofline.
+
+        It needs NVRTC, but no GPU. Arguments and keywords are as for `code`.
+
+        >>> @ts.kernel
+        ... def grow(y: ts.mut):
+        ...     y[0:8] = ts.exp(y[0:8])
+        >>> grow.lint(ts.zeros(8), arch="sm_91")  # doctest: +ELLIPSIS
+        Traceback (most recent call last):
+        ValueError: tsr-lint: --arch 91 is not among those that it knows: 75 80 ...
+        """
+        from .lint import report  # whose imports would slow down that of the package
+
+        program, arguments = self._prepare(args, keywords)
+        values = {x.name: "x".join(map(str, x.view[1])) for x in arguments if x.privilege}
+        values |= {
+            x.name: str(int(x.value)) for x in arguments if not x.privilege and x.code != REAL
+        }
+        return report(str(program.kernels[0].code("tile", 0)), _capability(arch), values)
+
     def compile(self, /, *args: Any, arch: int | str, **keywords: Any) -> None:
         """Compiles a call for a GPU, such as "sm_90", into the cache on disk that jobs then use.
 

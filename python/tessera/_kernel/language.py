@@ -16,6 +16,8 @@ from .values import Memory, Tile, builder, constants, length_of, load, operator_
 
 Index = Tile | int
 Operand = Tile | int | float
+Mask = Tile | None
+Fold = str | None  # "sum", "prod", "min" or "max"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -167,7 +169,7 @@ class TileNamespace:
         rows: int | None = None,
         cols: int | None = None,
         outside: Operand | None = None,
-        mask: Tile | None = None,
+        mask: Mask = None,
         vector: int = 0,
         prefetch: int = 0,
     ) -> Tile:
@@ -194,8 +196,8 @@ class TileNamespace:
         index: Any,
         value: Operand,
         *,
-        mask: Tile | None = None,
-        combine: str | None = None,
+        mask: Mask = None,
+        combine: Fold = None,
         vector: int = 0,
     ) -> None:
         """Stores a tile along the last axes, from `index` on. What lies outside is dropped.
@@ -214,7 +216,7 @@ class TileNamespace:
         builder().emit("store", memory, *_indices(index), value, **options)
 
     def gather(
-        self, memory: Tile, index: Any, *, outside: Operand | None = None, mask: Tile | None = None
+        self, memory: Tile, index: Any, *, outside: Operand | None = None, mask: Mask = None
     ) -> Tile:
         """`memory[index]` for index tiles, with a mask and a value for what lies outside.
 
@@ -225,13 +227,7 @@ class TileNamespace:
         return builder().tile("gather", memory, *_indices(index), outside=outside, mask=mask)
 
     def scatter(
-        self,
-        memory: Tile,
-        index: Any,
-        value: Operand,
-        *,
-        mask: Tile | None = None,
-        combine: str | None = None,
+        self, memory: Tile, index: Any, value: Operand, *, mask: Mask = None, combine: Fold = None
     ) -> None:
         """`memory[index] = value` for index tiles. With `combine`, equal indices all count.
 

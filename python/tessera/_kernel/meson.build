@@ -3,6 +3,7 @@ kernel_files = files(
   'functions.py',
   'kernel.py',
   'language.py',
+  'lint.py',
   'lowering.py',
   'source.py',
   'values.py',

@@ -35,7 +35,8 @@ static char *contents_of(int file, size_t *size) {
 
 /* ---- Compiling ---- */
 
-/* Returns an errno. Threads of the runtime block signals, which the compiler must not inherit. */
+/* Returns an errno. Threads of the runtime block signals, which the compiler must not inherit. It
+ * blocks only SIGINT, since a program may go on after Ctrl-C, and its launched work with it. */
 static int start_compiler(const struct tool *job, pid_t *child, int source, int log,
                           const char *output) {
     VEC(const char *) arguments = {0}, variables = {0};
@@ -58,6 +59,7 @@ static int start_compiler(const struct tool *job, pid_t *child, int source, int 
     sigset_t signals;
     posix_spawnattr_init(&attributes);
     sigemptyset(&signals);
+    sigaddset(&signals, SIGINT);
     posix_spawnattr_setsigmask(&attributes, &signals);
     sigaddset(&signals, SIGCHLD);
     posix_spawnattr_setsigdefault(&attributes, &signals);

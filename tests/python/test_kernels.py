@@ -6,15 +6,19 @@
 
 import doctest
 import functools
+import gc
 import importlib
 import linecache
 import math
+import os
 import pkgutil
 import re
+import shutil
 import sys
 import traceback
 import types
 import unittest
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -106,6 +110,28 @@ class Meaning(unittest.TestCase):
         found = tile.evaluate(powers, [2])
         self.assertEqual((found.dtype, np.asarray(found).tolist()), (ts.f64, [5, 5]))
 
+    def test_numpys_other_functions(self):
+        values = np.array([[-8.0, 0.0, 27.5], [3.0, -0.25, 64.0]])
+        holes = np.array([[np.nan, 1.0, -2.0], [np.nan, np.nan, 5.0]])
+        for n, function in enumerate([
+            lambda x, h: np.std(x) + x.var(axis=1, ddof=1, keepdims=True),
+            lambda x, h: np.cbrt(x) + np.degrees(x) + np.radians(x) + np.logaddexp2(x, 1),
+            lambda x, h: np.fmod(x, -3) + 10 * np.fmod(x.astype(np.int32), 3),
+            lambda x, h: np.heaviside(x, 0.5) + np.heaviside(h, 0),
+            lambda x, h: np.moveaxis(x[None], 0, -1).swapaxes(0, 1).squeeze(),
+            lambda x, h: np.concatenate([x, 2 * x[:, :1], x[:, 1:]], axis=1),
+            lambda x, h: np.stack([x, h, np.ones_like(x), np.full_like(x, 7)], axis=-2),
+            lambda x, h: np.outer(x @ x[0], x[:, 0] @ x) + np.dot(x[0], x[1]),
+            lambda x, h: np.tril(x) + 2 * np.triu(x, 1) + np.count_nonzero(x, axis=0),
+            lambda x, h: np.nanmax(h, axis=0) + np.nanmin(h) + np.nansum(h, 0) + np.nanprod(h),
+            lambda x, h: x.cumsum() + x.flatten().cumprod() + x.clip(0, 5).ravel(),
+            lambda x, h: np.maximum.accumulate(x, axis=1) + np.add.reduce(x),
+        ]):  # fmt: skip
+            with self.subTest(n), warnings.catch_warnings(action="ignore"):
+                found = tile.evaluate(lambda x, h, f=function: f(x[...], h[...]), values, holes)
+                np.testing.assert_allclose(np.asarray(found), function(values, holes), rtol=1e-13)
+                self.assertEqual(found.shape, function(values, holes).shape)
+
     def test_an_extent_can_shape_a_tile(self):
         @kernel
         def last(y: mut, x):
@@ -170,6 +196,7 @@ class Meaning(unittest.TestCase):
 
         y, events = ts.zeros(1), []
         fill(y, 1.0)
+        gc.collect()  # or it might finalize what other tests have left
         sys.setprofile(lambda frame, event, arg: events.append(event))
         fill(y, 2.0)
         sys.setprofile(None)
@@ -300,6 +327,8 @@ class Mistakes(unittest.TestCase):
         ]:
             with self.assertRaisesRegex(kind, rf"test_kernels.py:\d+: .*{words}"):
                 pair(*args)
+        with self.assertRaisesRegex(TypeError, r"test_kernels.py:\d+: pair: .*'m'"):
+            pair(x, x, m=1)
 
 
 class Reports(unittest.TestCase):
@@ -340,6 +369,33 @@ class Reports(unittest.TestCase):
         report = self.lint(triangle, x, x, 10, arch="sm_80")
         self.assertIn(f"{8 * 89 * 90 // 2:.4g} other FLOP and 6400 bytes", report)
         self.assertRegex(report, "bound by memory: .* A100")
+        self.assertIn(".target sm_80", triangle.code("ptx", x, x, 10, arch=80))
+
+
+class Jobs(JobTest):
+    def test_ctrl_c_spares_a_compiler_whose_work_was_launched(self):
+        # A terminal sends the signal to the whole group of processes, and so does this `cc`.
+        compiler = self.folder / "cc"
+        compiler.write_text(
+            f"#!{sys.executable}\nimport os, sys\nos.killpg(0, 2)\n"
+            f"os.execv({shutil.which('cc')!r}, [{shutil.which('cc')!r}, *sys.argv[1:]])\n"
+        )
+        compiler.chmod(0o755)
+        text = """
+        os.setsid()
+        @ts.kernel
+        def fill(y: ts.mut):
+            y[0] = 7
+        y = ts.zeros(1)
+        try:
+            fill(y)
+            time.sleep(60)
+        except KeyboardInterrupt:
+            print("after Ctrl-C:", np.asarray(y))
+        """
+        path = f"{self.folder}{os.pathsep}{os.environ['PATH']}"
+        output = self.job(text, PATH=path, XDG_CACHE_HOME=str(self.folder))
+        self.assertIn("after Ctrl-C: [7.]", output)
 
 
 class Examples(JobTest):

@@ -42,7 +42,7 @@ static const char usage[] =
     "\n"
     "Tile IR:\n"
     "  --arg NAME=VALUE     a tensor's shape, as in x=64x128, or an integer; for the roofline\n"
-    "  --stage NAME         show the code of the stage tile, c, cuda or tile_ir, and no report\n";
+    "  --stage NAME         show only the code of the stage tile, c, cuda, ptx or tile_ir\n";
 
 // clang-format off
 enum {

@@ -89,6 +89,7 @@ static tsr_site site_of_line(const tsr_tile_kernel *kernel, const struct tile_no
     return (search.found ? search.found : grid)->site;
 }
 
+/* A request that has a stage gets the grid's PTX in place of a report. */
 static void lint_grid(const struct request *request, const tsr_tile_kernel *kernel, size_t grid,
                       const struct specialization *specialization) {
     struct ptx_launch launch;
@@ -99,13 +100,20 @@ static void lint_grid(const struct request *request, const tsr_tile_kernel *kern
     struct error error;
     usage_list usages = {0};
     struct jit_source source = {.name = "generated", .text = text, .options = "", .arch = arch};
-    if (compile_source(source, launch.threads, &usages, &error))
+    char *log = NULL, *ptx = NULL;
+    if (request->stage ? nvrtc_inspect(&source, &log, &ptx, &error)
+                       : compile_source(source, launch.threads, &usages, &error))
         fail("%s: %s", kernel->name, error.text);
-    printf("%s, grid %zu, for sm_%d\n", kernel->name, grid, arch);
-    report_usage(request->target, usages.at, (int)launch.shared);
-    VEC_EACH(conflict, &usages.at->conflicts)
-        conflict->site = site_of_line(kernel, kernel->grids.at[grid], text, conflict->site.line);
-    report_banks(usages.at);
+    printf("%s%s, grid %zu, for sm_%d\n%s", ptx ? "// " : "", kernel->name, grid, arch, ptx ?: "");
+    VEC_EACH(usage, &usages) {
+        report_usage(request->target, usage, (int)launch.shared);
+        VEC_EACH(conflict, &usage->conflicts)
+            conflict->site =
+                site_of_line(kernel, kernel->grids.at[grid], text, conflict->site.line);
+        report_banks(usage);
+    }
+    free(log);
+    free(ptx);
     usages_free(&usages);
     free(text);
 }
@@ -120,6 +128,7 @@ void lint_kernel(const struct request *request, const tsr_tile_kernel *kernel) {
     }
     for (size_t g = 0; g < kernel->grids.count; g++) {
         lint_grid(request, kernel, g, &specialization);
+        if (request->stage) continue;
         if (request->arguments.count)
             report_roofline(request->target, count_work(kernel, kernel->grids.at[g], frame));
         else if (!request->product.m)
@@ -135,7 +144,7 @@ void lint_tile_file(const struct request *request) {
     free(text);
     tsr_tile_error mistake;
     if (!tile_require_finished(kernel, &mistake)) fail("%s", mistake.message);
-    if (request->stage) {
+    if (request->stage && strcmp(request->stage, "ptx") != 0) {
         text = tsr_tile_code(kernel, request->stage, request->target->arch, &mistake);
         if (!text) fail("%s", mistake.message);
         fputs(text, stdout);

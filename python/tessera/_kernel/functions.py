@@ -73,6 +73,11 @@ def _scan(name: str, output: str) -> Function:
     return _on_tiles(name, scan, ", axis=1", output)
 
 
+def _flat(x: Tile, axis: int | None) -> Tile:
+    """With no axis, NumPy's own scans take all elements in order."""
+    return x.reshape(-1) if axis is None else x
+
+
 def _clip(x: Any, min: Any = None, max: Any = None) -> Any:
     x = x if min is None else apply("maximum", x, min)
     return x if max is None else apply("minimum", x, max)
@@ -83,7 +88,9 @@ def _expand_dims(x: Tile, axis: int = 0) -> Tile:
     return x.reshape((*x.shape[:at], 1, *x.shape[at:]))
 
 
-def _squeeze(x: Tile, axis: Any) -> Tile:
+def _squeeze(x: Tile, axis: Any = None) -> Tile:
+    if axis is None:
+        axis = tuple(d for d, extent in enumerate(x.shape) if extent == 1)
     axes = {range(x.ndim)[each] for each in constants(axis)}
     return x.reshape(tuple(extent for d, extent in enumerate(x.shape) if d not in axes))
 
@@ -200,3 +207,7 @@ squeeze = _on_tiles("squeeze", _squeeze, "[:1], axis=0", "[1, 2]")
 BY_NAME |= {_NUMPY_NAMES[name]: BY_NAME[name] for name in _NUMPY_NAMES}
 BY_NAME |= {"absolute": abs, "fabs": abs, "rint": round, "amax": max, "amin": min}
 BY_NAME |= {"round_": round, "around": round}
+BY_NAME["cumsum"] = lambda x, axis=None, **options: cumulative_sum(_flat(x, axis), axis, **options)
+BY_NAME["cumprod"] = lambda x, axis=None, **options: cumulative_prod(
+    _flat(x, axis), axis, **options
+)

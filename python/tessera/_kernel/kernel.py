@@ -41,6 +41,7 @@ from .values import ERRORS, Builder, Extent, Memory, NeedsExtents, Tile, current
 Constants = dict[str, Any]
 Space = Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]]
 
+STAGES = ("tile", "c", "cuda", "ptx", "tile_ir")
 MOST_KEPT = 256  # of one kernel's programs, and of its sets of keywords
 
 
@@ -116,7 +117,9 @@ def _describe(name: str, annotation: Any, value: Any) -> Argument:
         return Argument(name, dtype, privilege or read, extents, tensor._folded, value=value)
     if privilege or not isinstance(value, int | float | np.integer | np.floating | np.bool_):
         wanted = "a tensor" if privilege else "a tensor or a number" if is_open else "a number"
-        raise TypeError(f"{name} must be {wanted}, and not {type(value).__name__}")
+        advice = "; tessera.asarray makes one" if isinstance(value, np.ndarray) else ""
+        advice = advice if privilege or is_open else ""
+        raise TypeError(f"{name} must be {wanted}, and not {type(value).__name__}{advice}")
     kind = type(value) if is_open else annotation
     dtype = dtype_of(kind)
     if dtype.kind != "f" and isinstance(value, float | np.floating):
@@ -226,8 +229,8 @@ def _call_of(arguments: Sequence[Argument]) -> tuple[tuple[Any, ...], bytes]:
     return views, b"".join(each.word for each in arguments if not each.privilege)
 
 
-def _capability(arch: int | str | None) -> int:
-    if found := re.fullmatch(r"(?:sm_)?(\d+)a?", str(arch or 0)):
+def _capability(arch: int | str) -> int:
+    if found := re.fullmatch(r"(?:sm_)?(\d{2,3})a?", str(arch)):
         return int(found[1])
     raise ValueError(f'arch must be a compute capability, such as "sm_90", and not {arch!r}')
 
@@ -265,12 +268,23 @@ class Kernel(Launchable):
     def __reduce__(self) -> str:
         return self._function.__qualname__
 
+    @contextlib.contextmanager
+    def _naming_itself(self) -> Iterator[None]:
+        """Adds the kernel's line and name to the error of a call that does not suit it."""
+        function = self._function
+        try:
+            yield
+        except (TypeError, ValueError) as error:
+            place = f"{function.__code__.co_filename}:{definition_of(function).lineno}"
+            raise type(error)(f"{place}: {function.__name__}: {error}") from None
+
     def _resolve(
         self, args: tuple[Any, ...], keywords: Constants
     ) -> tuple[Kernel, tuple[Any, ...]]:
         if not keywords.keys() <= self._constants.keys():
             others = {name: keywords[name] for name in keywords if name not in self._constants}
-            bound = self._signature.bind(*args, **others)
+            with self._naming_itself():
+                bound = self._signature.bind(*args, **others)
             bound.apply_defaults()
             args, keywords = bound.args, {k: v for k, v in keywords.items() if k not in others}
         # Equal values may mean different things, as do 1 and 1.0. The kernel keeps each alive.
@@ -284,9 +298,8 @@ class Kernel(Launchable):
         return self._by_keywords[key], args
 
     def _arguments(self, args: tuple[Any, ...]) -> tuple[Argument, ...]:
-        function = self._function
-        annotations = inspect.get_annotations(function, eval_str=True)
-        try:
+        annotations = inspect.get_annotations(self._function, eval_str=True)
+        with self._naming_itself():
             bound = self._signature.bind(*args)
             bound.apply_defaults()
             arguments = tuple(
@@ -296,9 +309,6 @@ class Kernel(Launchable):
             if any(each.privilege for each in arguments[len(args) :]):
                 raise TypeError("a tensor cannot be a default")
             _check_whole_extents(arguments)
-        except (TypeError, ValueError) as error:
-            place = f"{function.__code__.co_filename}:{definition_of(function).lineno}"
-            raise type(error)(f"{place}: {function.__name__}: {error}") from None
         return arguments
 
     def _build_candidate(
@@ -365,13 +375,11 @@ class Kernel(Launchable):
         arguments = self._arguments(args)
         return self._program(arguments), arguments
 
-    def code(
-        self, stage: str, /, *args: Any, arch: int | str | None = None, **keywords: Any
-    ) -> str:
-        """The code for these arguments, at the stage "tile", "c", "cuda" or "tile_ir".
+    def code(self, stage: str, /, *args: Any, arch: int | str = "sm_90", **keywords: Any) -> str:
+        """The code for these arguments, at the stage "tile", "c", "cuda", "ptx" or "tile_ir".
 
-        The stages of GPUs need an `arch`, such as "sm_90". A tuned kernel shows its first
-        candidate, unless keywords choose another.
+        The stages of GPUs are for `arch`. A tuned kernel shows its first candidate, unless keywords
+        choose another.
 
         >>> @ts.kernel
         ... def grow(y: ts.mut):
@@ -379,6 +387,10 @@ class Kernel(Launchable):
         >>> "exp_f64" in grow.code("c", ts.zeros(8))
         True
         """
+        if stage not in STAGES:
+            raise ValueError(f"the stage must be one of {STAGES}, and not {stage!r}")
+        if stage == "ptx":
+            return self._run_lint(args, keywords, arch, "--stage=ptx")
         text = self._prepare(args, keywords)[0].kernels[0].code(stage, _capability(arch))
         _raise_if(text)
         return str(text)
@@ -395,14 +407,19 @@ class Kernel(Launchable):
         Traceback (most recent call last):
         ValueError: tsr-lint: --arch 91 is not among those that it knows: 75 80 ...
         """
-        from .lint import report  # whose imports would slow down that of the package
+        return self._run_lint(args, keywords, arch)
+
+    def _run_lint(self, args: Any, keywords: Constants, arch: int | str, *options: str) -> str:
+        from .lint import run_lint  # whose imports would slow down that of the package
 
         program, arguments = self._prepare(args, keywords)
-        values = {x.name: "x".join(map(str, x.view[1])) for x in arguments if x.privilege}
-        values |= {
-            x.name: str(int(x.value)) for x in arguments if not x.privilege and x.code != REAL
-        }
-        return report(str(program.kernels[0].code("tile", 0)), _capability(arch), values)
+        for each in arguments:
+            if each.privilege:
+                options += (f"--arg={each.name}={'x'.join(map(str, each.view[1]))}",)
+            elif each.code != REAL:
+                options += (f"--arg={each.name}={int(each.value)}",)
+        text = str(program.kernels[0].code("tile", 0))
+        return run_lint(text, f"--arch={_capability(arch)}", *options)
 
     def compile(self, /, *args: Any, arch: int | str, **keywords: Any) -> None:
         """Compiles a call for a GPU, such as "sm_90", into the cache on disk that jobs then use.
@@ -417,8 +434,16 @@ class Kernel(Launchable):
         Traceback (most recent call last):
         ValueError: arch must be a compute capability, such as "sm_90", and not 'hopper'
         """
+        from concurrent.futures import ThreadPoolExecutor  # as in _run_lint
+
         program, arguments = self._prepare(args, keywords)
-        errors = [each.compile(*_call_of(arguments), _capability(arch)) for each in program.kernels]
+        call = (*_call_of(arguments), _capability(arch))
+        # This thread only waits, so that Ctrl-C interrupts it at once.
+        pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+        try:
+            errors = list(pool.map(lambda each: each.compile(*call), program.kernels))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
         if all(errors):
             _raise_if(errors[0])
 

@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sysconfig
 import tempfile
-from collections.abc import Mapping
 from pathlib import Path
 
 from .._task import get_library
@@ -13,7 +12,7 @@ from .._task import get_library
 FINDINGS = 1  # the exit status of a report that has warnings
 
 
-def report(text: str, arch: int, arguments: Mapping[str, str]) -> str:
+def run_lint(text: str, *options: str) -> str:
     """The tool is in the library's build folder, beside the interpreter, or on the PATH."""
     folders = [str(Path(get_library()).parent / "tools"), sysconfig.get_path("scripts")]
     tool = shutil.which("tsr-lint", path=os.pathsep.join(folders + os.get_exec_path()))
@@ -21,9 +20,8 @@ def report(text: str, arch: int, arguments: Mapping[str, str]) -> str:
         raise FileNotFoundError("tsr-lint is not on the PATH; it comes with tessera-runtime")
     with tempfile.NamedTemporaryFile("w", suffix=".mlir", encoding="utf-8") as file:
         print(text, file=file, flush=True)
-        options = [f"--arg={name}={value}" for name, value in arguments.items()]
         run = subprocess.run(
-            [tool, f"--arch={arch}", *options, file.name],
+            [tool, *options, file.name],
             capture_output=True,
             encoding="utf-8",
             errors="replace",

@@ -27,7 +27,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .._dtypes import DType, dtype_by_code
-from . import functions
+from . import composites, functions
 from .language import Allocator, Grid, Range, tile
 from .source import Definition, Guards, definition_of
 from .values import NUMBERS, Builder, Memory, Selection, Tile, apply
@@ -307,14 +307,16 @@ class Lowering:
         if library == "math" and name == "pow":
             args = [self.as_python_number(float, self.builder.operand(x)) for x in args]
         # The remainder of the module math is not NumPy's.
-        if name not in functions.BY_NAME or (library, name) == ("math", "remainder"):
+        if name not in composites.BY_NAME or (library, name) == ("math", "remainder"):
             raise TypeError(f"{name or callee} cannot be called in a kernel")
-        result = functions.BY_NAME[name](*args, **options)
+        result = composites.BY_NAME[name](*args, **options)
         rounds = library == "math" and name in ("floor", "ceil", "trunc")
         return self.call_builtin(int, [result], {}) if rounds else result
 
     def call_builtin(self, callee: Any, args: Sequence[Any], options: Variables) -> Any:
         is_dynamic = _has_tiles(tuple(args))
+        if isinstance(ufunc := getattr(callee, "__self__", None), np.ufunc):
+            return composites.fold_by_ufunc(ufunc.__name__, callee.__name__, *args, **options)
         if callee is getattr and len(args) == 2:
             return self.attribute(*args)
         if callee is len and isinstance(args[0], Tile) and args[0].shape:
@@ -771,6 +773,8 @@ class Lowering:
         return value
 
     def attribute(self, holder: Any, name: str) -> Any:
+        if isinstance(holder, Tile) and name in composites.METHODS:
+            return functools.partial(composites.METHODS[name], holder)
         is_ours = _library_of(holder if inspect.ismodule(holder) else type(holder))
         if is_ours or isinstance(holder, (*NUMBERS, str, tuple, types.MappingProxyType)):
             return self.guards.freeze(getattr(holder, name))

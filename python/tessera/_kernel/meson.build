@@ -1,5 +1,6 @@
 kernel_files = files(
   '__init__.py',
+  'composites.py',
   'functions.py',
   'kernel.py',
   'language.py',

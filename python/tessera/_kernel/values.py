@@ -263,7 +263,12 @@ class Tile:
         return apply("bitwise_invert", self)
 
     def __matmul__(self, other: Tile) -> Tile:
-        return builder().tile("mma", self, other)
+        other = builder().operand(other)
+        if 1 not in (self.ndim, other.ndim):
+            return builder().tile("mma", self, other)
+        left = self.reshape(1, -1) if self.ndim == 1 else self
+        right = other.reshape(-1, 1) if other.ndim == 1 else other
+        return (left @ right).reshape(self.shape[:-1] + other.shape[1:])
 
     def _not_constant(self) -> NoReturn:
         if self.extents:

@@ -15,4 +15,5 @@ library_sources += custom_target('tile-preludes',
   capture: true)
 subdir('buffer')
 subdir('graph')
+subdir('library')
 subdir('tensor')

@@ -64,6 +64,8 @@ void *standby_main(void *core) {
         }
         bool is_long = !node->brief;
         if (is_long) atomic_store(&workers->standby_is_busy, true);
+        if (is_long)
+            atomic_fetch_add_explicit(&workers->standby_long_tasks, 1, memory_order_relaxed);
         node = core_run(core_zero, node);
         if (is_long) atomic_store(&workers->standby_is_busy, false);
     }
@@ -138,12 +140,20 @@ static bool standby_needs_core(struct workers *workers) {
     return atomic_load(&workers->standby) == STANDBY_WORKING;
 }
 
+static unsigned count_long_tasks(struct workers *workers) {
+    return atomic_load_explicit(&workers->standby_long_tasks, memory_order_relaxed);
+}
+
+/* A standby that is woken for a long task may take the core at once, and rest again before the
+ * program's thread has noticed. That thread then sleeps, or each such task would cost two context
+ * switches. */
 void workers_help(struct workers *workers, struct node *enough, struct node *awaited,
                   enum spin_limit spin_limit) {
     struct core *core_zero = workers->cores;
     struct node *node = NULL;
     struct spin spin = {0};
     unsigned tasks = 0;
+    unsigned long_tasks = count_long_tasks(workers);
     if (awaited->graph->interrupt == INTERRUPT_MADE) return;
     while (!node_has_ended(awaited)) {
         workers_note_program_active(workers);
@@ -155,6 +165,9 @@ void workers_help(struct workers *workers, struct node *enough, struct node *awa
             node = core_run(core_zero, node);
             spin = (struct spin){0};
             if (++tasks % TASKS_A_CLOCK == 0 && is_interrupted(awaited->graph)) break;
+        } else if (spin_limit == SPIN_THEN_SLEEP && count_long_tasks(workers) != long_tasks) {
+            sleep_until_ended(workers, awaited);
+            break;
         } else if (node_has_ended(enough)) {
             return;
         } else if (spin_limit != SPIN_THEN_SLEEP) {

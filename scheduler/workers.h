@@ -74,7 +74,8 @@ struct workers {
     _Alignas(CACHE_LINE) atomic_int spinners;
 
     _Alignas(CACHE_LINE) atomic_bool program_is_active;
-    atomic_bool standby_is_busy; /* with a long task, which a spin on core 0 would slow */
+    atomic_bool standby_is_busy;    /* with a long task, which a spin on core 0 would slow */
+    atomic_uint standby_long_tasks; /* that it has started */
     pthread_mutex_t standby_lock;
     bool program_sleeps; /* under that lock */
     pthread_cond_t standby_wakeup, program_wakeup;

@@ -124,12 +124,13 @@ static inline double error_in_block(tsr_view u) {
     return worst;
 }
 
-/* Prints the outcome, and returns whether each cycle has cut the error to a third. */
+/* Prints the outcome, and returns whether each cycle has cut the error to a third. The time leaves
+ * out the first cycle, in which a program may touch its memory for the first time. */
 static inline bool multigrid_report(int64_t n, int64_t cycles, double seconds, double error,
                                     bool print) {
     bool right = error <= 2 * pow(1.0 / 3, (double)cycles) + 1e-15 * (double)(n * n);
     if (print)
-        printf("%lld cycles in %.6f seconds\nthe result is %s: error %.9e\n", (long long)cycles,
-               seconds, right ? "right" : "WRONG", error);
+        printf("%lld cycles, all but the first in %.6f seconds\nthe result is %s: error %.9e\n",
+               (long long)cycles, seconds, right ? "right" : "WRONG", error);
     return right;
 }

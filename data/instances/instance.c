@@ -196,7 +196,7 @@ static bool run_free(struct node *node, struct queue *queue) {
             device_unpin(self->memory->gpu, allocation->raw, allocation->size);
         }
         if (allocation->size >= MAPPED_FROM)
-            pages_give_back(&self->memory->pages, allocation->raw, allocation->size);
+            pages_set_aside(&self->memory->pages, allocation->raw, allocation->size);
         else
             free(allocation->raw);
     } else if (self->memory->dry && allocation->place == PLACE_HOST && !allocation->attached) {

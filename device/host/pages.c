@@ -42,8 +42,8 @@ static void start_mapping(struct pages *pages) {
 }
 
 /* The first word of a spare array is its extent. An atomic exchange passes it between threads. */
-static void replace_spare(struct pages *pages, size_t slot, size_t *spare) {
-    size_t *old = atomic_exchange(&pages->spare[slot], spare);
+static void replace_spare(_Atomic(size_t *) *slot, size_t *spare) {
+    size_t *old = atomic_exchange(slot, spare);
     if (old) munmap(old, *old);
 }
 
@@ -51,9 +51,23 @@ static char *take_spare(struct pages *pages, size_t extent) {
     for (size_t slot = 0; slot < COUNT_OF(pages->spare); slot++) {
         size_t *spare = atomic_exchange(&pages->spare[slot], NULL);
         if (spare && *spare == extent) return (char *)spare;
-        if (spare) replace_spare(pages, slot, spare);
+        if (spare) replace_spare(&pages->spare[slot], spare);
     }
     return NULL;
+}
+
+static bool can_serve(size_t freed, size_t extent) {
+    return extent > HUGE_PAGE + STAGGER_WITHIN && extent <= freed && freed / 2 < extent;
+}
+
+static char *take_aside(struct pages *pages, size_t extent) {
+    size_t last = atomic_exchange(&pages->last_extent, 0);
+    if (last) atomic_store(&pages->is_cycling, can_serve(last, extent));
+    size_t *aside = atomic_exchange(&pages->aside, NULL);
+    if (!aside) return NULL;
+    size_t kept = can_serve(*aside, extent) ? extent : 0;
+    if (*aside > kept) munmap((char *)aside + kept, *aside - kept);
+    return kept ? (char *)aside : NULL;
 }
 
 static char *take_new(struct pages *pages, size_t extent) {
@@ -65,23 +79,44 @@ static char *take_new(struct pages *pages, size_t extent) {
 }
 
 void *pages_take(struct pages *pages, size_t size, size_t alignment) {
-    char *start = size <= HUGE_PAGE ? take_spare(pages, extent_of(size)) : NULL;
+    char *start = take_aside(pages, extent_of(size));
+    if (!start && size <= HUGE_PAGE) start = take_spare(pages, extent_of(size));
     if (!start && !(start = take_new(pages, extent_of(size)))) return NULL;
     return start + pages->taken++ * round_up(STAGGER, alignment) % STAGGER_WITHIN;
 }
 
+static size_t *start_of(void *data) {
+    return (size_t *)((char *)data - (uintptr_t)data % page_size());
+}
+
 void pages_give_back(struct pages *pages, void *data, size_t size) {
-    size_t *start = (size_t *)((char *)data - (uintptr_t)data % page_size());
+    size_t *start = start_of(data);
     if (size > HUGE_PAGE) {
         munmap(start, extent_of(size));
         return;
     }
     *start = extent_of(size);
-    replace_spare(pages, atomic_fetch_add(&pages->given, 1) % COUNT_OF(pages->spare), start);
+    replace_spare(&pages->spare[atomic_fetch_add(&pages->given, 1) % COUNT_OF(pages->spare)],
+                  start);
+}
+
+void pages_set_aside(struct pages *pages, void *data, size_t size) {
+    if (size > HUGE_PAGE) atomic_store(&pages->last_extent, extent_of(size));
+    if (size <= HUGE_PAGE || !atomic_load(&pages->is_cycling)) {
+        pages_give_back(pages, data, size);
+        return;
+    }
+    *start_of(data) = extent_of(size);
+    replace_spare(&pages->aside, start_of(data));
+}
+
+void pages_trim(struct pages *pages) {
+    replace_spare(&pages->aside, NULL);
 }
 
 void pages_destroy(struct pages *pages) {
+    pages_trim(pages);
     end_mapping(pages);
     for (size_t slot = 0; slot < COUNT_OF(pages->spare); slot++)
-        replace_spare(pages, slot, NULL);
+        replace_spare(&pages->spare[slot], NULL);
 }

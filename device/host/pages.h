@@ -14,10 +14,22 @@ struct pages {
      * huge pages of its neighbours. */
     _Atomic(size_t *) spare[8];
     atomic_size_t given;
+
+    /* See pages_set_aside. */
+    _Atomic(size_t *) aside;
+    atomic_size_t last_extent; /* of the last larger array that was freed, until the next take */
+    atomic_bool is_cycling;    /* that take was of a similar size */
 };
 
 /* Only one thread at a time may take. The alignment is a power of two up to 4096. Returns NULL if
  * there is no memory. */
 void *pages_take(struct pages *pages, size_t size, size_t alignment);
 void pages_give_back(struct pages *pages, void *data, size_t size); /* any thread */
+
+/* As pages_give_back. But if a loop keeps freeing and taking large arrays of similar sizes, the
+ * last one is kept until the next take or pages_trim, which saves the loop its page faults. The
+ * next take reuses or unmaps it, so the most memory that arrays take at once stays the same. */
+void pages_set_aside(struct pages *pages, void *data, size_t size);
+void pages_trim(struct pages *pages);
+
 void pages_destroy(struct pages *pages);

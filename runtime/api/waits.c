@@ -54,6 +54,7 @@ tsr_status client_wait(tsr_runtime *rt, tsr_site site) {
     disposal_settle(rt);
     root_pool_note_wait(rt);
     wait_for_job(rt);
+    pages_trim(&rt->data->memory.pages);
     return tsr_error(rt);
 }
 

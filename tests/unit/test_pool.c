@@ -42,6 +42,30 @@ static void test_the_last_few_small_arrays_are_reused(void **state) {
     assert_false(is_mapped(arrays[1]) || is_mapped(arrays[3]));
 }
 
+static void test_a_loop_keeps_its_last_large_array(void **state) {
+    enum { SIZE = 8 << 20 };
+    struct pages pages = {0};
+    char *first = pages_take(&pages, SIZE, 4096);
+    pages_set_aside(&pages, first, SIZE);
+    assert_false(is_mapped(first));
+
+    char *second = pages_take(&pages, SIZE, 4096);
+    pages_set_aside(&pages, second, SIZE);
+    assert_ptr_equal(pages_take(&pages, SIZE / 4 * 3, 4096), second);
+    assert_false(is_mapped(second + SIZE - 1));
+    pages_set_aside(&pages, second, SIZE / 4 * 3);
+    assert_true(is_mapped(second));
+    pages_trim(&pages);
+    assert_false(is_mapped(second));
+
+    char *third = pages_take(&pages, SIZE / 4 * 3, 4096);
+    pages_set_aside(&pages, third, SIZE / 4 * 3);
+    char *small = pages_take(&pages, 1 << 20, 4096);
+    assert_false(is_mapped(third));
+    pages_set_aside(&pages, small, 1 << 20);
+    pages_destroy(&pages);
+}
+
 static void test_a_pool_reuses_buffers_but_keeps_few(void **state) {
     struct pool pool = {.kept = 0};
     for (size_t size = 1; size < 8 << 20; size = size * 5 + 1) {
@@ -70,6 +94,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_arrays_are_apart_and_go_one_by_one),
         cmocka_unit_test(test_the_last_few_small_arrays_are_reused),
+        cmocka_unit_test(test_a_loop_keeps_its_last_large_array),
         cmocka_unit_test(test_a_pool_reuses_buffers_but_keeps_few),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -102,7 +102,8 @@ void spans_bind(struct span *spans, int count, enum place place, const struct la
         const struct allocation *allocation = instance->allocation;
         if (instance->place == place && may_hold(instance, &spans->box) &&
             digest_equal(instance->siblings, siblings) && member_count(allocation) == count &&
-            layout_accepts(layout, &instance->shape, &spans->box, allocation->alignment, 0) &&
+            layout_accepts(layout, &instance->shape, &spans->box, allocation->alignment,
+                           instance->offset) &&
             is_better(instance, best, &first))
             best = instance;
     }

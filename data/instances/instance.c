@@ -151,6 +151,24 @@ static node_id allocate(struct memory *memory, struct allocation *allocation,
     return 0;
 }
 
+/* Shifts an instance whose rows are whole cache lines, if it was made for a box with a narrow halo
+ * round an aligned one. Tasks' rows then start on a cache line, which makes a stencil over small
+ * patches a tenth faster. */
+static void align_within_halo(struct instance *instance, const struct box *asked) {
+    enum { WIDEST_HALO = 2 };
+    const tsr_view *shape = &instance->shape;
+    int last = shape->dims - 1;
+    if (!last || !instance->plain || instance->allocation->size > MOST_COUNTED ||
+        CACHE_LINE % shape->element_size ||
+        shape->stride[last - 1] * shape->element_size % CACHE_LINE)
+        return;
+    int64_t mask = CACHE_LINE / shape->element_size - 1;
+    int64_t halo = -asked->lo[last] & mask;
+    if (!halo || halo > WIDEST_HALO || (asked->hi[last] & mask) > halo) return;
+    instance->offset = (size_t)((shape->lo[last] & mask) * shape->element_size);
+    instance->allocation->size += instance->offset;
+}
+
 void instances_create(struct span *spans, int count, enum place place, const struct layout *layout,
                       const struct box *asked) {
     struct memory *memory = spans->store->memory;
@@ -172,6 +190,8 @@ void instances_create(struct span *spans, int count, enum place place, const str
         spans[f].instance->offset = (size_t)offsets[f];
         spans[f].instance->siblings = siblings_key(spans, count);
     }
+
+    if (place == PLACE_HOST && !layout->alignment) align_within_halo(spans->instance, asked);
 
     int64_t bytes = allocation->size > MOST_COUNTED ? MOST_COUNTED : (int64_t)allocation->size;
     reclaim_make_room(spans->store, place, bytes);

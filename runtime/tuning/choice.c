@@ -38,7 +38,7 @@ static bool suits_operand(const struct variant *variant, const tsr_call *call, i
     if (!wanted) return instance->plain;
     return wanted->interleaved == (bound && bound->interleaved) &&
            layout_accepts(&wanted->layout, &instance->shape, call_box(call, index),
-                          instance->allocation->alignment, 0);
+                          instance->allocation->alignment, instance->plain ? instance->offset : 0);
 }
 
 static bool may_take_over(const struct variant *variant, const tsr_call *call) {

@@ -15,6 +15,8 @@ struct counters {
     int64_t evictions;
     int64_t plan_hits, plan_misses; /* of index launches, and of transfers */
     int64_t replays;                /* index launches that needed no analysis at all */
+    int64_t compiled_steps;         /* loops that have become schedules */
+    int64_t compiled_calls;         /* replayed calls whose nodes those have run */
     int64_t peak_memory, peak_gpu_memory;
     int64_t collectives[COLLECTIVE_KINDS];
     int64_t collective_bytes[COLLECTIVE_KINDS]; /* their part of bytes_sent */

@@ -124,6 +124,10 @@ void *node_create(struct graph *graph, enum node_kind kind, node_fn *run, size_t
         *node->on_gpu = (struct gpu_node){.id = graph->ids.next};
         if (kind == NODE_CCL) node_may_await_peers(graph);
     }
+    if (graph_is_fenced(graph)) {
+        if (graph->open_run) step_run_close(graph);
+        node_depend(graph, graph->ids.fence);
+    }
     return node;
 }
 

@@ -77,6 +77,16 @@ void workers_note_program_active(struct workers *workers);
 /* Wakes the program's thread if it sleeps for this node. The pointer is only compared. */
 void workers_note_end(struct workers *workers, const struct node *node);
 
+/* ---- step_run.c ---- */
+
+struct step_schedule;
+
+void step_run_close(struct graph *graph); /* it has an `open_run` */
+
+/* Visits the nodes of a run that have started and not ended. */
+void step_run_inspect(const struct step_schedule *schedule,
+                      void (*visit)(void *context, const struct node *node), void *context);
+
 /* ---- children.c ---- */
 
 void deques_create(struct graph *graph); /* they are one allocation */
@@ -143,6 +153,8 @@ struct graph {
     node_id last_brief;    /* and the last that was brief */
     node_id stuck;         /* a node that was the oldest, and did not end within a short wait */
     node_id last_long_task;
+    struct step_schedule *open_run; /* or NULL */
+    struct step_schedule *last_run; /* valid while the graph is fenced */
     enum { INTERRUPT_OFF, INTERRUPT_ALLOWED, INTERRUPT_MADE } interrupt; /* of the present wait */
     int64_t ask_at; /* when `is_interrupted` is next due */
     struct arena arena;
@@ -161,7 +173,8 @@ struct graph {
     struct workers *workers;
     struct deque *deques; /* see children.h */
     struct gpu_thread *gpu_thread;
-    _Atomic(struct effects *) effects; /* started for the first node that needs it */
+    const struct gpu_step_ops *gpu_steps; /* NULL unless that thread runs compiled steps */
+    _Atomic(struct effects *) effects;    /* started for the first node that needs it */
     atomic_bool failed;
     atomic_int troubles; /* each failure counts as one */
 };
@@ -184,6 +197,9 @@ static inline struct slot *slot_of(const struct graph *graph, node_id id) {
 
 /* Frees the oldest nodes, as far as they have ended. */
 void graph_retire(struct graph *graph);
+
+/* Runs nodes for as long as they keep ending. Returns whether none is left. */
+bool graph_empty_at_once(struct graph *graph);
 
 /* Starts a node that nothing blocks. */
 void node_start(struct node *node);

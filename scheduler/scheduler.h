@@ -34,6 +34,7 @@ typedef VEC(node_id) node_list;
 struct graph_ids {
     node_id oldest, next;
     node_id last_followed; /* the last predecessor given to the node that is being built */
+    node_id fence;         /* the last run of a compiled step, which every later node follows */
 };
 
 enum node_kind {
@@ -52,6 +53,13 @@ enum node_kind {
  * node that returns false has only begun, and must arrange for a call of node_finish. For tasks,
  * see node_offer. Nodes still run after a failure, so that they can free what they hold. */
 typedef bool node_fn(struct node *node, struct queue *queue);
+
+/* Some inline nodes have a second function, which a thread that spins may try again and again. */
+enum try_result {
+    TRY_ENDED,
+    TRY_AGAIN,   /* it waits for a peer; the try has polled */
+    TRY_MUST_RUN /* only the node's own function can go on */
+};
 
 /* The first member of the struct for each kind of work. */
 struct node {
@@ -211,6 +219,11 @@ bool node_ended(const struct graph *graph, node_id id);
 /* A cheaper test: every node with a lower id has ended. */
 static inline node_id graph_oldest(const struct graph *graph) {
     return ((const struct graph_ids *)graph)->oldest;
+}
+
+/* While this is true, work is in flight that no use of data knows of; see step_schedule.h. */
+static inline bool graph_is_fenced(const struct graph *graph) {
+    return ((const struct graph_ids *)graph)->fence >= graph_oldest(graph);
 }
 
 /* Returns whether all nodes have ended. If only tiny nodes remain, it first runs them. With

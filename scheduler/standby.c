@@ -34,7 +34,8 @@ static void stand_by(struct workers *workers) {
     }
     if (standby_stays(workers, STANDBY_RESTING)) {
         atomic_store(&workers->standby, STANDBY_ASLEEP);
-        bool idle = !workers_any_queued(workers);
+        bool idle = !workers_any_queued(workers) && (!atomic_load(&workers->cores->op_list) ||
+                                                     atomic_load(&workers->cores->awaits_step));
         while (idle && standby_stays(workers, STANDBY_ASLEEP))
             pthread_cond_wait(&workers->standby_wakeup, &workers->standby_lock);
     }
@@ -49,11 +50,13 @@ void *standby_main(void *core) {
     core_enter(core_zero);
     while (!atomic_load(&workers->stopping)) {
         if (!node) node = core_take(core_zero, false);
-        if (!node && atomic_load(&workers->awaited)) {
-            node = core_spin_for_task(core_zero);
-            if (!node && workers->network && atomic_load(&workers->awaited))
-                network_unattended(workers->network);
+        if (!node && atomic_load(&workers->awaited)) node = core_spin_for_task(core_zero);
+        if (!node && !atomic_load(&workers->program_is_active) && !core_may_sleep(core_zero)) {
+            if (!atomic_load(&core_zero->step_lock)) continue;
+            workers_note_program_active(workers); /* it holds the lock */
         }
+        if (!node && workers->network && atomic_load(&workers->awaited))
+            network_unattended(workers->network);
         if (node && node->brief && atomic_load(&workers->program_is_active)) {
             workers_push(workers, node);
             node = NULL;
@@ -155,6 +158,7 @@ void workers_help(struct workers *workers, struct node *enough, struct node *awa
     unsigned tasks = 0;
     unsigned long_tasks = count_long_tasks(workers);
     if (awaited->graph->interrupt == INTERRUPT_MADE) return;
+    if (awaited->graph->open_run) step_run_close(awaited->graph);
     while (!node_has_ended(awaited)) {
         workers_note_program_active(workers);
         if (node && !node->brief) {
@@ -165,6 +169,8 @@ void workers_help(struct workers *workers, struct node *enough, struct node *awa
             node = core_run(core_zero, node);
             spin = (struct spin){0};
             if (++tasks % TASKS_A_CLOCK == 0 && is_interrupted(awaited->graph)) break;
+        } else if (core_run_step(core_zero)) {
+            spin = (struct spin){0};
         } else if (spin_limit == SPIN_THEN_SLEEP && count_long_tasks(workers) != long_tasks) {
             sleep_until_ended(workers, awaited);
             break;
@@ -204,6 +210,7 @@ bool graph_inspect(struct graph *graph, void (*visit)(void *context, const struc
             struct node *node = slot_of(graph, id)->node;
             if (has_started(node) && !node_has_ended(node)) visit(context, node);
         }
+        if (graph_is_fenced(graph)) step_run_inspect(graph->last_run, visit, context);
     }
     pthread_mutex_unlock(&workers->standby_lock);
     return sleeps;

@@ -128,10 +128,16 @@ static void reduce_in_flight(struct graph *graph, node_id few) {
     }
 }
 
+bool graph_empty_at_once(struct graph *graph) {
+    graph_retire(graph);
+    reduce_in_flight(graph, 0);
+    return !in_flight(graph);
+}
+
 bool graph_catch_up(struct graph *graph) {
     if (!in_flight(graph)) return true;
     graph_retire(graph);
-    if (graph->setup.peers_are_near)
+    if (graph->setup.peers_are_near || graph_is_fenced(graph))
         reduce_in_flight(graph, 0);
     else if (graph->last_not_tiny < graph->ids.oldest)
         graph_wait_all(graph);
@@ -155,7 +161,9 @@ __attribute__((noinline)) static void keep_few_in_flight(struct graph *graph) {
     interruptible_end(graph);
 }
 
-/* A tiny task never enters the graph, so after one this costs only the test. */
+/* A tiny task never enters the graph, nor does a call of a compiled step. After either, this costs
+ * only the test. */
 void graph_pace(struct graph *graph) {
-    if (in_flight(graph) || graph->deferred.count) keep_few_in_flight(graph);
+    if (in_flight(graph) > (graph->open_run != NULL) || graph->deferred.count)
+        keep_few_in_flight(graph);
 }

@@ -14,14 +14,16 @@ static struct core *neighbour(const struct core *core, int turn) {
     return &core->all->cores[at < core->all->count ? at : at - core->all->count];
 }
 
+bool core_wake(struct core *core) {
+    if (!atomic_load(&core->asleep) || !atomic_exchange(&core->asleep, false)) return false;
+    atomic_fetch_sub(&core->all->sleepers, 1);
+    sem_post(&core->wakeup);
+    return true;
+}
+
 static bool wake_sleeper(const struct core *near) {
-    for (int turn = 0; turn < near->all->count; turn++) {
-        struct core *core = neighbour(near, turn);
-        if (!atomic_load(&core->asleep) || !atomic_exchange(&core->asleep, false)) continue;
-        atomic_fetch_sub(&near->all->sleepers, 1);
-        sem_post(&core->wakeup);
-        return true;
-    }
+    for (int turn = 0; turn < near->all->count; turn++)
+        if (core_wake(neighbour(near, turn))) return true;
     return false;
 }
 
@@ -151,8 +153,13 @@ struct node *core_spin_for_task(struct core *core) {
     struct spin spin = {0};
     atomic_fetch_add(&workers->spinners, 1);
     /* The standby has its core only while the program's thread sleeps. */
-    while (!node && (core->index || atomic_load(&workers->awaited)) && core_spin(core, &spin))
+    while (!node && (core->index || atomic_load(&workers->awaited))) {
+        if (core_run_step(core))
+            spin = (struct spin){0};
+        else if (!core_spin(core, &spin))
+            break;
         node = core_take(core, false);
+    }
     atomic_fetch_sub(&workers->spinners, 1);
     /* What was pushed since the last look woke nobody, and may be more than one task. */
     if (!node) node = core_take(core, false);
@@ -162,14 +169,15 @@ struct node *core_spin_for_task(struct core *core) {
 
 static void sleep_until_woken(struct core *core) {
     struct workers *workers = core->all;
-    if (workers->network) network_unattended(workers->network);
     atomic_store(&core->asleep, true);
     atomic_fetch_add(&workers->sleepers, 1);
-    bool needed = workers_any_queued(workers) || atomic_load(&workers->stopping);
+    bool needed =
+        workers_any_queued(workers) || atomic_load(&workers->stopping) || !core_may_sleep(core);
     if (needed && atomic_exchange(&core->asleep, false)) {
         atomic_fetch_sub(&workers->sleepers, 1);
         return;
     }
+    if (workers->network) network_unattended(workers->network);
     while (sem_wait(&core->wakeup)) {
     }
 }

@@ -54,6 +54,11 @@ struct core {
 
     _Alignas(CACHE_LINE)
         atomic_uint bypasses; /* times that a continuation went ahead of the queue */
+
+    /* See step_run.c. */
+    _Alignas(CACHE_LINE) _Atomic(struct op_list *) op_list; /* or NULL */
+    atomic_bool step_lock;
+    atomic_bool awaits_step; /* its worker sleeps, and is to be woken when a count changes */
 };
 
 enum standby_state { STANDBY_WORKING, STANDBY_RESTING /* until the tick */, STANDBY_ASLEEP };
@@ -72,6 +77,8 @@ struct workers {
     atomic_int standby; /* it changes under the lock */
 
     _Alignas(CACHE_LINE) atomic_int spinners;
+
+    _Alignas(CACHE_LINE) atomic_bool step_has_sleepers;
 
     _Alignas(CACHE_LINE) atomic_bool program_is_active;
     atomic_bool standby_is_busy;    /* with a long task, which a spin on core 0 would slow */
@@ -98,8 +105,19 @@ struct spin {
 bool core_spin(struct core *core, struct spin *spin);
 struct node *core_spin_for_task(struct core *core);
 
+bool core_wake(struct core *core); /* other than core 0; returns whether it was asleep */
+
 /* Keeps the calling thread to the core's NUMA node. */
 void core_enter(const struct core *core);
+
+/* ---- step_run.c ---- */
+
+/* Runs the core's part of a compiled step, until that has had to wait for a moment. Returns whether
+ * it has done anything. */
+bool core_run_step(struct core *core);
+
+/* Returns false if the core has more of a step to do. Otherwise it will be woken when it has. */
+bool core_may_sleep(struct core *core);
 
 /* ---- standby.c ---- */
 

@@ -150,6 +150,7 @@ static void find_conflicts(struct box_use *use) {
 }
 
 bool use_is_free(struct box_use *use) {
+    if (graph_is_fenced(use->owner->graph)) return false;
     find_conflicts(use);
     node_id since = use->writes && use->newest ? use->newest - 1 : 0;
     VEC_EACH(other, &use->conflicts)

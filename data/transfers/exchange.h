@@ -215,12 +215,6 @@ void exchange_bytes(struct exchange *exchange, enum step_action action, int peer
  * that has been numbered again can then be tried, outside the graph, in place of being run. */
 bool exchange_node_is_direct(const struct node *node);
 
-enum try_result {
-    TRY_ENDED,
-    TRY_AGAIN,   /* it waits for a peer; the try has polled */
-    TRY_MUST_RUN /* its send must be posted */
-};
-
 /* Does as much of a direct node's work as needs no waiting, and never calls node_finish. Until it
  * has ended, the node's own function may be called instead, and goes on from there. */
 enum try_result exchange_node_try(struct node *node);

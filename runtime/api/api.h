@@ -10,6 +10,7 @@
 #include "runtime/context/context.h"
 #include "runtime/divergence/call_log.h"
 #include "runtime/refusals/handle_checks.h"
+#include "runtime/replay/replay.h"
 
 /* Consecutive small calls such as tsr_all_reduce. They are fused into one launch, which is made
  * at the next call other than tsr_shard. */
@@ -55,12 +56,28 @@ void ignored_calls_reset(void);
 tsr_status collectives_flush(tsr_runtime *rt, tsr_site next_call);
 tsr_status api_do_due_work(tsr_runtime *rt, tsr_site site);
 
-/* Whether a call may go ahead: there is a runtime, no error stands, and this is not a task. This
- * form leaves the deferred collectives alone. */
+/* Whether a call may go ahead: there is a runtime, no error stands, and this is not a task. */
+static inline bool api_is_open(const tsr_runtime *rt) {
+    return rt && !current_call && !rt->errors.refusal.status &&
+           !atomic_load_explicit(&rt->errors.failed, memory_order_relaxed);
+}
+
+/* Whether a call may be offered to a steady loop, in place of beginning; see replay/loop.h. */
+static inline bool api_is_steady(const tsr_runtime *rt) {
+    return api_is_open(rt) && rt->replay->loops.is_steady &&
+           !atomic_load_explicit(&rt->api->has_due_work, memory_order_relaxed);
+}
+
+/* Comes before anything else looks at a field, or at the counters. */
+static inline void api_note_call(tsr_runtime *rt) {
+    rt->calls++;
+    if (rt->replay->loops.is_steady) steady_end(&rt->replay->loops, &rt->counters);
+}
+
+/* Refuses a call that may not go ahead. This form leaves the deferred collectives alone. */
 static inline tsr_status api_begin_deferring(tsr_runtime *rt, tsr_site site) {
-    if (!rt || current_call || rt->errors.refusal.status ||
-        atomic_load_explicit(&rt->errors.failed, memory_order_relaxed))
-        return api_refused(rt, site);
+    if (!api_is_open(rt)) return api_refused(rt, site);
+    api_note_call(rt);
     rt->site = site;
     return TSR_OK;
 }
@@ -77,6 +94,7 @@ static inline tsr_status api_begin(tsr_runtime *rt, tsr_site site) {
 /* For a call that goes ahead even after an error. Launches the deferred collectives, or drops
  * them if there is an error. */
 static inline void collectives_flush_or_drop(tsr_runtime *rt, tsr_site site) {
+    api_note_call(rt);
     if (rt->api->collectives.is_due && !api_begin_deferring(rt, site)) collectives_flush(rt, site);
     rt->api->collectives.is_due = false;
 }

@@ -1,7 +1,6 @@
 /* tsr_launch and tsr_index_launch. The work is in replay/ and launch/. */
 #include "runtime/api/api.h"
 #include "runtime/profile/profile.h"
-#include "runtime/replay/replay.h"
 
 static inline tsr_status launch(tsr_runtime *rt, const tsr_launch_desc *desc, bool is_index) {
     tsr_status status = api_begin(rt, descriptor_site((const tsr_header *)desc));
@@ -28,6 +27,7 @@ tsr_status(tsr_launch)(tsr_runtime *rt, const tsr_launch_desc *desc) {
 }
 
 tsr_status(tsr_index_launch)(tsr_runtime *rt, const tsr_launch_desc *desc) {
+    if (api_is_steady(rt) && steady_launch(rt, desc)) return api_end(rt);
     return rt && rt->recorder ? launch_profiled(rt, desc, true) : launch(rt, desc, true);
 }
 

@@ -5,7 +5,7 @@
 #include "runtime/api/waits.h"
 #include "runtime/context/values.h"
 #include "runtime/launch/dot_graph.h"
-#include "runtime/launch/launch.h"
+#include "runtime/replay/recording.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -44,7 +44,8 @@ struct host_call {
     struct requirement requirement;
     struct store *store; /* `store` and `box` are set by acquire, and only if `here` */
     struct box box;
-    bool is_local; /* no other rank makes the call */
+    bool is_local;   /* no other rank makes the call */
+    uint64_t logged; /* a fill's key in the call log */
 };
 
 static tsr_status check_array(const struct host_call *call, const char *verb, tsr_value array,
@@ -185,7 +186,7 @@ static tsr_status begin_fill(struct host_call *call, tsr_region *region, const t
                              void *value) {
     tsr_status status = begin(call, region, desc->header.site, &desc->ranks, TSR_PRIVILEGE_WRITE);
     if (status || (status = check_array(call, "fill", desc->value, true))) return status;
-    call_log_write(call->rt, "tsr_region_fill", call->region, desc);
+    call->logged = call_log_write(call->rt, FILL_NAME, call->region, desc);
     if (call->here) value_copy(value, &desc->value);
     if (might_differ(call, &desc->value) && !call->rt->dry)
         broadcast(call->rt, value, desc->value.size);
@@ -198,24 +199,37 @@ tsr_status fill_prepare(tsr_region *region, const tsr_write_desc *desc, void *va
 }
 
 tsr_status fill_within_call(tsr_region *region, const void *value) {
-    region = handle_address(region);
     tsr_site site = region->handle.rt->site;
     tsr_status status = fields_check_free(region, region->fields, site);
     if (status) return status;
     struct host_call call;
     describe(&call, region, 0, site, EVERY_RANK, TSR_PRIVILEGE_WRITE);
-    fill(&call, "tsr_region_fill", value, LOSS_OVERWRITTEN);
+    fill(&call, FILL_NAME, value, LOSS_OVERWRITTEN);
     return TSR_OK;
 }
 
-tsr_status(tsr_region_fill)(tsr_region *region, const tsr_write_desc *given) {
+__attribute__((noinline)) static tsr_status check_and_fill(tsr_runtime *rt, tsr_region *region,
+                                                           const tsr_write_desc *given) {
     tsr_write_desc desc;
+    struct iteration iteration;
+    tsr_status status = API_BEGIN(rt, given, &desc);
+    if (status) return status;
+    if (fill_replay(rt, region, &desc, &iteration)) return api_end(rt);
+
     struct host_call call;
     unsigned char value[TSR_MAX_ELEMENT];
-    tsr_status status = API_BEGIN(runtime_of(region), given, &desc);
-    if (status || (status = begin_fill(&call, region, &desc, value))) return status;
-    fill(&call, "tsr_region_fill", value, LOSS_OVERWRITTEN);
-    return api_end(call.rt);
+    if ((status = begin_fill(&call, region, &desc, value))) return status;
+    fill_recording_begin(call.region, call.logged, &iteration);
+    fill(&call, FILL_NAME, value, LOSS_OVERWRITTEN);
+    if (iteration.recording) record_fill(call.region, iteration.recording);
+    iteration_end(rt, &iteration, false);
+    return api_end(rt);
+}
+
+tsr_status(tsr_region_fill)(tsr_region *region, const tsr_write_desc *desc) {
+    tsr_runtime *rt = runtime_of(region);
+    if (api_is_steady(rt) && steady_fill(rt, region, desc)) return api_end(rt);
+    return check_and_fill(rt, region, desc);
 }
 
 tsr_status(tsr_region_discard)(tsr_region *region, tsr_site site) {
@@ -479,6 +493,7 @@ tsr_status(tsr_region_replicate)(tsr_region *region, tsr_site site) {
 bool tsr_region_is_replicated(const tsr_region *given) {
     const tsr_region *region = handle_if_live(given);
     if (!region || region->sets) return false;
+    if (!current_call) api_note_call(region->handle.rt);
     for (int f = 0; f < region->fields->count; f++)
         if (!field_is_replicated(region->fields->at[f], &region->box)) return false;
     return true;

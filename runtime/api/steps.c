@@ -3,8 +3,7 @@
  * A run is one call to the other ranks: it has one entry in the call log, and data/ tidies up once,
  * at its end. Its launches were compared between ranks when they were added. */
 #include "runtime/api/api.h"
-#include "runtime/launch/launch.h"
-#include "runtime/replay/step.h"
+#include "runtime/replay/recording.h"
 
 enum { MOST_PARAMETERS = 1 << 16, MOST_STEP_ARGS = 1 << 20 };
 
@@ -159,34 +158,44 @@ static tsr_status bind_regions(tsr_step *step, const tsr_step_run_desc *desc) {
                           "region \"%s\" does not have the shape and fields of parameter %zu of "
                           "step \"%s\"",
                           region->root->name, p, step->name);
-        if (parameter->is_cut) region_expect_cut(region, &parameter->cut);
         step->regions[p] = region;
     }
-    VEC_EACH(used, &step->handles) {
-        const struct handle *handle = handle_from_program(used->handle);
-        if (!handle->destroyed) continue;
-        handle_refuse(rt, rt->site, handle,
-                      used->kind == HANDLE_TASK     ? "step's task"
-                      : used->kind == HANDLE_REGION ? "step's region"
-                                                    : "step's partition");
-        return TSR_ERROR_ARGUMENT;
-    }
-    return TSR_OK;
+    const struct step_handle *gone = step_bind(step, desc->args.data);
+    if (!gone) return TSR_OK;
+    handle_refuse(rt, rt->site, handle_from_program(gone->handle),
+                  gone->kind == HANDLE_TASK     ? "step's task"
+                  : gone->kind == HANDLE_REGION ? "step's region"
+                                                : "step's partition");
+    return TSR_ERROR_ARGUMENT;
 }
 
-static tsr_status make_calls(tsr_step *step, const void *args) {
+static tsr_status make_call(tsr_step *step, size_t call, struct iteration *iteration) {
+    tsr_runtime *rt = step->handle.rt;
+    enum step_call_kind kind = step->calls.at[call].kind;
+    tsr_launch_desc desc = step_bound_call(step, call);
+    rt->site = desc.header.site;
+    if (kind == STEP_FILL) {
+        tsr_region *region = handle_address(step->accesses.at->target.region);
+        tsr_status status = fill_within_call(region, desc.args.data);
+        if (iteration->recording) record_fill(region, iteration->recording);
+        return status;
+    }
+    return iteration->recording
+               ? step_record_launch(rt, &desc, kind == STEP_INDEX_LAUNCH, iteration)
+               : launch_within_call(rt, &desc, kind == STEP_INDEX_LAUNCH);
+}
+
+static tsr_status run(tsr_step *step) {
+    struct iteration iteration;
+    if (step_replay(step, &iteration)) return TSR_OK;
     tsr_runtime *rt = step->handle.rt;
     tsr_site site = rt->site;
     tsr_status status = TSR_OK;
-    for (size_t c = 0; !status && c < step->calls.count; c++) {
-        const struct step_call *call = &step->calls.at[c];
-        tsr_launch_desc desc = step_bind_call(step, call, args);
-        rt->site = desc.header.site;
-        if (call->kind == STEP_FILL)
-            status = fill_within_call(step->accesses.at->target.region, desc.args.data);
-        else
-            status = launch_within_call(rt, &desc, call->kind == STEP_INDEX_LAUNCH);
-    }
+    step_recording_begin(step, &iteration);
+    for (size_t call = 0; !status && call < step->calls.count; call++)
+        status = make_call(step, call, &iteration);
+    iteration_end(rt, &iteration, status != TSR_OK);
+    api_note_call(rt); /* a launch of it that was replayed was not all of the call */
     rt->site = site;
     return status;
 }
@@ -197,7 +206,7 @@ tsr_status(tsr_step_run)(tsr_step *step, const tsr_step_run_desc *given) {
     tsr_status status = API_BEGIN(rt, given, &desc) ?: HANDLE_ACCEPT(rt, rt->site, step, "step");
     if (status || (status = bind_regions(step, &desc))) return status;
     call_log_begin_step(rt, step->entry.a, step->regions, step->parameters.count, &desc.args);
-    status = make_calls(step, desc.args.data);
+    status = run(step);
     call_log_end_step(rt);
     tsr_status standing = api_end(rt);
     return status ?: standing;

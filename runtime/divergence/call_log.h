@@ -49,8 +49,12 @@ void call_log_forget_region(tsr_runtime *rt, const struct root *root);
 void call_log_forget_all(tsr_runtime *rt); /* the regions and tasks that are left at the end */
 void call_log_partition(tsr_runtime *rt, const char *call, tsr_region *region,
                         const tsr_partition *draft, uint64_t key);
-void call_log_write(tsr_runtime *rt, const char *call, tsr_region *region,
-                    const tsr_write_desc *desc);
+
+/* The first returns the call's key. The second notes a call with such a key again, or returns false
+ * if what is shown of it has to be made anew. */
+uint64_t call_log_write(tsr_runtime *rt, const char *call, tsr_region *region,
+                        const tsr_write_desc *desc);
+bool call_log_repeat(struct call_log *call_log, uint64_t key);
 
 /* Blocks until every rank is known to have been refused too. */
 void call_log_refusal(tsr_runtime *rt, tsr_site site, const struct error *error);

@@ -212,9 +212,9 @@ static void show_values(struct details *details, tsr_dtype dtype, tsr_value valu
         details->value.integer = dtype_read_integer(dtype, one.bytes);
 }
 
-void call_log_write(tsr_runtime *rt, const char *call, tsr_region *region,
-                    const tsr_write_desc *desc) {
-    if (!rt->call_log) return;
+uint64_t call_log_write(tsr_runtime *rt, const char *call, tsr_region *region,
+                        const tsr_write_desc *desc) {
+    if (!rt->call_log) return 0;
     tsr_dtype dtype = region_dtype(region);
     tsr_value value = dtype == TSR_OPAQUE ? desc->value : tsr_unpadded(desc->value);
     bool is_compared = !desc->ranks.count && value_is_comparable(&value);
@@ -222,6 +222,14 @@ void call_log_write(tsr_runtime *rt, const char *call, tsr_region *region,
     struct use_note note = begin_use(rt->call_log, call, TSR_TARGET(region), &desc->ranks, key);
     if (note.details && is_compared) show_values(note.details, dtype, desc->value, key);
     call_log_append(rt->call_log, note.key, note.index);
+    return note.key;
+}
+
+bool call_log_repeat(struct call_log *call_log, uint64_t key) {
+    uint32_t index;
+    if (!details_find(call_log, key, &index)) return false;
+    call_log_append(call_log, key, index);
+    return true;
 }
 
 /* ---- Launches ---- */

@@ -116,13 +116,20 @@ void logged_name_retire(struct call_log *call_log,
  * takes. */
 struct details *details_take(struct call_log *call_log, uint32_t *index);
 
+static inline uint32_t details_mark(uint64_t key) {
+    return (uint32_t)(key >> 32) | 1;
+}
+
+static inline bool details_find(const struct call_log *call_log, uint64_t key, uint32_t *index) {
+    const struct seen *seen = &call_log->seen[key % DETAILS];
+    *index = seen->details;
+    return seen->key == details_mark(key) && call_log->details_made - seen->details < EPOCH;
+}
+
 static inline struct details *details_for(struct call_log *call_log, uint64_t key,
                                           uint32_t *index) {
-    struct seen *seen = &call_log->seen[key % DETAILS];
-    uint32_t mark = (uint32_t)(key >> 32) | 1;
-    *index = seen->details;
-    if (seen->key == mark && call_log->details_made - seen->details < EPOCH) return NULL;
-    *seen = (struct seen){mark, call_log->details_made};
+    if (details_find(call_log, key, index)) return NULL;
+    call_log->seen[key % DETAILS] = (struct seen){details_mark(key), call_log->details_made};
     return details_take(call_log, index);
 }
 

@@ -130,7 +130,9 @@ tsr_status index_launch_prepare(struct index_launch *index, tsr_runtime *rt,
         return status;
     if (rt->explainer) explain_index_launch(request, plan);
     if (plan->margins) margins_require(launch, plan);
-    index->pacing = cost_pace_plan(request->task, plan);
+    index->pacing = plan->point_count ? cost_pace(&request->task->variants[plan->variants[0]],
+                                                  plan->point_bytes, plan->point_count)
+                                      : (struct pacing){1, LENGTH_LONG};
     return TSR_OK;
 }
 

@@ -47,6 +47,16 @@ static inline struct digest digest_add_coords(struct digest key, const tsr_coord
     return key;
 }
 
+/* For a few characters, this is much quicker than digest_string. */
+static inline struct digest digest_add_name(struct digest key, const char *name) {
+    uint64_t word = 0;
+    for (; *name; name++) {
+        if (word >> 56) key = digest_add(key, word), word = 0;
+        word = word << 8 | (unsigned char)*name;
+    }
+    return digest_add(key, word);
+}
+
 static inline struct digest projection_digest(struct digest key, const tsr_projection *projection,
                                               enum key_purpose purpose) {
     key = digest_add(key, (uint64_t)projection->shift.count << 16 |
@@ -80,7 +90,7 @@ __attribute__((always_inline)) static inline bool launch_key(const tsr_runtime *
     key = digest_add(key, desc->tag);
     if (desc->replicated) key = digest_add(key, 3);
     if (desc->grid.count) key = grid_digest(key, &desc->grid);
-    if (desc->axes) key = digest_string(digest_add(key, 1), desc->axes);
+    if (desc->axes) key = digest_add_name(digest_add(key, 1), desc->axes);
     if (desc->ranks.count) {
         if (is_unchecked && !ranks_are_readable(&desc->ranks)) return false;
         key = digest_bytes(digest_add(key, 2), desc->ranks.items, desc->ranks.count * sizeof(int));

@@ -350,23 +350,6 @@ struct batching {
 void batches_find(const struct launch_plan *plan, struct batching how, batch_list *batches,
                   box_list *boxes);
 
-/* From this many points on, a launch's analysis is costly enough to be worth saving. */
-enum { MANY_PIECES = 128 };
-
-/* As the points' past runs suggest. */
-static inline struct pacing cost_pace_plan(const tsr_task *task, const struct launch_plan *plan) {
-    if (!plan->point_count) return (struct pacing){1, LENGTH_LONG};
-    struct pacing pacing =
-        cost_pace(&task->variants[plan->variants[0]], plan->point_bytes, plan->point_count);
-    /* Other batches would need a new analysis, which for many points a factor of two does not
-     * repay. */
-    if (pacing.length == LENGTH_BRIEF && plan->point_count >= MANY_PIECES &&
-        plan->batch_limit > 2 &&
-        (pacing.batch == plan->batch_limit / 2 || pacing.batch / 2 == plan->batch_limit))
-        pacing.batch = plan->batch_limit;
-    return pacing;
-}
-
 /* ---- emit.c and operands.c ---- */
 
 /* work_begin and work_end go around the making of a launch's nodes. Between them,

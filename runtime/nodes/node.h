@@ -26,6 +26,18 @@ static inline struct cost *cost_of(struct variant *variant, int64_t point_bytes)
 struct pacing cost_pace(struct variant *variant, int64_t point_bytes, int points);
 void cost_note(struct variant *variant, int64_t point_bytes, int points, int64_t elapsed_ns);
 
+/* From this many points on, a launch's analysis is costly enough to be worth saving. */
+enum { MANY_PIECES = 128 };
+
+/* Whether nodes that were made with one pacing will do where another is wanted. Other batches would
+ * need a new analysis, which for many points a factor of two does not repay. */
+static inline bool pacing_serves(struct pacing made, struct pacing wanted, int points) {
+    if (made.length != wanted.length) return false;
+    return made.batch == wanted.batch ||
+           (made.length == LENGTH_BRIEF && points >= MANY_PIECES && made.batch > 2 &&
+            (wanted.batch == made.batch / 2 || wanted.batch / 2 == made.batch));
+}
+
 /* Whether to time this node. Reading the clock can cost as much as a brief node, so only one in
  * 16 of those is timed. They are picked by a sequence with no short period, so that every launch
  * of a loop is timed eventually. */
@@ -72,6 +84,12 @@ static inline void *task_node_find_args(struct task_node *node) {
     void *args = (char *)node + node->args_at;
     node->args = args;
     return args;
+}
+
+/* Points a copy of a node of the graph at its own arguments, and a single task at its own boxes. */
+static inline void task_node_relocate(struct task_node *node) {
+    task_node_find_args(node);
+    if (!node->domain) node->boxes = (const struct box *)(node->operands + node->operand_count);
 }
 
 /* Decides whether to sample the node's read-only data. It is called until the variant's

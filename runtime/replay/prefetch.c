@@ -52,11 +52,11 @@ static void list_handles(const struct listing *listing, const tsr_launch_desc *d
     }
 }
 
-static void list_fields(const struct listing *listing, const struct repeated_launch *repeated,
+static void list_fields(const struct listing *listing, const struct repeated_call *repeated,
                         const struct recording *recording) {
-    for (int f = 0; f < repeated->field_count; f++) {
-        const struct field *field = repeated->fields[f];
-        LIST_OBJECT(listing, repeated->fields[f]);
+    for (size_t f = 0; f < repeated->fields.count; f++) {
+        const struct field *field = repeated->fields.at[f];
+        LIST_OBJECT(listing, repeated->fields.at[f]);
         list_bytes(listing, &recording->fields[f], offsetof(struct field_change, after));
         LIST_VEC(listing, recording->fields[f].before.layers);
         LIST_OBJECT(listing, field->spare);
@@ -92,8 +92,8 @@ __attribute__((noinline)) static void list_replay(struct replay_state *replay,
                                                   const struct iteration *iteration,
                                                   struct recording *recording) {
     struct prefetch_list *list = &replay->prefetch_list;
-    const struct cache *launches = &replay->repeated_launches;
-    const struct repeated_launch *repeated = iteration->repeated;
+    const struct cache *launches = &replay->repeated_calls;
+    const struct repeated_call *repeated = iteration->repeated;
     if (list->lines.count >= (launches->young.count + launches->old.count) * LINES_A_LAUNCH) {
         list->dropped += list->lines.count;
         list->lines.count = 0;
@@ -102,17 +102,14 @@ __attribute__((noinline)) static void list_replay(struct replay_state *replay,
     const struct listing listing = {list, first + MOST_A_REPLAY};
     list_handles(&listing, desc);
     LIST_OBJECT(&listing, *table_probe(&launches->young, iteration->key));
-    list_bytes(&listing, repeated, offsetof(struct repeated_launch, recordings));
-    LIST_OBJECT(&listing, repeated->plan->point_count);
-    LIST_OBJECT(&listing, repeated->plan->variants);
-    LIST_OBJECT(&listing, repeated->plan->point_bytes);
-    list_bytes(&listing, repeated->plan->variants, 1);
+    list_bytes(&listing, repeated, offsetof(struct repeated_call, recordings));
+    LIST_VEC(&listing, recording->parts);
     for (const struct recording *other = repeated->recordings; other < recording; other++)
-        LIST_OBJECT(&listing, other->pacing);
+        LIST_OBJECT(&listing, other->serial);
     list_bytes(&listing, recording, offsetof(struct recording, stores.serial));
     list_fields(&listing, repeated, recording);
     LIST_VEC(&listing, recording->counts);
-    list_stores(&listing, &recording->stores, recording->pacing.length != LENGTH_TINY);
+    list_stores(&listing, &recording->stores, recording->parts.at->pacing.length != LENGTH_TINY);
     recording->listed_count = (int)(list->lines.count - first);
     recording->listed_end = list->dropped + list->lines.count;
 }

@@ -1,30 +1,38 @@
-/* Records the iterations of an index launch that has come before, for replay.c to play. */
+/* Records the iterations of a call that has come before, for replay.c to play. */
 #include "runtime/replay/recording.h"
 
 enum { LONGEST_BACKOFF = 1024 };
 
-/* The filter of launches is emptied after this many, when it takes one new launch in 200 for an
- * old one. */
-enum { MOST_SEEN_LAUNCHES = 1 << 16, SEEN_WORDS = MOST_SEEN_LAUNCHES / 4 };
+/* The filter of calls is emptied after this many, when it takes one new call in 200 for an old
+ * one. */
+enum { MOST_SEEN_CALLS = 1 << 16, SEEN_WORDS = MOST_SEEN_CALLS / 4 };
 
-static void recording_free(const struct repeated_launch *repeated, struct recording *recording) {
-    if (!recording->fields) return;
-    for (int f = 0; f < repeated->field_count; f++) {
-        snapshot_free(&recording->fields[f].before);
-        snapshot_free(&recording->fields[f].after);
-    }
-    store_recording_free(&recording->stores);
-    VEC_FREE(&recording->counts);
-    VEC_FREE(&recording->copy_events);
-    free(recording->fields);
+static void recording_empty(tsr_runtime *rt, struct recording *recording) {
+    if (recording->serial) loops_forget_history(&rt->replay->loops);
+    VEC_EACH(part, &recording->parts)
+        if (part->plan) launch_plan_drop(rt->graph, part->plan);
+    recording->serial = recording->listed_end = 0;
+    recording->parts.count = recording->counts.count = 0;
+    recording->index_launches = 0;
+    recording->in_loop.loop = 0;
 }
 
-static void repeated_launch_drop(void *graph, void *object) {
-    struct repeated_launch *repeated = object;
-    for (int r = 0; r < RECORDINGS; r++)
-        recording_free(repeated, &repeated->recordings[r]);
-    launch_plan_drop(graph, repeated->plan);
-    free((void *)repeated->fields);
+static void repeated_call_drop(void *rt, void *object) {
+    struct repeated_call *repeated = object;
+    for (struct recording *recording = repeated->recordings;
+         recording < repeated->recordings + RECORDINGS && recording->fields; recording++) {
+        recording_empty(rt, recording);
+        for (size_t f = 0; f < repeated->fields.count; f++) {
+            snapshot_free(&recording->fields[f].before);
+            snapshot_free(&recording->fields[f].after);
+        }
+        store_recording_free(&recording->stores);
+        VEC_FREE(&recording->parts);
+        VEC_FREE(&recording->counts);
+        VEC_FREE(&recording->copy_events);
+        free(recording->fields);
+    }
+    free((void *)repeated->fields.at);
     free(repeated);
 }
 
@@ -35,93 +43,74 @@ void fast_paths_open(tsr_runtime *rt) {
         rt->settings.reuse && !rt->explainer && !launches->dot_graph && !rt->settings.check;
     replay->has_shortcut = replay->is_enabled && rt->rank_count == 1 && !launches->asks_priority &&
                            !mapper_places(rt->mapper) && !mapper_chooses_variants(rt->mapper);
-    replay->repeated_launches = (struct cache){
-        .limit = PLAN_CACHE_WEIGHT, .drop = repeated_launch_drop, .context = rt->graph};
+    /* A profile shows the graph's nodes and edges. */
+    replay->loops.is_enabled = !rt->dry && !rt->recorder;
+    replay->repeated_calls =
+        (struct cache){.limit = PLAN_CACHE_WEIGHT, .drop = repeated_call_drop, .context = rt};
 }
 
 void fast_paths_close(tsr_runtime *rt) {
-    cache_clear(&rt->replay->repeated_launches);
-    free(rt->replay->launches_seen);
+    cache_clear(&rt->replay->repeated_calls);
+    loops_close(&rt->replay->loops);
+    free(rt->replay->calls_seen);
     VEC_FREE(&rt->replay->prefetch_list.lines);
 }
 
-static struct repeated_launch *repeated_launch_new(const struct request *request,
-                                                   struct launch_plan *plan) {
-    struct repeated_launch *repeated = NEW(struct repeated_launch);
-    repeated->plan = plan;
-    plan->references++;
-    repeated->fields = NEW_ARRAY(struct field *, (size_t)request->operand_count);
-    for (const struct operand_request *operand = request->operands;
-         operand < request->operands + request->operand_count; operand++) {
-        int f = 0;
-        while (f < repeated->field_count && repeated->fields[f] != operand->field)
-            f++;
-        if (f == repeated->field_count) repeated->fields[repeated->field_count++] = operand->field;
-    }
-    return repeated;
-}
+/* ---- Any call ---- */
 
-/* A launch that comes only once should cost no memory here. */
+/* A call that comes only once should cost no memory here. */
 static bool has_come_before(struct replay_state *replay, struct digest key) {
-    if (!replay->launches_seen) replay->launches_seen = NEW_ARRAY(uint64_t, SEEN_WORDS);
+    if (!replay->calls_seen) replay->calls_seen = NEW_ARRAY(uint64_t, SEEN_WORDS);
     uint64_t hash = digest_add(key, key.b).a;
-    uint64_t *word = &replay->launches_seen[hash % SEEN_WORDS];
+    uint64_t *word = &replay->calls_seen[hash % SEEN_WORDS];
     uint64_t bits = 0;
     for (int shift = 40; shift < 64; shift += 6)
         bits |= UINT64_C(1) << (hash >> shift & 63);
     if ((*word & bits) == bits) return true;
-    if (++replay->seen_count == MOST_SEEN_LAUNCHES) {
-        memset(replay->launches_seen, 0, SEEN_WORDS * sizeof *word);
+    if (++replay->seen_count == MOST_SEEN_CALLS) {
+        memset(replay->calls_seen, 0, SEEN_WORDS * sizeof *word);
         replay->seen_count = 0;
     }
     *word |= bits;
     return false;
 }
 
-void iteration_begin(struct iteration *iteration, const struct request *request,
-                     struct launch_plan *plan, struct pacing pacing) {
-    tsr_runtime *rt = request->rt;
-    iteration->recording = NULL;
-    /* Sparse pieces' caches must see the same calls on every rank. */
-    if (digest_equal(iteration->key, DIGEST_EMPTY) || request->is_sparse || request->is_ragged ||
-        request->task->effects || request->task->launches_on_gpu ||
-        request_reduces_in_order(request))
-        return;
-    if (!iteration->repeated) {
-        if (!has_come_before(rt->replay, iteration->key)) return;
-        size_t weight = 16 + plan_at(plan, plan->point_count, 0) + (size_t)plan->point_count;
-        cache_insert(
-            &rt->replay->repeated_launches, iteration->key,
-            iteration->repeated = repeated_launch_new(request, plan),
-            (size_t)min64((int64_t)weight, (int64_t)rt->replay->repeated_launches.limit / 32));
-        task_note_cached(request->task, &rt->replay->repeated_launches, iteration->key);
-    }
-    struct repeated_launch *repeated = iteration->repeated;
-    if (repeated->skips_left && repeated->skips_left--) return;
-    if (repeated->plan != plan) { /* the cache has dropped the plan, and made it again */
-        for (int r = 0; r < RECORDINGS; r++)
-            repeated->recordings[r].is_complete = false;
-        launch_plan_drop(rt->graph, repeated->plan);
-        (repeated->plan = plan)->references++;
-    }
+static bool is_due(struct replay_state *replay, const struct iteration *iteration) {
+    struct repeated_call *repeated = iteration->repeated;
+    if (digest_equal(iteration->key, DIGEST_EMPTY)) return false;
+    if (!repeated) return has_come_before(replay, iteration->key);
+    return !repeated->skips_left || !repeated->skips_left--;
+}
 
+/* The caller then adds its fields. */
+static void add_repeated_call(tsr_runtime *rt, struct iteration *iteration, size_t weight) {
+    struct cache *cache = &rt->replay->repeated_calls;
+    cache_insert(cache, iteration->key, iteration->repeated = NEW(struct repeated_call),
+                 (size_t)min64(16 + (int64_t)weight, (int64_t)cache->limit / 32));
+    rt->launches->requests++;
+}
+
+static void add_field(tsr_runtime *rt, struct repeated_call *repeated, struct field *field) {
+    if (field->last_request != rt->launches->requests) VEC_PUSH(&repeated->fields, field);
+    field->last_request = rt->launches->requests;
+}
+
+static void iteration_begin(tsr_runtime *rt, struct iteration *iteration) {
+    struct repeated_call *repeated = iteration->repeated;
     struct recording *recording = iteration->recording =
         &repeated->recordings[repeated->next_recording];
-    recording->is_complete = false;
-    recording->counts.count = 0;
-    recording->pacing = pacing;
-    recording->listed_end = 0;
-    recording->logged = request->logged;
+    recording_empty(rt, recording);
     recording->roots_reused = rt->objects->roots_reused;
     if (!recording->fields)
-        recording->fields = NEW_ARRAY(struct field_change, (size_t)repeated->field_count);
+        recording->fields = NEW_ARRAY(struct field_change, repeated->fields.count);
     store_recording_start(&recording->stores, &rt->data->memory);
-    for (int f = 0; f < repeated->field_count; f++)
-        if (!snapshot_take(&recording->fields[f].before, repeated->fields[f]))
+    for (size_t f = 0; f < repeated->fields.count; f++) {
+        recording->fields[f].info = repeated->fields.at[f]->info;
+        if (!snapshot_take(&recording->fields[f].before, repeated->fields.at[f]))
             recording->stores.is_invalid = true;
+    }
     memcpy(&iteration->counters, &rt->counters, COUNTED_BY_LAUNCHES);
     iteration->first_copy_event = rt->data->copies.events.count;
-    iteration->task_points = request->task->points;
 }
 
 static void note_count(struct recording *recording, int64_t *counter, int64_t before) {
@@ -130,16 +119,16 @@ static void note_count(struct recording *recording, int64_t *counter, int64_t be
 }
 
 static void note_counts(struct recording *recording, tsr_runtime *rt, struct counters *before) {
-    /* A replay counts as a hit for each plan that the launch looked up. */
-    before->plan_hits -= rt->counters.plan_misses - before->plan_misses + 1;
+    /* A replay counts as a hit for each plan that the call looked up. */
+    before->plan_hits -= rt->counters.plan_misses - before->plan_misses;
     before->plan_misses = rt->counters.plan_misses;
     for (size_t at = 0; at < COUNTED_BY_LAUNCHES; at += sizeof(int64_t))
         note_count(recording, (int64_t *)((char *)&rt->counters + at),
                    *(int64_t *)((char *)before + at));
 }
 
-void iteration_end(struct iteration *iteration, const struct request *request) {
-    struct repeated_launch *repeated = iteration->repeated;
+void iteration_end(tsr_runtime *rt, struct iteration *iteration, bool was_refused) {
+    struct repeated_call *repeated = iteration->repeated;
     struct recording *recording = iteration->recording;
     if (!recording) return;
     /* Recording backs off after recordings that were never replayed. A replay resets the back-off.
@@ -147,16 +136,149 @@ void iteration_end(struct iteration *iteration, const struct request *request) {
     repeated->skips_left = repeated->backoff / 4;
     repeated->backoff = (int)min64(2 * repeated->backoff + 1, LONGEST_BACKOFF);
 
-    for (int f = 0; f < repeated->field_count; f++) {
+    recording->stores.is_invalid |= was_refused;
+    for (size_t f = 0; f < repeated->fields.count; f++) {
         struct field_change *change = &recording->fields[f];
-        if (!snapshot_take(&change->after, repeated->fields[f]) ||
+        if (!snapshot_take(&change->after, repeated->fields.at[f]) ||
             !snapshot_can_follow(&change->before, &change->after))
             recording->stores.is_invalid = true;
-        change->changes = !snapshot_fits(&change->before, repeated->fields[f]);
+        change->changes = !snapshot_fits(&change->before, repeated->fields.at[f]);
     }
-    if (!(recording->is_complete = store_recording_stop(&recording->stores))) return;
-    note_counts(recording, request->rt, &iteration->counters);
-    copies_save_events(request->rt->data, iteration->first_copy_event, &recording->copy_events);
-    note_count(recording, &request->task->points, iteration->task_points);
+    if (!store_recording_stop(&recording->stores)) return;
+    recording->serial = ++rt->replay->last_serial;
+    VEC_EACH(recorded, &recording->stores.nodes) {
+        struct task_node *task = recorded_task(&recording->stores, recorded);
+        if (task) task_node_relocate(task);
+    }
+    note_counts(recording, rt, &iteration->counters);
+    copies_save_events(rt->data, iteration->first_copy_event, &recording->copy_events);
     repeated->next_recording = (repeated->next_recording + 1) % RECORDINGS;
+}
+
+/* ---- Launches ---- */
+
+/* Sparse pieces' caches must see the same calls on every rank. */
+static bool is_recordable(const struct request *request) {
+    return !request->is_sparse && !request->is_ragged && !request->task->effects &&
+           !request->task->launches_on_gpu && !request_reduces_in_order(request) &&
+           request->desc.args.size <= ARGS_IN_NODE;
+}
+
+static void add_part(struct recording *recording, struct recorded_part part) {
+    part.end = recording->stores.nodes.count;
+    if (part.plan) part.plan->references++;
+    VEC_PUSH(&recording->parts, part);
+}
+
+static void record_index_launch(struct index_launch *index, struct recording *recording) {
+    tsr_task *task = index->launch.request.task;
+    struct launch_plan *plan = index->plan;
+    int64_t points = task->points;
+    index_launch_emit(index);
+    note_count(recording, &task->points, points);
+    recording->index_launches++;
+    add_part(recording, (struct recorded_part){
+                            plan->point_count ? &task->variants[plan->variants[0]] : NULL,
+                            plan->point_bytes, plan->point_count, index->pacing, .plan = plan});
+}
+
+static void record_single_launch(struct single_launch *single, struct recording *recording) {
+    tsr_task *task = single->launch.request.task;
+    const struct work *work = &single->launch.work;
+    int64_t points = task->points;
+    single_launch_emit(single);
+    note_count(recording, &task->points, points);
+    struct recorded_part part = {0};
+    if (single->is_here)
+        part = (struct recorded_part){single->variant, work->point_bytes, 1,
+                                      .pacing = {1, work->length}};
+    add_part(recording, part);
+}
+
+tsr_status launch_analyse(tsr_runtime *rt, const tsr_launch_desc *desc,
+                          struct iteration *iteration) {
+    struct index_launch *index = &rt->launches->workspace->index;
+    const struct request *request = &index->launch.request;
+    tsr_status status = index_launch_prepare(index, rt, desc);
+    if (status || !index->plan) return status;
+    if (!is_recordable(request) || !is_due(rt->replay, iteration)) {
+        index_launch_emit(index);
+        return TSR_OK;
+    }
+    if (!iteration->repeated) {
+        int points = index->plan->point_count;
+        add_repeated_call(rt, iteration, plan_at(index->plan, points, 0) + (size_t)points);
+        for (int o = 0; o < request->operand_count; o++)
+            add_field(rt, iteration->repeated, request->operands[o].field);
+        task_note_cached(request->task, &rt->replay->repeated_calls, iteration->key);
+    }
+    iteration_begin(rt, iteration);
+    iteration->counters.plan_hits--; /* for the launch's own plan */
+    iteration->recording->logged = request->logged;
+    record_index_launch(index, iteration->recording);
+    iteration_end(rt, iteration, false);
+    return TSR_OK;
+}
+
+/* ---- Fills ---- */
+
+void fill_recording_begin(const tsr_region *region, uint64_t logged, struct iteration *iteration) {
+    tsr_runtime *rt = region->handle.rt;
+    iteration->recording = NULL;
+    if (!is_due(rt->replay, iteration)) return;
+    if (!iteration->repeated) {
+        add_repeated_call(rt, iteration, 0);
+        add_field(rt, iteration->repeated, region->fields->at[0]);
+    }
+    iteration_begin(rt, iteration);
+    iteration->recording->logged.key = logged;
+}
+
+/* A fill with a large element, or of a field with a second store, changes more than is recorded. */
+void record_fill(const tsr_region *region, struct recording *recording) {
+    const struct field *field = region->fields->at[0];
+    if (field->wrapped || (size_t)field->info->size > sizeof(struct element))
+        recording->stores.is_invalid = true;
+    add_part(recording, (struct recorded_part){0});
+}
+
+/* ---- Steps ---- */
+
+static void add_root(tsr_runtime *rt, struct repeated_call *repeated, const struct root *root) {
+    for (int f = 0; f < root->all->count; f++)
+        add_field(rt, repeated, root->all->at[f]);
+}
+
+void step_recording_begin(tsr_step *step, struct iteration *iteration) {
+    tsr_runtime *rt = step->handle.rt;
+    iteration->recording = NULL;
+    if (!is_due(rt->replay, iteration)) return;
+    if (!iteration->repeated) {
+        add_repeated_call(rt, iteration, 4 * step->descs.count + step->parameters.count);
+        for (size_t p = 0; p < step->parameters.count; p++)
+            add_root(rt, iteration->repeated, step->regions[p]->root);
+        VEC_EACH(used, &step->handles)
+            if (used->is_fixed) add_root(rt, iteration->repeated, step_handle_region(used)->root);
+    }
+    iteration_begin(rt, iteration);
+    iteration->recording->is_step = true;
+}
+
+tsr_status step_record_launch(tsr_runtime *rt, const tsr_launch_desc *desc, bool is_index,
+                              struct iteration *iteration) {
+    struct recording *recording = iteration->recording;
+    struct index_launch *index = &rt->launches->workspace->index;
+    struct single_launch *single = &rt->launches->workspace->single;
+    tsr_status status =
+        is_index ? index_launch_prepare(index, rt, desc) : single_launch_prepare(single, rt, desc);
+    if (status) return status;
+    if (!is_recordable(is_index ? &index->launch.request : &single->launch.request))
+        recording->stores.is_invalid = true;
+    if (!is_index)
+        record_single_launch(single, recording);
+    else if (index->plan)
+        record_index_launch(index, recording);
+    else
+        add_part(recording, (struct recorded_part){0});
+    return TSR_OK;
 }

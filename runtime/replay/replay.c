@@ -1,30 +1,50 @@
-/* Replays an index launch. The call has not been checked, but one with the same key has. */
+/* Replays an index launch, a fill or a run of a step. The first two have not been checked, but a
+ * call with the same key has. */
 #include "runtime/divergence/call_log.h"
 #include "runtime/launch/key.h"
 #include "runtime/replay/recording.h"
 
-static struct recording *apply_recording(struct repeated_launch *repeated, struct pacing pacing) {
-    for (int r = 0; r < RECORDINGS; r++) {
-        struct recording *recording = &repeated->recordings[r];
-        if (!recording->is_complete || recording->pacing.batch != pacing.batch ||
-            recording->pacing.length != pacing.length)
-            continue;
-        int f = 0;
-        while (f < repeated->field_count &&
-               snapshot_fits(&recording->fields[f].before, repeated->fields[f]))
-            f++;
-        /* Only now is it known that the reductions' stores are still there. */
-        if (f == repeated->field_count && store_recording_apply(&recording->stores))
-            return recording;
+bool recording_has_right_pacing(const struct recording *recording, bool is_compiled) {
+    VEC_EACH(part, &recording->parts) {
+        if (!part->variant) continue;
+        struct pacing wanted = cost_pace(part->variant, part->point_bytes, part->points);
+        if (is_compiled && wanted.length != LENGTH_LONG) wanted.length = part->pacing.length;
+        if (!pacing_serves(part->pacing, wanted, part->points)) return false;
     }
+    return true;
+}
+
+static inline bool apply_if_it_fits(const struct repeated_call *repeated,
+                                    const struct recording *recording, bool is_compiled) {
+    if (!recording->serial) return false;
+    for (size_t f = 0; f < repeated->fields.count; f++)
+        if (!snapshot_fits(&recording->fields[f].before, repeated->fields.at[f])) return false;
+    /* Only now is it known that the reductions' stores are still there. */
+    return recording_has_right_pacing(recording, is_compiled) &&
+           store_recording_apply(&recording->stores);
+}
+
+static struct recording *apply_recording(const struct replay_state *replay,
+                                         struct repeated_call *repeated) {
+    uintptr_t offset = (uintptr_t)loops_expected(&replay->loops) - (uintptr_t)repeated->recordings;
+    if (offset < sizeof repeated->recordings && offset % sizeof(struct recording) == 0) {
+        struct recording *expected = &repeated->recordings[offset / sizeof(struct recording)];
+        if (apply_if_it_fits(repeated, expected, true)) return expected;
+    }
+    for (int r = 0; r < RECORDINGS; r++)
+        if (apply_if_it_fits(repeated, &repeated->recordings[r], false))
+            return &repeated->recordings[r];
     return NULL;
 }
 
-static void replay_task(const struct store_recording *stores, const struct recorded_node *recorded,
-                        const tsr_launch_desc *desc) {
-    struct graph *graph = stores->memory->graph;
-    struct task_node *model = (struct task_node *)recorded_node_model(stores, recorded)->node;
+/* ---- Nodes that go into the graph ---- */
+
+static void replay_task(tsr_runtime *rt, const struct store_recording *stores,
+                        const struct recorded_node *recorded, const tsr_launch_desc *desc) {
+    struct graph *graph = rt->graph;
+    struct task_node *model = recorded_task(stores, recorded);
     task_node_renew(model, desc);
+    if (model->sampled) loops_forget_history(&rt->replay->loops); /* a schedule takes no samples */
 
     int done = 0;
     if (recorded_node_model(stores, recorded)->tiny &&
@@ -34,7 +54,7 @@ static void replay_task(const struct store_recording *stores, const struct recor
     recorded_node_prepare(stores, recorded);
     struct task_node *node =
         (struct task_node *)node_copy(graph, recorded_node_model(stores, recorded));
-    task_node_find_args(node);
+    task_node_relocate(node);
     if (done) task_node_skip(node, done);
     recorded_node_submit(stores, recorded);
 }
@@ -47,96 +67,134 @@ static void replay_other(const struct store_recording *stores,
     recorded_node_submit(stores, recorded);
 }
 
-static bool is_task(const struct store_recording *stores, const struct recorded_node *recorded) {
-    return recorded_node_model(stores, recorded)->node->run == task_node_run;
-}
-
-static void apply_to_fields(tsr_runtime *rt, struct repeated_launch *repeated,
-                            const struct recording *recording) {
-    repeated->skips_left = repeated->backoff = 0;
-    rt->counters.replays++;
-    for (int f = 0; f < repeated->field_count; f++)
-        if (recording->fields[f].changes)
-            snapshot_put_back(&recording->fields[f].after, repeated->fields[f]);
-    VEC_EACH(count, &recording->counts)
-        *count->counter += count->amount;
-    if (recording->copy_events.count) copies_repeat_events(&recording->copy_events);
-}
-
-static void log_again(struct call_log *call_log, const tsr_launch_desc *desc,
-                      const struct logged_launch *logged) {
-    call_log_launch(call_log, desc, true, logged->key);
-    if (logged->picks) call_log_launch(call_log, desc, true, logged->key + logged->picks);
-}
-
-/* The launch's roots may now belong to other regions than those that were recorded. Those have
- * their own names, and their own serial numbers in the call log. */
-__attribute__((noinline)) static void
-renew_regions(const tsr_runtime *rt, const tsr_launch_desc *desc, struct recording *recording) {
-    recording->roots_reused = rt->objects->roots_reused;
-    if (rt->call_log) recording->logged.key = launch_log_key(rt, desc, true);
-    const tsr_access *accesses = desc->access.items;
-    VEC_EACH(recorded, &recording->stores.nodes) {
-        if (!is_task(&recording->stores, recorded)) continue;
-        struct operand *operand =
-            ((struct task_node *)recorded_node_model(&recording->stores, recorded)->node)->operands;
-        for (size_t a = 0; a < desc->access.count; a++) {
-            const struct field_set *fields = target_fields(target_from_program(accesses[a].target));
-            for (int f = 0; f < fields->count; f++)
-                operand++->info = fields->at[f]->info;
+void recording_submit_nodes(tsr_runtime *rt, const struct recording *recording,
+                            const tsr_launch_desc *descs) {
+    const struct store_recording *stores = &recording->stores;
+    const struct recorded_node *recorded = stores->nodes.at;
+    for (size_t p = 0; p < recording->parts.count; p++) {
+        for (; recorded < stores->nodes.at + recording->parts.at[p].end; recorded++) {
+            if (recorded_task(stores, recorded))
+                replay_task(rt, stores, recorded, &descs[p]);
+            else
+                replay_other(stores, recorded);
         }
     }
 }
 
-/* Returns true if it has replayed the launch. Otherwise it has changed only the iteration's
- * `key` and `repeated`. */
-static inline bool try_replay(tsr_runtime *rt, const tsr_launch_desc *desc,
-                              struct iteration *iteration) {
-    if (!launch_key(rt, desc, KEY_OF_RECORDING, &iteration->key)) return false;
-    struct repeated_launch *repeated = iteration->repeated =
-        cache_find(&rt->replay->repeated_launches, iteration->key);
-    struct recording *recording =
-        repeated
-            ? apply_recording(repeated, cost_pace_plan(handle_address(desc->task), repeated->plan))
-            : NULL;
-    if (!recording) return false;
-    if (rt->replay->repeated_launches.young.count >= PREFETCH_FROM_LAUNCHES)
-        prefetch_next_replays(rt->replay, desc, iteration, recording);
-    if (recording->roots_reused != rt->objects->roots_reused) renew_regions(rt, desc, recording);
-    if (rt->call_log) log_again(rt->call_log, desc, &recording->logged);
+/* ---- The rest of a replay ---- */
 
-    /* Submit the leading transfers first, so that the fields are updated while the messages
-     * travel. */
-    const struct store_recording *stores = &recording->stores;
-    size_t t = 0;
-    for (; t < stores->nodes.count && !is_task(stores, &stores->nodes.at[t]); t++)
-        replay_other(stores, &stores->nodes.at[t]);
-    apply_to_fields(rt, repeated, recording);
-    for (; t < stores->nodes.count; t++) {
-        if (is_task(stores, &stores->nodes.at[t]))
-            replay_task(stores, &stores->nodes.at[t], desc);
-        else
-            replay_other(stores, &stores->nodes.at[t]);
-    }
-    return true;
+void recording_put_back(const struct repeated_call *repeated, const struct recording *recording) {
+    for (size_t f = 0; f < repeated->fields.count; f++)
+        if (recording->fields[f].changes)
+            snapshot_put_back(&recording->fields[f].after, repeated->fields.at[f]);
 }
 
-/* It is not inlined, so that it does not slow a replay. */
-__attribute__((noinline)) static tsr_status analyse(tsr_runtime *rt, const tsr_launch_desc *desc,
-                                                    struct iteration *iteration) {
-    struct index_launch *index = &rt->launches->workspace->index;
-    tsr_status status = index_launch_prepare(index, rt, desc);
-    if (status || !index->plan) return status;
-    iteration_begin(iteration, &index->launch.request, index->plan, index->pacing);
-    index_launch_emit(index);
-    iteration_end(iteration, &index->launch.request);
-    return TSR_OK;
+void recording_count(const struct recording *recording, int64_t times, struct counters *counters) {
+    counters->replays += times * recording->index_launches;
+    VEC_EACH(count, &recording->counts)
+        *count->counter += times * count->amount;
+}
+
+/* The nodes come first, so that the fields are updated while the messages travel. */
+static inline void finish_replay(tsr_runtime *rt, const struct iteration *iteration,
+                                 struct recording *recording, const tsr_launch_desc *descs) {
+    struct repeated_call *repeated = iteration->repeated;
+    if (rt->replay->loops.is_enabled)
+        loops_take_call(rt, iteration->key, repeated, recording, descs);
+    else
+        recording_submit_nodes(rt, recording, descs);
+    repeated->skips_left = repeated->backoff = 0;
+    recording_put_back(repeated, recording);
+    recording_count(recording, 1, &rt->counters);
+    if (recording->copy_events.count) copies_repeat_events(&recording->copy_events);
+}
+
+static void rename_operands(const struct repeated_call *repeated, struct recording *recording,
+                            struct task_node *task) {
+    for (int o = 0; o < task->operand_count; o++) {
+        size_t f = 0;
+        while (recording->fields[f].info != task->operands[o].info)
+            f++;
+        task->operands[o].info = repeated->fields.at[f]->info;
+    }
+}
+
+/* The call's roots may now belong to other regions than those that were recorded, and those may
+ * have other names. */
+__attribute__((noinline)) static void
+renew_names(tsr_runtime *rt, const struct repeated_call *repeated, struct recording *recording) {
+    recording->roots_reused = rt->objects->roots_reused;
+    size_t f = 0;
+    while (f < repeated->fields.count && recording->fields[f].info == repeated->fields.at[f]->info)
+        f++;
+    if (f == repeated->fields.count) return;
+    VEC_EACH(recorded, &recording->stores.nodes) {
+        struct task_node *task = recorded_task(&recording->stores, recorded);
+        if (task) rename_operands(repeated, recording, task);
+    }
+    for (; f < repeated->fields.count; f++)
+        recording->fields[f].info = repeated->fields.at[f]->info;
+    recording->serial = ++rt->replay->last_serial;
+    loops_forget_history(&rt->replay->loops);
+}
+
+/* Returns NULL, and changes only the iteration's `repeated`, unless a recording fits. */
+static inline struct recording *begin_replay(tsr_runtime *rt, struct iteration *iteration) {
+    iteration->repeated = cache_find(&rt->replay->repeated_calls, iteration->key);
+    return iteration->repeated ? apply_recording(rt->replay, iteration->repeated) : NULL;
+}
+
+static inline bool replay_launch(tsr_runtime *rt, const tsr_launch_desc *desc,
+                                 struct iteration *iteration) {
+    if (!launch_key(rt, desc, KEY_OF_RECORDING, &iteration->key)) return false;
+    struct recording *recording = begin_replay(rt, iteration);
+    if (!recording) return false;
+    if (rt->replay->repeated_calls.young.count >= PREFETCH_FROM_LAUNCHES)
+        prefetch_next_replays(rt->replay, desc, iteration, recording);
+    struct logged_launch *logged = &recording->logged;
+    if (recording->roots_reused != rt->objects->roots_reused) {
+        renew_names(rt, iteration->repeated, recording);
+        if (rt->call_log) logged->key = launch_log_key(rt, desc, true);
+    }
+    if (rt->call_log) launch_log_again(rt->call_log, desc, logged);
+    finish_replay(rt, iteration, recording, desc);
+    return true;
 }
 
 tsr_status launch_index(tsr_runtime *rt, const tsr_launch_desc *desc) {
     struct iteration iteration;
     iteration.key = DIGEST_EMPTY;
     iteration.repeated = NULL;
-    if (rt->replay->is_enabled && try_replay(rt, desc, &iteration)) return TSR_OK;
-    return analyse(rt, desc, &iteration);
+    if (rt->replay->is_enabled && replay_launch(rt, desc, &iteration)) return TSR_OK;
+    return launch_analyse(rt, desc, &iteration);
+}
+
+bool fill_replay(tsr_runtime *rt, tsr_region *region, const tsr_write_desc *desc,
+                 struct iteration *iteration) {
+    iteration->key = DIGEST_EMPTY;
+    if (!rt->replay->is_enabled || !fill_key(rt, region, desc, &iteration->key)) return false;
+    struct recording *recording = begin_replay(rt, iteration);
+    if (!recording) return false;
+    if (recording->roots_reused != rt->objects->roots_reused) {
+        recording->roots_reused = rt->objects->roots_reused;
+        recording->logged.key = call_log_write(rt, FILL_NAME, handle_address(region), desc);
+    } else if (rt->call_log) {
+        fill_log_again(rt, region, desc, recording);
+    }
+    finish_replay(rt, iteration, recording, NULL);
+    return true;
+}
+
+/* A profile has a record of each launch, so there a step's launches are replayed one by one. */
+bool step_replay(tsr_step *step, struct iteration *iteration) {
+    tsr_runtime *rt = step->handle.rt;
+    iteration->key = DIGEST_EMPTY;
+    if (!rt->replay->is_enabled || rt->recorder || !step->descs.count) return false;
+    iteration->key = step->key;
+    struct recording *recording = begin_replay(rt, iteration);
+    if (!recording) return false;
+    if (recording->roots_reused != rt->objects->roots_reused)
+        renew_names(rt, iteration->repeated, recording);
+    finish_replay(rt, iteration, recording, step->descs.at);
+    return true;
 }

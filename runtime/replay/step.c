@@ -18,26 +18,27 @@ tsr_step *step_new(tsr_runtime *rt, const char *name, tsr_region *const *paramet
     return step;
 }
 
-static void call_free(const struct step_call *call) {
-    const tsr_access *accesses = call->desc.access.items;
-    for (size_t a = 0; a < call->desc.access.count; a++) {
+static void call_free(const struct step_call *call, const tsr_launch_desc *desc) {
+    const tsr_access *accesses = desc->access.items;
+    for (size_t a = 0; a < desc->access.count; a++) {
         if (accesses[a].projection) free((void *)accesses[a].projection->args.data);
         free((void *)accesses[a].projection);
     }
     free((void *)accesses);
-    free((void *)call->desc.args.data);
-    free((void *)call->desc.axes);
-    free((void *)call->desc.ranks.items);
+    if (call->args_at == CONSTANT_ARGS) free((void *)desc->args.data);
+    free((void *)desc->axes);
+    free((void *)desc->ranks.items);
     free(call->parameters);
 }
 
 void step_drop(void *site, void *object) {
     tsr_step *step = object;
-    VEC_EACH(call, &step->calls)
-        call_free(call);
+    for (size_t c = 0; c < step->calls.count; c++)
+        call_free(&step->calls.at[c], &step->descs.at[c]);
     VEC_EACH(parameter, &step->parameters)
         if (parameter->is_cut) tiling_release(&parameter->cut);
     VEC_FREE(&step->calls);
+    VEC_FREE(&step->descs);
     VEC_FREE(&step->parameters);
     VEC_FREE(&step->handles);
     VEC_FREE(&step->accesses);
@@ -82,11 +83,11 @@ static int keep_access(tsr_step *step, tsr_access *access) {
         projection->args.data = clone_or_null(projection->args.data, projection->args.size);
         access->projection = projection;
     }
-    list_handle(step, access->target.region
-                          ? (struct step_handle){access->target.region, HANDLE_REGION}
-                          : (struct step_handle){access->target.partition, HANDLE_PARTITION});
     tsr_target target = target_from_program(access->target);
     int p = step_parameter_of(step, target);
+    list_handle(step, (struct step_handle){target_handle(access->target),
+                                           target.region ? HANDLE_REGION : HANDLE_PARTITION,
+                                           p == FIXED_HANDLE});
     if (p != FIXED_HANDLE && !step->parameters.at[p].is_cut && target.partition &&
         !target.partition->sets) {
         step->parameters.at[p].is_cut = true;
@@ -97,22 +98,22 @@ static int keep_access(tsr_step *step, tsr_access *access) {
 
 void step_append(tsr_step *step, enum step_call_kind kind, const tsr_launch_desc *desc) {
     size_t count = desc->access.count;
-    struct step_call call = {kind, *desc, step_args_offset(step, &desc->args),
-                             NEW_ARRAY(int, count)};
+    struct step_call call = {kind, step_args_offset(step, &desc->args), NEW_ARRAY(int, count)};
     tsr_access *accesses = NEW_ARRAY(tsr_access, count);
     for (size_t a = 0; a < count; a++) {
         list_item(&desc->access, a, &accesses[a], sizeof *accesses);
         call.parameters[a] = keep_access(step, &accesses[a]);
     }
-    list_handle(step, (struct step_handle){desc->task, HANDLE_TASK});
-    call.desc.header.size = sizeof call.desc;
-    call.desc.access = TSR_ARRAY(accesses, count);
-    call.desc.args.data =
+    list_handle(step, (struct step_handle){desc->task, HANDLE_TASK, false});
+    tsr_launch_desc kept = *desc;
+    kept.header.size = sizeof kept;
+    kept.access = TSR_ARRAY(accesses, count);
+    kept.args.data =
         call.args_at == CONSTANT_ARGS ? clone_or_null(desc->args.data, desc->args.size) : NULL;
-    call.desc.axes = desc->axes ? memory_string(desc->axes) : NULL;
-    call.desc.ranks.items =
-        clone_or_null(desc->ranks.items, desc->ranks.count * desc->ranks.item_size);
+    kept.axes = desc->axes ? memory_string(desc->axes) : NULL;
+    kept.ranks.items = clone_or_null(desc->ranks.items, desc->ranks.count * desc->ranks.item_size);
     VEC_PUSH(&step->calls, call);
+    VEC_PUSH(&step->descs, kept);
 }
 
 /* ---- Running ---- */
@@ -164,8 +165,31 @@ static tsr_partition *partition_moved(const tsr_partition *model, tsr_region *wh
     return partition;
 }
 
-tsr_launch_desc step_bind_call(tsr_step *step, const struct step_call *call, const void *args) {
-    tsr_launch_desc desc = call->desc;
+/* A partition's key changes if its pieces get other homes. */
+const struct step_handle *step_bind(tsr_step *step, const void *args) {
+    struct digest key = digest_add(step->entry, step->calls.count);
+    for (size_t p = 0; p < step->parameters.count; p++) {
+        tsr_region *region = step->regions[p];
+        if (step->parameters.at[p].is_cut) region_expect_cut(region, &step->parameters.at[p].cut);
+        key = digest_add(key, region->key.a + region->root->recording_key);
+    }
+    VEC_EACH(used, &step->handles) {
+        const struct handle *handle = handle_from_program(used->handle);
+        if (handle->destroyed) return used;
+        uint64_t word = used->is_fixed ? step_handle_region(used)->root->recording_key : 0;
+        if (used->kind == HANDLE_PARTITION) word += ((const tsr_partition *)handle)->key.a;
+        key = digest_add(key, word);
+    }
+    step->key = key;
+    for (size_t c = 0; step->args_size && c < step->calls.count; c++)
+        if (step->calls.at[c].args_at != CONSTANT_ARGS)
+            step->descs.at[c].args.data = (const char *)args + step->calls.at[c].args_at;
+    return NULL;
+}
+
+tsr_launch_desc step_bound_call(tsr_step *step, size_t index) {
+    const struct step_call *call = &step->calls.at[index];
+    tsr_launch_desc desc = step->descs.at[index];
     step->accesses.count = 0;
     for (size_t a = 0; a < desc.access.count; a++) {
         tsr_access access = ((const tsr_access *)desc.access.items)[a];
@@ -178,6 +202,5 @@ tsr_launch_desc step_bind_call(tsr_step *step, const struct step_call *call, con
         VEC_PUSH(&step->accesses, access);
     }
     desc.access.items = step->accesses.at;
-    if (call->args_at != CONSTANT_ARGS) desc.args.data = (const char *)args + call->args_at;
     return desc;
 }

@@ -15,8 +15,6 @@ enum step_handle_kind { HANDLE_TASK, HANDLE_REGION, HANDLE_PARTITION };
 
 struct step_call {
     enum step_call_kind { STEP_LAUNCH, STEP_INDEX_LAUNCH, STEP_FILL } kind;
-    /* It owns what it points to. A fill has its region as one access, and its value as `args`. */
-    tsr_launch_desc desc;
     int64_t args_at; /* within a run's arguments; or CONSTANT_ARGS */
     int *parameters; /* for each access: the one that its target was made from, or FIXED_HANDLE */
 };
@@ -34,14 +32,19 @@ struct tsr_step {
         struct tiling cut; /* of the first dense partition that a call uses */
     }) parameters;
     VEC(struct step_call) calls;
+    /* For each call. They own what they point to, except for the arguments of a run. A fill has its
+     * region as one access, and its value as `args`. */
+    VEC(tsr_launch_desc) descs;
     VEC(struct step_handle {
         const void *handle; /* as the program knows it */
         enum step_handle_kind kind;
+        bool is_fixed;      /* it is a region or a partition, and was not made from a parameter */
     }) handles;             /* that the calls name, each once */
     struct table is_listed; /* among those */
 
     /* Of the present run. */
     tsr_region **regions;
+    struct digest key; /* of its recordings */
     VEC(tsr_access) accesses;
 };
 
@@ -59,5 +62,14 @@ int64_t step_args_offset(const tsr_step *step, const tsr_value *args);
 /* Appends a copy of a call that has been checked. Its handles are as the program gave them. */
 void step_append(tsr_step *step, enum step_call_kind kind, const tsr_launch_desc *desc);
 
-/* The call as the present run makes it. The result is valid until this is next called. */
-tsr_launch_desc step_bind_call(tsr_step *step, const struct step_call *call, const void *args);
+static inline const tsr_region *step_handle_region(const struct step_handle *used) {
+    const void *object = handle_address(used->handle);
+    return used->kind == HANDLE_REGION ? object : ((const tsr_partition *)object)->region;
+}
+
+/* Begins a run whose `regions` have been set. Returns NULL, or else a handle of the step's that has
+ * been destroyed. */
+const struct step_handle *step_bind(tsr_step *step, const void *args);
+
+/* A call as the present run makes it. The result is valid until this is next called. */
+tsr_launch_desc step_bound_call(tsr_step *step, size_t call);

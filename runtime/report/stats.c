@@ -62,6 +62,8 @@ static void add_report(json_t *object, const tsr_runtime *rt, const struct job_p
     report_add(object, "plan_hits", counters->plan_hits);
     report_add(object, "plan_misses", counters->plan_misses);
     report_add(object, "replays", counters->replays);
+    report_add(object, "compiled_steps", counters->compiled_steps);
+    report_add(object, "compiled_calls", counters->compiled_calls);
     report_add(object, "compilations", counters->compilations);
     report_add(object, "tunings", counters->tunings);
     report_add(object, "graphs", counters->graphs);

@@ -55,3 +55,9 @@ test('random-programs-gpu', test_random,
   suite: 'gpu',
   is_parallel: false, priority: -1,
   timeout: 400)
+
+random_steps = executable('random-steps', 'steps.c', dependencies: tessera_dep)
+test('random-steps', executable('test-random-steps', 'test_steps.c', dependencies: job_dep),
+  args: random_steps,
+  depends: tsr_launch,
+  timeout: 500)

@@ -1,0 +1,252 @@
+/* Finds the period of the replayed calls, and follows the loops. See loop.h. */
+#include "runtime/divergence/call_log.h"
+#include "runtime/launch/key.h"
+#include "runtime/replay/recording.h"
+
+#include <assert.h>
+
+/* A history may start with calls that are no part of the loop. So it starts again at a limit, which
+ * doubles each time, up to twice the longest period. */
+enum { LEAST_HISTORY = 24, FIRST_LIMIT = 64, LAST_LIMIT = 1 << 16 };
+
+/* A loop that has lasted this many calls would gain little from being part of a longer one. */
+enum { LONG_ENOUGH = 256 };
+
+/* A run of fewer calls than this does not repay its opening. */
+enum { LEAST_RUN = 4, LONGEST_BACKOFF = 1024 };
+
+/* A steady loop looks at its tasks' times in one lap of so many. */
+enum { LAPS_A_PACING = 8 };
+
+void loops_forget_history(struct loops *loops) {
+    loops->history.count = loops->borders.count = loops->tried_period = 0;
+}
+
+static void loop_free(struct loop *loop) {
+    if (loop && loop->schedule) step_schedule_destroy(loop->schedule);
+    free(loop);
+}
+
+void loops_close(struct loops *loops) {
+    for (int l = 0; l < LOOPS_KEPT; l++)
+        loop_free(loops->kept[l]);
+    VEC_FREE(&loops->history);
+    VEC_FREE(&loops->borders);
+}
+
+/* ---- Finding ---- */
+
+static inline bool is_at(const struct loop_call *call, tsr_site site) {
+    return call->site.line == site.line && call->site.file == site.file;
+}
+
+static inline bool is_call(const struct loop_call *call, uint64_t serial, tsr_site site) {
+    return call->serial == serial && is_at(call, site);
+}
+
+/* A sum over neighbouring pairs, which does not depend on where the period is taken to start. Loops
+ * with one key have the same recordings. */
+static uint64_t key_of(const struct loop_call *calls, size_t period) {
+    uint64_t key = 0;
+    for (size_t c = 0; c < period; c++) {
+        struct digest pair = digest_add(DIGEST_EMPTY, calls[c].serial);
+        pair = digest_add(pair, (uint64_t)calls[c].site.line);
+        key += digest_add(digest_add(pair, calls[(c + 1) % period].serial), 0).a;
+    }
+    return key;
+}
+
+/* What becomes of received copies depends on more than one period, and a tsr_step has its own
+ * checks to make. */
+static struct loop *loop_new(tsr_runtime *rt, const struct loop_call *calls, size_t period) {
+    struct loops *loops = &rt->replay->loops;
+    struct loop *loop = memory_zeroed(1, sizeof *loop + period * sizeof *calls);
+    memcpy(loop->calls, calls, period * sizeof *calls);
+    loop->period = (int)period;
+    loop->may_be_steady = true;
+    int slots = 0;
+    for (struct loop_call *call = loop->calls; call < loop->calls + period; call++) {
+        call->slot = call->recording->stores.nodes.count ? slots++ : NO_NODES;
+        loop->may_be_steady &= !call->recording->copy_events.count && !call->recording->is_step;
+    }
+    loop->schedule = loop_compile(rt, loop->calls, loop->period);
+    loop->serial = ++loops->made;
+    loop_free(loops->kept[loop->serial % LOOPS_KEPT]);
+    return loops->kept[loop->serial % LOOPS_KEPT] = loop;
+}
+
+static struct loop *loop_of(const struct loops *loops, const struct recording *recording) {
+    struct loop *loop = loops->kept[recording->in_loop.loop % LOOPS_KEPT];
+    return loop && loop->serial == recording->in_loop.loop ? loop : NULL;
+}
+
+/* The history ends with these calls. Their recordings lead to their loop from now on, unless they
+ * are part of a longer one, which the history is too short to rule out. */
+static void found_period(tsr_runtime *rt, const struct loop_call *calls, size_t period) {
+    struct loops *loops = &rt->replay->loops;
+    uint64_t key = key_of(calls, period);
+    const struct loop *known = loop_of(loops, calls->recording);
+    if (known && (known->key == key || 2 * (size_t)known->period > loops->history.count)) return;
+    struct loop *loop = NULL;
+    for (int l = 0; l < LOOPS_KEPT; l++)
+        if (loops->kept[l] && loops->kept[l]->key == key) loop = loops->kept[l];
+    loops->present = NULL;
+    if (!loop) (loop = loop_new(rt, calls, period))->key = key;
+    for (int c = loop->period; c-- > 0;)
+        loop->calls[c].recording->in_loop = (struct loop_place){loop->serial, c};
+}
+
+/* The history's least period is its length less its longest border, as in Knuth, Morris and Pratt's
+ * search for strings. The present call is not in it yet, so that it can be the first of a loop. */
+__attribute__((noinline)) static void extend_history(tsr_runtime *rt, struct loop_call call) {
+    struct loops *loops = &rt->replay->loops;
+    size_t length = loops->history.count;
+    size_t border = length ? loops->borders.at[length - 1] : 0;
+    size_t period = length - border;
+    if (length >= LEAST_HISTORY && 2 * period <= length &&
+        (period != loops->tried_period || length == loops->limit)) {
+        loops->tried_period = period;
+        found_period(rt, loops->history.at + length - period, period);
+    }
+    if (length >= loops->limit) {
+        loops->limit = loops->limit && loops->limit < LAST_LIMIT ? 2 * loops->limit : FIRST_LIMIT;
+        loops_forget_history(loops);
+        return;
+    }
+    while (border && !is_call(&loops->history.at[border], call.serial, call.site))
+        border = loops->borders.at[border - 1];
+    border += length && is_call(&loops->history.at[border], call.serial, call.site);
+    VEC_PUSH(&loops->history, call);
+    VEC_PUSH(&loops->borders, (uint32_t)border);
+}
+
+/* A recording may have several places in its loop, so the one after the last call is tried first.
+ */
+static struct loop *find_place(const struct loops *loops, const struct recording *recording,
+                               tsr_site site) {
+    struct loop *loop = loop_of(loops, recording);
+    if (!loop || is_call(&loop->calls[loop->next], recording->serial, site)) return loop;
+    if (!is_call(&loop->calls[recording->in_loop.call], recording->serial, site)) return NULL;
+    loop->next = recording->in_loop.call;
+    return loop;
+}
+
+/* ---- Making a call's nodes ---- */
+
+static inline bool release(struct loop *loop, const struct loop_call *call,
+                           const tsr_launch_desc *descs) {
+    char *args = step_run_begin_call(loop->schedule, call->slot);
+    if (!args) return false;
+    args += call->args_at;
+    const struct recording *recording = call->recording;
+    for (size_t p = 0; p < recording->parts.count; p++) {
+        if (!recording->parts.at[p].variant || !descs[p].args.size) continue;
+        memcpy(args, descs[p].args.data, descs[p].args.size);
+        args += loop_args_room(descs[p].args.size);
+    }
+    step_run_end_call(loop->schedule);
+    loop->run_length++;
+    return true;
+}
+
+__attribute__((noinline)) static bool
+release_in_new_run(struct loop *loop, const struct loop_call *call, const tsr_launch_desc *descs) {
+    if (loop->run_length) {
+        loop->backoff =
+            loop->run_length < LEAST_RUN ? (int)min64(2 * loop->backoff + 1, LONGEST_BACKOFF) : 0;
+        loop->skips_left = loop->backoff / 2;
+        loop->run_length = 0;
+    }
+    return !(loop->skips_left && loop->skips_left--) && step_run_open(loop->schedule, call->slot) &&
+           release(loop, call, descs);
+}
+
+static inline void make_next_call(tsr_runtime *rt, struct loop *loop,
+                                  const tsr_launch_desc *descs) {
+    const struct loop_call *call = &loop->calls[loop->next];
+    if (++loop->next == loop->period) {
+        loop->next = 0;
+        rt->replay->loops.laps++;
+    }
+    if (call->slot == NO_NODES) return;
+    if (loop->schedule && (release(loop, call, descs) || release_in_new_run(loop, call, descs)))
+        rt->counters.compiled_calls++;
+    else
+        recording_submit_nodes(rt, call->recording, descs);
+}
+
+/* The first call of an unbroken series may still have ended with some tidying up, so the two
+ * periods are counted from the second. */
+void loops_take_call(tsr_runtime *rt, struct digest key, struct repeated_call *repeated,
+                     struct recording *recording, const tsr_launch_desc *descs) {
+    struct loops *loops = &rt->replay->loops;
+    tsr_site site = rt->site;
+    if (loops->matches < LONG_ENOUGH)
+        extend_history(rt, (struct loop_call){key, recording->serial, site, repeated, recording,
+                                              .slot = NO_NODES});
+    else
+        loops_forget_history(loops);
+    struct loop *loop = loops->present;
+    if (!loop || !is_call(&loop->calls[loop->next], recording->serial, site)) {
+        loops->matches = loops->unbroken = 0;
+        loops->is_steady = false;
+        if (!(loop = loops->present = find_place(loops, recording, site))) {
+            recording_submit_nodes(rt, recording, descs);
+            return;
+        }
+    }
+    make_next_call(rt, loop, descs);
+    loops->matches++;
+    loops->unbroken = rt->calls == loops->last_call + 1 ? loops->unbroken + 1 : 1;
+    loops->last_call = rt->calls;
+    loops->is_steady = loop->may_be_steady && loops->unbroken > 2 * (int64_t)loop->period + 1;
+    loops->updated_to = loop->next;
+    loops->laps = 0;
+}
+
+/* ---- Steady loops ---- */
+
+bool steady_launch(tsr_runtime *rt, const tsr_launch_desc *desc) {
+    struct loops *loops = &rt->replay->loops;
+    struct loop *loop = loops->present;
+    const struct loop_call *call = &loop->calls[loop->next];
+    struct digest key;
+    if (!desc || desc->header.size != sizeof *desc || !is_at(call, desc->header.site) ||
+        !launch_key(rt, desc, KEY_OF_RECORDING, &key) || !digest_equal(key, call->key) ||
+        (loops->laps % LAPS_A_PACING == 0 &&
+         !recording_has_right_pacing(call->recording, loop->schedule != NULL)))
+        return false;
+    rt->site = call->site;
+    if (rt->call_log) launch_log_again(rt->call_log, desc, &call->recording->logged);
+    make_next_call(rt, loop, desc);
+    return true;
+}
+
+bool steady_fill(tsr_runtime *rt, tsr_region *region, const tsr_write_desc *desc) {
+    struct loop *loop = rt->replay->loops.present;
+    const struct loop_call *call = &loop->calls[loop->next];
+    struct digest key;
+    if (!desc || desc->header.size != sizeof *desc || !is_at(call, desc->header.site) ||
+        !fill_key(rt, region, desc, &key) || !digest_equal(key, call->key))
+        return false;
+    rt->site = call->site;
+    if (rt->call_log) fill_log_again(rt, region, desc, call->recording);
+    make_next_call(rt, loop, NULL);
+    return true;
+}
+
+void steady_end(struct loops *loops, struct counters *counters) {
+    const struct loop *loop = loops->present;
+    loops->is_steady = false;
+    loops->unbroken = 0;
+    for (int c = 0; (loops->laps || loop->next != loops->updated_to) && c < loop->period; c++) {
+        int64_t times = (int64_t)loops->laps + (c < loop->next) - (c < loops->updated_to);
+        recording_count(loop->calls[c].recording, times, counters);
+    }
+    for (int c = loops->updated_to; c != loop->next; c = (c + 1) % loop->period) {
+        __attribute__((unused)) bool fits =
+            store_recording_apply(&loop->calls[c].recording->stores);
+        assert(fits);
+        recording_put_back(loop->calls[c].repeated, loop->calls[c].recording);
+    }
+}

@@ -1,0 +1,107 @@
+/* Finds the loops among replayed calls, so that the unit of replay is the loop's step.
+ *
+ * The history lists the recordings that have been replayed, in order. Once it is two periods long,
+ * one period becomes a loop. A loop saves two things, and each is given up by itself:
+ *
+ * - Making nodes. If they are brief, the period's nodes are compiled into a schedule (compile.c,
+ *   and scheduler/step_schedule.h), and a call only releases its part of that. Calls that are not
+ *   replayed, such as reads, are no part of the period. One that makes a node closes the schedule's
+ *   run, and the loop's next call opens another.
+ * - Checking and changing the fields' state. Two periods with no other call between them have left
+ *   the state as they found it, so every later period would too. The loop is then *steady*: a call
+ *   is only compared with the one that is expected, and logged. Any other call first brings the
+ *   state and the counters up to date.
+ *
+ * Either way the ranks make the same messages and the same entries in the call log. So each rank
+ * finds its loops alone, and may enter or leave one at any call. */
+#pragma once
+
+#include "runtime/context/context.h"
+#include "scheduler/step_schedule.h"
+
+struct recording;
+struct repeated_call;
+
+enum { NO_NODES = -1 };
+
+/* A call of the history or of a loop. A loop may outlast a recording, so its pointers are used only
+ * after a replay has shown the same serial. */
+struct loop_call {
+    struct digest key;
+    uint64_t serial; /* of its recording */
+    tsr_site site;
+    struct repeated_call *repeated;
+    struct recording *recording;
+    int slot;       /* its number among the calls that make nodes; or NO_NODES */
+    size_t args_at; /* among the arguments of an iteration of the schedule */
+};
+
+struct loop {
+    uint64_t serial;
+    uint64_t key;                   /* of its calls, whichever comes first */
+    struct step_schedule *schedule; /* or NULL */
+    bool may_be_steady;
+    int period;
+    int next;                /* the call that is expected */
+    int64_t run_length;      /* calls in the schedule's last run; 0 once that has been judged */
+    int skips_left, backoff; /* chances to open a run that are passed over, after short runs */
+    struct loop_call calls[];
+};
+
+/* Where a recording was last found. */
+struct loop_place {
+    uint64_t loop; /* its serial; or 0 */
+    int call;
+};
+
+enum { LOOPS_KEPT = 16 };
+
+struct loops {
+    bool is_enabled;
+    bool is_steady;
+    struct loop *present; /* or NULL */
+    int64_t matches;      /* calls in a row that it has expected */
+    int64_t unbroken;     /* those of them since the last call of another kind */
+    uint64_t last_call;   /* the runtime's count, at the last of them */
+    int updated_to;       /* the first call of a steady loop that the state lacks */
+    uint64_t laps;        /* times that it has reached its first call since then */
+    struct loop *kept[LOOPS_KEPT];
+    uint64_t made;
+
+    VEC(struct loop_call) history;
+    VEC(uint32_t) borders; /* for each call: the longest proper prefix that also ends there */
+    size_t limit;          /* at which the history starts again */
+    size_t tried_period;
+};
+
+/* Empties the history. It must not outlast a change to any of its recordings. */
+void loops_forget_history(struct loops *loops);
+void loops_close(struct loops *loops);
+
+/* The recording that the present loop's schedule expects, or NULL. It is only to be compared. */
+static inline const struct recording *loops_expected(const struct loops *loops) {
+    const struct loop *loop = loops->present;
+    return loop && loop->schedule ? loop->calls[loop->next].recording : NULL;
+}
+
+/* Makes the nodes of a call that is being replayed. It has a descriptor for each of its recording's
+ * launches, and its line is rt->site. */
+void loops_take_call(tsr_runtime *rt, struct digest key, struct repeated_call *repeated,
+                     struct recording *recording, const tsr_launch_desc *descs);
+
+/* For a loop that is steady. The first two return false, and change nothing, unless the call is the
+ * one that is expected. The call has not begun, but no error stands and no work is due. */
+bool steady_launch(tsr_runtime *rt, const tsr_launch_desc *desc);
+bool steady_fill(tsr_runtime *rt, tsr_region *region, const tsr_write_desc *desc);
+void steady_end(struct loops *loops, struct counters *counters);
+
+/* ---- compile.c ---- */
+
+/* The calls have their slots. It sets their `args_at`, or returns NULL if the graph would run them
+ * as well or better. */
+struct step_schedule *loop_compile(tsr_runtime *rt, struct loop_call *calls, int period);
+
+/* The room that a launch's arguments take in a schedule. */
+static inline size_t loop_args_room(size_t size) {
+    return round_up(size, _Alignof(max_align_t));
+}

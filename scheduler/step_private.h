@@ -1,0 +1,121 @@
+/* What step_schedule.c and step_run.c share. See step_schedule.h. */
+#pragma once
+
+#include "scheduler/private.h"
+#include "scheduler/step_schedule.h"
+
+struct op {
+    /* Only its worker uses these, once the schedule has been made. */
+    uint32_t call, wait_count;
+    const struct op_wait {
+        const _Atomic uint64_t *ended;
+        uint64_t lag;
+    } * waits;
+    char *nodes;   /* NULL if it only waits */
+    size_t stride; /* between their copies; or 0 */
+    void (*prepare)(struct node *node, const void *args, uint64_t iteration);
+    enum try_result (*try_node)(struct node *node);
+    size_t args_at;
+    uint64_t started; /* iterations in which its node's function has been called */
+
+    _Alignas(CACHE_LINE) _Atomic uint64_t ended; /* iterations */
+    sign_fn *sign;                               /* of a node on the GPU; or NULL */
+
+    /* A node that ends later, on any thread, has this one as its successor. */
+    _Alignas(CACHE_LINE) struct node end;
+    struct edge to_end;
+    _Atomic(const struct node *) running; /* that node, for graph_inspect; or NULL */
+};
+
+/* The operations of one core. */
+struct op_list {
+    struct step_schedule *schedule;
+    int core;
+    uint32_t count;
+    struct op **ops;
+    uint32_t lookahead;
+
+    /* The first operation that has not ended. */
+    uint32_t at;
+    uint64_t iteration;
+    uint64_t released; /* as last seen */
+    bool has_polled;   /* in this turn of a spin */
+    bool owes_wakeup;  /* it has changed a count since it last woke the workers that sleep */
+
+    _Alignas(CACHE_LINE) _Atomic uint64_t retired; /* its operations of so many calls have ended */
+};
+
+struct step_schedule {
+    struct graph *graph;
+    uint64_t period;
+    uint64_t depth_mask; /* arguments and renewed nodes are kept for 1 more iteration than this */
+    size_t args_size;
+    char *args;
+    size_t op_count;
+    struct op *ops;
+    int list_count;
+    struct op_list *lists; /* the first is that of core 0, even if it is empty */
+    struct op **listed;
+    struct op_wait *waits;
+    char *nodes;
+    bool on_gpu;
+    void *device; /* the GPU's thread's own */
+
+    /* Only the program's thread uses these. */
+    _Alignas(CACHE_LINE) uint64_t iteration;
+    uint64_t call; /* the next one of that iteration */
+    uint64_t room; /* calls below this may be released */
+    uint64_t window;
+    struct renewal {
+        void (*renew)(struct node *node);
+        const struct op *op;
+    } * renewals;
+    uint32_t *first_renewal; /* for each call, and one more */
+
+    _Alignas(CACHE_LINE) _Atomic uint64_t released;
+    _Alignas(CACHE_LINE) atomic_bool is_closed;
+
+    atomic_int unfinished; /* the present run's lists, and the GPU's thread */
+    struct node *run;
+    uint64_t first;         /* the run's first call */
+    atomic_bool gpu_sleeps; /* it is to be woken at the next call; a run's end wakes it anyway */
+
+    /* The GPU's thread no longer needs the arguments of so many calls. */
+    _Alignas(CACHE_LINE) _Atomic uint64_t gpu_retired;
+};
+
+/* How the GPU's thread is given the steps that are `on_gpu`. The program's thread calls `open` and
+ * `forget`, and the standby worker may also call `wake`. The GPU's thread issues the calls from
+ * `first` up to `released`, and raises `gpu_retired`. It calls step_run_finish once the run
+ * `is_closed`, and all its calls have ended. */
+struct gpu_step_ops {
+    void (*open)(struct gpu_thread *gpu_thread, struct step_schedule *schedule);
+    void (*wake)(struct gpu_thread *gpu_thread);
+    void (*forget)(struct gpu_thread *gpu_thread, struct step_schedule *schedule); /* it is idle */
+};
+
+/* The schedule may be freed as soon as this is called. */
+static inline void step_run_finish(struct step_schedule *schedule) {
+    if (atomic_fetch_sub(&schedule->unfinished, 1) == 1) node_finish(schedule->run);
+}
+
+static inline size_t op_wait_index(const struct step_schedule *schedule,
+                                   const struct op_wait *wait) {
+    return (size_t)((const char *)wait->ended - (const char *)schedule->ops) / sizeof(struct op);
+}
+
+static inline struct node *op_node(const struct step_schedule *schedule, const struct op *op,
+                                   uint64_t iteration) {
+    return (struct node *)(op->nodes + (iteration & schedule->depth_mask) * op->stride);
+}
+
+/* The node, with the arguments of an iteration whose call has been released. */
+static inline struct node *op_prepare(const struct step_schedule *schedule, const struct op *op,
+                                      uint64_t iteration) {
+    struct node *node = op_node(schedule, op, iteration);
+    size_t slot = (iteration & schedule->depth_mask) * schedule->args_size;
+    if (op->prepare) op->prepare(node, schedule->args + slot + op->args_at, iteration);
+    return node;
+}
+
+bool op_note_end(struct node *end, struct queue *queue); /* the function of `end` */

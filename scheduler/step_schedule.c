@@ -1,0 +1,162 @@
+/* Lays out a compiled step in memory. step_run.c runs it. */
+#include "scheduler/step_private.h"
+
+/* The program may be this many calls ahead of the slowest worker, or twice as many as there are
+ * workers. It looks at every worker's progress about twice in that many calls. */
+enum { LEAST_WINDOW = 32 };
+
+/* A worker looks this many operations ahead, or if need be to the end of a call. */
+enum { LOOKAHEAD = 16 };
+
+static size_t node_size(const struct step_op_desc *op) {
+    return op->model ? round_up(op->model->size, CACHE_LINE) : 0;
+}
+
+static size_t copies_of(const struct step_schedule *schedule, const struct step_op_desc *op) {
+    return op->renew ? schedule->depth_mask + 1 : 1;
+}
+
+static void make_lists(struct step_schedule *schedule, const struct step_desc *desc) {
+    int workers = schedule->graph->setup.workers;
+    uint32_t *counts = NEW_ARRAY(uint32_t, (size_t)workers);
+    VEC_EACH(op, &desc->ops)
+        counts[op->worker] += !desc->on_gpu;
+    for (int core = 0; core < workers; core++)
+        schedule->list_count += !core || counts[core];
+    schedule->lists = memory_lines((size_t)schedule->list_count * sizeof *schedule->lists);
+    schedule->listed = NEW_ARRAY(struct op *, desc->ops.count);
+
+    struct op_list **list_of = NEW_ARRAY(struct op_list *, (size_t)workers);
+    struct op_list *list = schedule->lists;
+    struct op **listed = schedule->listed;
+    for (int core = 0; core < workers; listed += counts[core++]) {
+        if (core && !counts[core]) continue;
+        *(list_of[core] = list++) = (struct op_list){schedule, core, .ops = listed};
+    }
+    for (size_t o = 0; !desc->on_gpu && o < desc->ops.count; o++) {
+        list = list_of[desc->ops.at[o].worker];
+        list->ops[list->count++] = &schedule->ops[o];
+    }
+    free((void *)list_of);
+    free(counts);
+}
+
+static void choose_lookahead(struct op_list *list) {
+    uint32_t most = LOOKAHEAD;
+    for (uint32_t first = 0, end = 0; first < list->count; first = end) {
+        while (end < list->count && list->ops[end]->call == list->ops[first]->call)
+            end++;
+        if (end - first > most) most = end - first;
+    }
+    list->lookahead = most < list->count ? most : list->count;
+}
+
+/* An operation's waits on its own worker come first, since they cost nothing to test. */
+static struct op_wait *add_waits(struct op_wait *waits, const struct step_schedule *schedule,
+                                 const struct step_desc *desc, const struct step_op_desc *op) {
+    for (int is_remote = 0; is_remote < 2; is_remote++)
+        for (size_t w = op->first_wait; w < op->end_wait; w++) {
+            struct step_wait wait = desc->waits.at[w];
+            if ((desc->ops.at[wait.op].worker != op->worker) == is_remote)
+                *waits++ = (struct op_wait){&schedule->ops[wait.op].ended, wait.lag};
+        }
+    return waits;
+}
+
+static void make_ops(struct step_schedule *schedule, const struct step_desc *desc) {
+    size_t bytes = CACHE_LINE;
+    VEC_EACH(op, &desc->ops)
+        bytes += node_size(op) * copies_of(schedule, op);
+    char *nodes = schedule->nodes = memory_lines(bytes);
+    struct op_wait *waits = schedule->waits = NEW_ARRAY(struct op_wait, desc->waits.count);
+    struct op *op = schedule->ops;
+    VEC_EACH(given, &desc->ops) {
+        *op =
+            (struct op){.call = (uint32_t)given->call,
+                        .wait_count = (uint32_t)(given->end_wait - given->first_wait),
+                        .waits = waits,
+                        .nodes = given->model ? nodes : NULL,
+                        .stride = given->renew ? node_size(given) : 0,
+                        .prepare = given->prepare,
+                        .try_node = given->try_node,
+                        .args_at = given->args_at,
+                        .sign = given->model ? given->model->sign : NULL,
+                        .end = {.kind = NODE_INLINE, .run = op_note_end, .graph = schedule->graph},
+                        .to_end = {.successor = &op->end, .worker = NO_WORKER}};
+        waits = add_waits(waits, schedule, desc, given);
+        for (size_t c = 0; given->model && c < copies_of(schedule, given); c++) {
+            memcpy(nodes, given->model->node, given->model->size);
+            ((struct node *)nodes)->graph = schedule->graph;
+            nodes += node_size(given);
+        }
+        op++;
+    }
+}
+
+static void list_renewals(struct step_schedule *schedule, const struct step_desc *desc) {
+    schedule->renewals = NEW_ARRAY(struct renewal, desc->ops.count);
+    schedule->first_renewal = NEW_ARRAY(uint32_t, schedule->period + 1);
+    uint32_t count = 0;
+    size_t o = 0;
+    for (int call = 0; call < desc->period; schedule->first_renewal[++call] = count)
+        for (; o < desc->ops.count && desc->ops.at[o].call == call; o++)
+            if (desc->ops.at[o].renew)
+                schedule->renewals[count++] =
+                    (struct renewal){desc->ops.at[o].renew, &schedule->ops[o]};
+}
+
+bool step_schedule_suits_gpu(const struct graph *graph, const struct node_model *model) {
+    return graph->gpu_steps && (model->node->kind == NODE_KERNEL || model->node->kind == NODE_CCL);
+}
+
+struct step_schedule *step_schedule_create(struct graph *graph, const struct step_desc *desc) {
+    struct step_schedule *schedule = memory_lines(sizeof *schedule);
+    schedule->graph = graph;
+    schedule->on_gpu = desc->on_gpu;
+    schedule->period = (uint64_t)desc->period;
+    schedule->op_count = desc->ops.count;
+    schedule->ops = memory_lines(desc->ops.count * sizeof *schedule->ops);
+    make_lists(schedule, desc);
+
+    schedule->window = (uint64_t)max64(LEAST_WINDOW, 2 * (int64_t)schedule->list_count);
+    /* The GPU is given whole iterations. */
+    if (desc->on_gpu) schedule->window += 3 * schedule->period;
+    uint64_t depth = 1;
+    while (depth * schedule->period < schedule->window)
+        depth *= 2;
+    schedule->depth_mask = depth - 1;
+    schedule->args_size = desc->args_size;
+    schedule->args = memory_lines(depth * desc->args_size + 1);
+    make_ops(schedule, desc);
+    list_renewals(schedule, desc);
+    for (struct op_list *list = schedule->lists; list < schedule->lists + schedule->list_count;
+         list++) {
+        choose_lookahead(list);
+        if (list->count) list->retired = list->ops[0]->call;
+    }
+    return schedule;
+}
+
+static void schedule_free(void *object) {
+    struct step_schedule *schedule = object;
+    if (schedule->on_gpu) schedule->graph->gpu_steps->forget(schedule->graph->gpu_thread, schedule);
+    free(schedule->ops);
+    free(schedule->lists);
+    free((void *)schedule->listed);
+    free(schedule->waits);
+    free(schedule->nodes);
+    free(schedule->args);
+    free(schedule->renewals);
+    free(schedule->first_renewal);
+    free(schedule);
+}
+
+void step_schedule_destroy(struct step_schedule *schedule) {
+    struct graph *graph = schedule->graph;
+    if (graph->open_run == schedule) step_run_close(graph);
+    graph_defer(graph, schedule_free, schedule);
+}
+
+struct node *step_schedule_node(const struct step_schedule *schedule, size_t op) {
+    return (struct node *)schedule->ops[op].nodes;
+}

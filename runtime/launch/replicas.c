@@ -10,30 +10,39 @@
 #include "runtime/launch/launch.h"
 #include "runtime/tuning/tuning.h"
 
+static bool may_run(const tsr_runtime *rt, const tsr_task *task, int variant) {
+    return task->variants[variant].info.usable &&
+           (variant == task->default_variant || mapper_chooses_variants(rt->mapper));
+}
+
 /* All that is private to this rank and bears on the bits that a task computes. */
 static struct digest local_conditions(const tsr_runtime *rt, const tsr_task *task) {
     struct digest key = digest_add(DIGEST_EMPTY, (uint64_t)task->default_variant);
     for (int v = 0; v < task->variant_count; v++) {
         const struct variant *variant = &task->variants[v];
-        bool may_run = v == task->default_variant || mapper_chooses_variants(rt->mapper);
-        if (!may_run || !variant->info.usable || rt->dry) continue;
+        if (!may_run(rt, task, v) || rt->dry) continue;
         key = processor_digest(digest_add(key, (uint64_t)v),
                                variant_place(variant) == PLACE_GPU ? rt->gpu : NULL);
     }
     return key;
 }
 
-/* A `serves` function sees strides and alignments, which are private to a rank. */
+/* A `serves` function sees strides and alignments, which are private to a rank. Ranks that are
+ * alike may run the same variants, so they agree on this. */
+static bool may_decline(const tsr_runtime *rt, const tsr_task *task) {
+    for (int v = 0; v < task->variant_count; v++)
+        if (task->variants[v].serves && may_run(rt, task, v)) return true;
+    return false;
+}
+
 static bool task_runs_alike(tsr_runtime *rt, const tsr_task *task) {
     if (task->effects || task->launches_on_gpu || task->able.count) return false;
-    for (int v = 0; v < task->variant_count; v++)
-        if (task->variants[v].serves) return false;
     struct task_family *family = task->family;
     if (!family->ranks_are_compared)
         family->ranks_are_alike =
             exchange_all_equal(&rt->data->exchange, local_conditions(rt, task).a);
     family->ranks_are_compared = true;
-    return family->ranks_are_alike;
+    return family->ranks_are_alike && !may_decline(rt, task);
 }
 
 bool replicas_all_compute(const struct request *request) {

@@ -104,7 +104,8 @@ typedef struct tsr_tile_argument_desc {
 } tsr_tile_argument_desc;
 
 /* tsr_tile_tensor(k, "x", TSR_F32, "M, N", TSR_PRIVILEGE_READ) is the launch's next access. The
- * kernel sees its piece, and indices count from the start of the piece. */
+ * kernel sees its piece, and indices count from the start of the piece. A tensor of f32 or f64 also
+ * takes a region of complex numbers, as pairs along a last dimension that is twice as long. */
 TSR_API_ tsr_tile_value tsr_tile_tensor(tsr_tile_kernel *kernel,
                                         const tsr_tile_argument_desc *desc);
 #define tsr_tile_tensor(kernel, ...) TSR_TILE_TENSOR_(kernel, __VA_ARGS__, )

@@ -330,7 +330,7 @@ tsr_status tsr_tile_finish(tsr_tile_kernel *kernel) {
     if (kernel->error.kind) return TSR_ERROR_ARGUMENT;
     kernel->open = NULL;
     char *text = tsr_tile_print(kernel);
-    kernel->digest = digest_string(DIGEST_EMPTY, text);
+    kernel->digest = digest_add(digest_string(DIGEST_EMPTY, text), kernel->is_general);
     free(text);
     return TSR_OK;
 }

@@ -85,9 +85,24 @@ static bool refuse_extent(const struct tile_node *tensor, int dim, const frame_w
                 dim, tensor->name, given, tensor->extents.at[dim], other->name, wanted);
 }
 
+/* Each complex number is two neighbours along the last dimension. */
+static tsr_view view_of_parts(tsr_view view) {
+    int last = view.dims - 1;
+    view.dtype = dtype_table[view.dtype].part;
+    view.lo[last] *= 2, view.hi[last] *= 2;
+    for (int d = 0; d < last; d++)
+        view.stride[d] *= 2;
+    return view;
+}
+
 bool frame_bind_tensor(const struct tile_node *tensor, const tsr_view *view, frame_word *frame,
                        tsr_tile_error *error) {
     int dims = tile_dims(tensor);
+    if (view->dtype != tensor->type.dtype && dtype_is_number(view->dtype) && view->dims > 0 &&
+        dtype_table[view->dtype].part == tensor->type.dtype) {
+        tsr_view parts = view_of_parts(*view);
+        return frame_bind_tensor(tensor, &parts, frame, error);
+    }
     if (view->dtype != tensor->type.dtype) {
         const char *given = tsr_dtype_name(view->dtype);
         return FAIL(tensor, TYPE, "%s has elements of %s, but is declared as %s", tensor->name,
@@ -207,7 +222,7 @@ struct specialization specialization_for(const tsr_tile_kernel *kernel, const fr
         const struct tile_node *tensor = kernel->tensors.at[t];
         made.aligned |= (uint64_t)(with_alignment && is_aligned(tensor, frame)) << t;
         made.ragged |= (uint64_t)(with_alignment && is_ragged(tensor, frame)) << t;
-        for (int d = 0; d < tile_dims(tensor); d++) {
+        for (int d = 0; !kernel->is_general && d < tile_dims(tensor); d++) {
             int word = frame_extent(tensor, d);
             int64_t extent = frame[word].integer;
             if (before ? extent == before->extents[word] : extent <= SMALL_EXTENT)

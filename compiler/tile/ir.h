@@ -238,6 +238,7 @@ struct tsr_tile_kernel {
     struct tile_body *open; /* where nodes are added; NULL once the kernel is finished */
     tsr_tile_error error;   /* its kind is 0 if there is none */
     _Atomic int references;
+    bool is_general; /* its code is never specialized on the extents of a call */
 
     /* finish.c sets the rest. A finished kernel has at least one grid. */
     tile_nodes tensors, scalars, parameters, grids;

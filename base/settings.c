@@ -27,6 +27,8 @@ const struct setting setting_table[] = {
      FIELD(profile_size)},
     {"TSR_GRAPH", "", "a Graphviz file in which the launches and their dependences are drawn",
      SETTING_TEXT, FIELD(graph)},
+    {"TSR_DUMP", "", "the compiler's stages to print to stderr: graph, schedule, tile or all",
+     SETTING_TEXT, FIELD(dump)},
     {"TSR_EXPLAIN", "off", "whether to show, at the job's end, what each launch led to and why",
      SETTING_CHOICE, FIELD(explain), .choices = "off|on"},
     {"TSR_WORKERS", "0", "CPU workers of each rank; 0 is one for each of its cores", SETTING_NUMBER,

@@ -15,6 +15,7 @@ struct settings {
     const char *profile;
     int64_t profile_size;
     const char *graph;
+    const char *dump;
     int explain;
     int workers; /* 0: one for each core of the rank */
     int window;

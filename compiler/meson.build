@@ -16,4 +16,5 @@ library_sources += custom_target('tile-preludes',
 subdir('buffer')
 subdir('graph')
 subdir('library')
+subdir('schedule')
 subdir('tensor')

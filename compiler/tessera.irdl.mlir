@@ -151,6 +151,45 @@ irdl.dialect @tessera {
     irdl.attributes {"mark" = %1}
   }
 
+  // Schedule IR; see schedule/schedule.h.
+  irdl.type @schedule.buffer
+  irdl.type @schedule.element
+  irdl.operation @schedule.program {
+    %0 = irdl.base "#builtin.string"
+    %1 = irdl.region with size 1
+    irdl.regions(%1)
+    irdl.attributes {"name" = %0}
+  }
+  irdl.operation @schedule.slot {
+    %0 = irdl.base @tessera::@schedule.buffer
+    %1 = irdl.base "#builtin.string"
+    %2 = irdl.base "#builtin.type"
+    %3 = irdl.base "#builtin.string"
+    irdl.results(%0)
+    irdl.attributes {"kind" = %1, "type" = %2, "layout" = %3}
+  }
+  irdl.operation @schedule.kernel {
+    %0 = irdl.base @tessera::@schedule.buffer
+    %1 = irdl.base "#builtin.string"
+    %2 = irdl.base "#builtin.array"
+    %3 = irdl.base "#builtin.array"
+    %4 = irdl.region with size 1
+    irdl.operands(variadic %0)
+    irdl.regions(%4)
+    irdl.attributes {"name" = %1, "extents" = %2, "privileges" = %3}
+  }
+  irdl.operation @schedule.term {
+    %0 = irdl.base @tessera::@schedule.element
+    %1 = irdl.base "#builtin.string"
+    irdl.operands(variadic %0)
+    irdl.results(%0)
+    irdl.attributes {"op" = %1}
+  }
+  irdl.operation @schedule.results {
+    %0 = irdl.base @tessera::@schedule.buffer
+    irdl.operands(variadic %0)
+  }
+
   // Tile IR; see tile/ir.h.
   irdl.operation @tile.kernel {
     %0 = irdl.base "#builtin.string"

@@ -281,6 +281,10 @@ bool tsr_has_gpu(const tsr_runtime *rt) {
     return rt && rt->gpu;
 }
 
+int tsr_gpu_arch(const tsr_runtime *rt) {
+    return tsr_has_gpu(rt) ? rt->gpu->info.limits.arch : 0;
+}
+
 bool tsr_is_dry_run(const tsr_runtime *rt) {
     return rt && rt->dry;
 }

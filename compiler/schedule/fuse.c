@@ -1,0 +1,808 @@
+/* Decides which values are stored, and makes the kernels.
+ *
+ * It goes from the last value to the first, so it knows all uses of a value when it reaches it.
+ * Each use is a pending term of some kernel. A value with one use is *expanded* there, which turns
+ * the term into the value's operation and makes pending terms of its inputs. A view only changes
+ * the coordinates, so it is expanded at all of its uses. Any other value is stored, if possible by
+ * the first kernel that uses it, and its other uses become loads.
+ *
+ * A reduction is expanded where each block can run all of its iterations. In `x / sum(x, axis=1)`
+ * it uses only loop 0 of the kernel, so loop 1 becomes an inner loop. */
+#include "compiler/schedule/schedule.h"
+
+enum { MOST_TERMS = 768, SMALL_UPDATE = 4096, LONGEST_ROW = 1 << 16 };
+
+struct fuser {
+    struct schedule *s;
+    struct table terms;  /* by kernel, operation and coordinates */
+    struct table counts; /* by kernel and value: how many of its uses may become loads */
+};
+
+/* ---- Kernels and terms ---- */
+
+static struct kernel *kernel_new(struct schedule *s, enum kernel_kind kind,
+                                 const struct value *root, const struct loops *loops,
+                                 const struct split *split) {
+    struct kernel *k = SCHEDULE_NEW(s, struct kernel, 1);
+    *k = (struct kernel){kind,         .root = root, .loops = *loops, .split = *split,
+                         .spread = -1, .row = -1,    .column = -1,    .last_term = &k->terms};
+    return k;
+}
+
+static struct loops loops_over(const tsr_coords *shape) {
+    struct loops loops = {.count = shape->count};
+    memcpy(loops.extents, shape->at, sizeof shape->at);
+    return loops;
+}
+
+static struct term *term_new(struct schedule *s, struct kernel *k, struct term draft) {
+    struct term *term = SCHEDULE_NEW(s, struct term, 1);
+    *term = draft;
+    term->kernel = k, term->id = k->term_count++;
+    if (!term->site.file) term->site = k->root->site;
+    for (int d = 0; d < term->dims; d++)
+        if (term->at[d].base) term->loops |= term->at[d].base->loops;
+    for (int i = 0; i < 3 && term->inputs[i]; i++)
+        term->loops |= term->inputs[i]->loops;
+    *k->last_term = term;
+    k->last_term = &term->next;
+    return term;
+}
+
+static struct digest key_of(const struct kernel *k, const struct value *v) {
+    return digest_add(digest_add(DIGEST_EMPTY, (uint64_t)k->number), v ? (uintptr_t)v : 0);
+}
+
+static struct digest term_key(const struct kernel *k, const struct term *draft) {
+    struct digest key = digest_add(key_of(k, draft->value), (uintptr_t)draft->inputs[0]);
+    key = digest_add(digest_add(key, (uint64_t)draft->number << 8 | draft->op),
+                     (uint64_t)draft->extent);
+    return digest_bytes(key, draft->at, (size_t)draft->dims * sizeof *draft->at);
+}
+
+static struct term *intern(struct fuser *f, struct kernel *k, struct term draft) {
+    struct digest key = term_key(k, &draft);
+    struct term *term = table_find(&f->terms, key);
+    if (!term) table_insert(&f->terms, key, term = term_new(f->s, k, draft));
+    return term;
+}
+
+/* ---- Coordinates ---- */
+
+static struct coordinate coordinate_of(struct fuser *f, struct kernel *k, struct term draft) {
+    draft.dtype = TSR_I64;
+    return (struct coordinate){intern(f, k, draft), 0, 1};
+}
+
+static struct coordinate loop_index(struct fuser *f, struct kernel *k, int loop) {
+    if (k->loops.extents[loop] == 1) return (struct coordinate){0};
+    return coordinate_of(f, k, (struct term){TERM_LOOP, .number = loop, .loops = 1U << loop});
+}
+
+static void loop_indices(struct fuser *f, struct kernel *k, struct coordinate *at) {
+    for (int l = 0; l < k->loops.count; l++)
+        at[l] = loop_index(f, k, l);
+}
+
+static struct coordinate scaled(struct coordinate at, int64_t offset, int64_t step) {
+    return (struct coordinate){at.base, offset + step * at.offset, step * at.step};
+}
+
+static bool is_join(struct coordinate at, int64_t extent) {
+    return at.base->op == TERM_JOIN && at.base->extent == extent && !at.offset && at.step == 1;
+}
+
+static struct coordinate join(struct fuser *f, struct kernel *k, struct coordinate outer,
+                              struct coordinate inner, int64_t extent) {
+    if (!outer.base) return scaled(inner, outer.offset * extent, 1);
+    if (!inner.base) return scaled(outer, inner.offset, extent);
+    return coordinate_of(
+        f, k, (struct term){TERM_JOIN, .extent = extent, .dims = 2, .at = {outer, inner}});
+}
+
+/* A coordinate that is constant may be negative only where it is not used. */
+static struct coordinate divide(struct fuser *f, struct kernel *k, enum term_op op,
+                                struct coordinate at, int64_t extent) {
+    bool is_rest = op == TERM_REMAINDER;
+    if (!at.base)
+        return (struct coordinate){.offset = is_rest ? at.offset % extent : at.offset / extent};
+    if (is_join(at, extent)) return at.base->at[is_rest];
+    return coordinate_of(f, k, (struct term){op, .extent = extent, .dims = 1, .at = {at}});
+}
+
+/* The same element's coordinates in another shape. */
+static void reshape(struct fuser *f, struct kernel *k, const tsr_coords *from,
+                    const struct coordinate *at, const tsr_coords *to, struct coordinate *result) {
+    struct reshape_group groups[TSR_MAX_AXES];
+    memset(result, 0, TSR_MAX_AXES * sizeof *result);
+    for (int g = 0, count = reshape_groups(from, to, groups); g < count; g++) {
+        struct coordinate place = {0};
+        EACH_BIT(d, groups[g].from)
+            place = join(f, k, place, at[d], from->at[d]);
+        int first = __builtin_ctz(groups[g].to);
+        for (int d = to->count - 1; d > first; d--) {
+            if (!(groups[g].to >> d & 1)) continue;
+            result[d] = divide(f, k, TERM_REMAINDER, place, to->at[d]);
+            place = divide(f, k, TERM_QUOTIENT, place, to->at[d]);
+        }
+        result[first] = place;
+    }
+}
+
+/* ---- Uses ---- */
+
+static void count_operand(struct fuser *f, struct kernel *k, const struct value *v, int change) {
+    if (v->is_scalar && v->op != EXPR_PARAMETER) return;
+    int *count = table_find(&f->counts, key_of(k, v));
+    if (!count) table_insert(&f->counts, key_of(k, v), count = SCHEDULE_NEW(f->s, int, 1));
+    int added = (*count + change > 0) - (*count > 0);
+    *count += change;
+    k->operand_count += v->is_scalar ? 0 : added;
+    k->word_count += added * (v->is_scalar ? 1 : operand_words(v));
+}
+
+static struct term draft_of_use(struct value *v, const struct coordinate *at, int part) {
+    struct term draft = {TERM_PENDING, dtype_table[v->dtype].part, .number = part, .value = v,
+                         .dims = v->shape.count};
+    for (int d = 0; d < draft.dims; d++)
+        if (v->shape.at[d] != 1) draft.at[d] = at[d];
+    return draft;
+}
+
+/* `user` is the term that needs it. */
+static struct term *use(struct fuser *f, const struct term *user, struct value *v,
+                        const struct coordinate *at, int part) {
+    struct kernel *k = user->kernel;
+    struct term draft = draft_of_use(v, at, part);
+    draft.site = user->site, draft.is_guarded = true;
+    int next_id = k->term_count;
+    struct term *term = intern(f, k, draft);
+    term->is_guarded &= user->is_guarded;
+    if (term->id != next_id) return term;
+    term->next_use = v->uses;
+    v->uses = term;
+    count_operand(f, k, v, 1);
+    return term;
+}
+
+static void require(struct value *v, const struct kernel *k) {
+    v->is_stored = true;
+    v->needed_by = (int)max64(v->needed_by, k->number);
+}
+
+/* Applies one of a value's maps, which indexes `shape`, to the coordinates of its loops. */
+static void apply_map(struct fuser *f, const struct term *user, const struct value *v,
+                      const struct index_map *map, const tsr_coords *shape,
+                      const struct coordinate *loops, struct coordinate *at) {
+    for (int d = 0; d < map->count; d++) {
+        struct index index = map->at[d];
+        struct term draft = {TERM_WHOLE, .site = v->site};
+        if (index.loop == LOOP_DATA) {
+            draft.op = TERM_INDEX, draft.extent = shape->at[d];
+            draft.inputs[0] = use(f, user, v->inputs[index.offset], loops, 0);
+        }
+        at[d] = index.loop >= 0           ? scaled(loops[index.loop], index.offset, index.step)
+                : index.loop == LOOP_NONE ? (struct coordinate){.offset = index.offset}
+                                          : coordinate_of(f, user->kernel, draft);
+    }
+}
+
+static struct term *use_input(struct fuser *f, const struct term *user, const struct value *v,
+                              int input, const struct coordinate *loops, int part) {
+    struct coordinate at[TSR_MAX_AXES];
+    apply_map(f, user, v, &v->maps[input], &v->inputs[input]->shape, loops, at);
+    return use(f, user, v->inputs[input], at, part);
+}
+
+/* ---- Which uses can be expanded ---- */
+
+static bool is_view(const struct value *v) {
+    return v->op == EXPR_VIEW || v->op == EXPR_RESHAPE || v->op == EXPR_SHARD ||
+           v->op == EXPR_COMPLEX || v->op == EXPR_REAL || v->op == EXPR_IMAG;
+}
+
+/* Whether it is cheaper to compute at each use than to store. */
+static bool is_repeated(const struct value *v) {
+    return is_view(v) || v->is_free ||
+           (v->op == EXPR_CONVERT &&
+            dtype_table[v->dtype].size > dtype_table[v->inputs[0]->dtype].size);
+}
+
+static bool is_cheap(const struct value *v) {
+    static const bool cheap[FN_COUNT] = {
+        [FN_NONE] = true,      [FN_ADD] = true,     [FN_SUBTRACT] = true,   [FN_MULTIPLY] = true,
+        [FN_MAXIMUM] = true,   [FN_MINIMUM] = true, [FN_NEGATIVE] = true,   [FN_ABS] = true,
+        [FN_AND] = true,       [FN_OR] = true,      [FN_XOR] = true,        [FN_EQUAL] = true,
+        [FN_NOT_EQUAL] = true, [FN_LESS] = true,    [FN_LESS_EQUAL] = true, [FN_WHERE] = true};
+    return cheap[v->function];
+}
+
+static uint32_t outer_loops(const struct kernel *k) {
+    return loops_nonunit(&k->loops) & ~k->loops.reduced;
+}
+
+/* A use that lacks some loops is computed again in each of their iterations, unless they lie
+ * within a tile, as the last loop does. */
+static bool repeats_work(const struct term *use) {
+    const struct kernel *k = use->kernel;
+    uint32_t outer = outer_loops(k), all = loops_nonunit(&k->loops);
+    if (!use->loops || !(outer & ~use->loops)) return false;
+    return k->row >= 0 || use->loops >> (31 - __builtin_clz(all)) & 1;
+}
+
+/* Whether the kernel cuts the use wherever the value is cut, so that expanding it moves no more. */
+static bool keeps_cuts(const struct term *use) {
+    const struct split *ours = &use->value->split, *theirs = &use->kernel->split;
+    if (ours->mesh && ours->mesh != theirs->mesh) return false;
+    for (int d = 0; d < use->dims; d++)
+        if (use->at[d].base &&
+            mesh_count(ours->mesh,
+                       split_axes(ours, 1U << d) & ~split_axes(theirs, use->at[d].base->loops)) > 1)
+            return false;
+    return true;
+}
+
+static bool has_room(const struct kernel *k, const struct value *v) {
+    int words = k->word_count;
+    for (int i = 0; i < v->input_count; i++)
+        words += operand_words(v->inputs[i]);
+    return words <= MOST_OPERAND_WORDS && k->operand_count + v->input_count <= MOST_OPERANDS &&
+           k->term_count < MOST_TERMS;
+}
+
+static bool extents_match(const struct loops *x, uint32_t of_x, const struct loops *y,
+                          uint32_t of_y) {
+    for (; of_x && of_y; of_x &= of_x - 1, of_y &= of_y - 1)
+        if (x->extents[__builtin_ctz(of_x)] != y->extents[__builtin_ctz(of_y)]) return false;
+    return !of_x && !of_y;
+}
+
+/* A reduction fits if each of its elements is used by one iteration of the outer loops. The other
+ * loops, if there are any, must be like those that it reduces. */
+static bool reduction_fits(const struct term *use) {
+    const struct kernel *k = use->kernel;
+    const struct value *v = use->value;
+    uint32_t others = loops_nonunit(&k->loops),
+             reduced = v->loops.reduced & loops_nonunit(&v->loops);
+    if (!reduced) return true;
+    if (k->is_closed || k->row >= 0) return false;
+    for (int d = 0; d < use->dims; d++) {
+        int loop = coordinate_loop(use->at[d]);
+        if (v->shape.at[d] == 1) continue;
+        if (loop < 0 || !(others >> loop & 1) || k->loops.extents[loop] != v->shape.at[d])
+            return false;
+        others &= ~(1U << loop);
+    }
+    if (k->loops.reduced && k->loops.reduced != others) return false;
+    return !others || (!value_is_product(v) && !kernel_cuts(k, others) &&
+                       extents_match(&k->loops, others, &v->loops, reduced));
+}
+
+/* An update that changes a small part of its base, or has gaps, stores only that part. Any other
+ * is elementwise: it chooses between its base and its new values. */
+static bool is_in_place(const struct value *v) {
+    if (v->op != EXPR_UPDATE) return v->op == EXPR_SCATTER;
+    for (int d = 0; d < v->maps[1].count; d++)
+        if (llabs(v->maps[1].at[d].step) > 1 && v->inputs[1]->shape.at[d] > 1) return true;
+    return v->size > SMALL_UPDATE && v->inputs[1]->size < v->size / 2;
+}
+
+static bool needs_own_kernel(const struct value *v) {
+    return v->is_partial || v->has_parts || v->op == EXPR_SCAN || is_in_place(v);
+}
+
+static bool can_expand(const struct term *use) {
+    const struct value *v = use->value;
+    if (!has_room(use->kernel, v)) return false;
+    if (is_repeated(v)) return true;
+    if (!keeps_cuts(use) || (v->op == EXPR_GATHER && use->is_guarded)) return false;
+    if (v->op == EXPR_REDUCE || v->op == EXPR_CONTRACT) return reduction_fits(use);
+    return is_cheap(v) || !repeats_work(use);
+}
+
+/* ---- Expanding ---- */
+
+static struct term *derive(struct fuser *f, const struct term *like, struct term draft) {
+    draft.site = like->site;
+    return term_new(f->s, like->kernel, draft);
+}
+
+static struct term *converted(struct fuser *f, struct term *x, tsr_dtype dtype) {
+    return x->dtype == dtype ? x : derive(f, x, (struct term){TERM_CONVERT, dtype, .inputs = {x}});
+}
+
+static void expand_update(struct fuser *f, struct term *term, const struct value *v) {
+    const struct index_map *map = &v->expr->maps[0];
+    struct term *inside = NULL, guarded = *term;
+    for (int d = 0; d < map->count; d++) {
+        struct index index = map->at[d];
+        int64_t extent = index.loop < 0 ? 1 : v->inputs[1]->shape.at[index.loop];
+        int64_t first = index.offset + (index.loop >= 0 && index.step < 0 ? 1 - extent : 0);
+        if (extent == v->shape.at[d]) continue;
+        struct term *next = derive(f, term,
+                                   (struct term){TERM_INSIDE, TSR_BOOL, .extent = extent, .dims = 1,
+                                                 .at = {scaled(term->at[d], -first, 1)}});
+        inside = inside
+                     ? derive(f, term,
+                              (struct term){TERM_MAP, TSR_BOOL, FN_AND, .inputs = {inside, next}})
+                     : next;
+    }
+    guarded.is_guarded |= inside != NULL;
+    term->inputs[0] = use_input(f, &guarded, v, 1, term->at, term->number);
+    if (!inside) return;
+    term->op = TERM_MAP, term->function = FN_WHERE;
+    term->inputs[1] = term->inputs[0];
+    term->inputs[0] = inside;
+    term->inputs[2] = use(f, term, v->inputs[0], term->at, term->number);
+}
+
+/* Gives each reduced loop of the value an inner loop of the kernel, and adds those if need be. */
+static void bind_reduced(struct fuser *f, const struct term *term, const struct value *v,
+                         struct coordinate *loops) {
+    struct kernel *k = term->kernel;
+    uint32_t others = loops_nonunit(&k->loops) & ~term->loops;
+    EACH_BIT(l, v->loops.reduced & loops_nonunit(&v->loops)) {
+        int loop = others ? __builtin_ctz(others) : k->loops.count++;
+        others &= others - 1;
+        k->loops.extents[loop] = v->loops.extents[l];
+        k->loops.reduced |= 1U << loop;
+        loops[l] = loop_index(f, k, loop);
+        if (v->has_parts && l == v->spread) k->spread = loop;
+        for (int c = 0; (v->is_partial || v->has_parts) && c < v->loop_split.count; c++) {
+            struct split_cut cut = v->loop_split.cuts[c];
+            if (cut.along == l)
+                split_insert(&k->split, (struct split_cut){loop, cut.axis, cut.granule});
+        }
+    }
+}
+
+static int longest_loop(const struct kernel *k, uint32_t loops) {
+    int best = -1;
+    EACH_BIT(l, loops)
+        if (best < 0 || k->loops.extents[l] >= k->loops.extents[best]) best = l;
+    return best;
+}
+
+/* The operand that has the kernel's last loop gives the columns. */
+static void orient_product(struct term *product) {
+    struct kernel *k = product->kernel;
+    struct term *x = product->inputs[0], *y = product->inputs[1];
+    uint32_t of_x = x->loops & ~y->loops, of_y = y->loops & ~x->loops;
+    bool swaps = of_x > of_y;
+    if (swaps) product->inputs[0] = y, product->inputs[1] = x;
+    k->row = longest_loop(k, swaps ? of_y : of_x);
+    k->column = 31 - __builtin_clz(swaps ? of_x : of_y);
+}
+
+static void expand_reduction(struct fuser *f, struct term *term, const struct value *v) {
+    struct coordinate loops[MAX_LOOPS] = {0};
+    for (int d = 0; d < term->dims; d++)
+        if (v->result_map.at[d].loop >= 0) loops[v->result_map.at[d].loop] = term->at[d];
+    bind_reduced(f, term, v, loops);
+    struct term fold = {TERM_REDUCE, widened(v->dtype), .function = v->function};
+    for (int i = 0; i < v->input_count; i++)
+        fold.inputs[i] = use_input(f, term, v, i, loops, 0);
+    if (value_is_product(v)) {
+        fold.op = TERM_PRODUCT;
+    } else if (v->op == EXPR_CONTRACT) {
+        struct term *x = converted(f, fold.inputs[0], fold.dtype);
+        struct term *y = converted(f, fold.inputs[1], fold.dtype);
+        enum tile_function times = tile_function_on(FN_MULTIPLY, fold.dtype);
+        fold.inputs[0] =
+            derive(f, term, (struct term){TERM_MAP, fold.dtype, times, .inputs = {x, y}});
+        fold.inputs[1] = NULL;
+    }
+    term->op = TERM_CONVERT;
+    term->inputs[0] = fold.inputs[0];
+    if (!(v->loops.reduced & loops_nonunit(&v->loops))) return;
+    term->inputs[0] = derive(f, term, fold);
+    term->inputs[0]->loops = term->loops;
+    if (fold.op == TERM_PRODUCT) orient_product(term->inputs[0]);
+}
+
+static void expand(struct fuser *f, struct term *term) {
+    const struct value *v = term->value;
+    struct coordinate at[TSR_MAX_AXES];
+    count_operand(f, term->kernel, v, -1);
+    if (!is_view(v)) term->site = v->site;
+    term->op = TERM_SAME;
+    switch (v->op) {
+    case EXPR_IOTA:
+        term->op = TERM_COORDINATE;
+        break;
+    case EXPR_COMPLEX:
+        term->inputs[0] = use_input(f, term, v, term->number, term->at, 0);
+        break;
+    case EXPR_RESHAPE:
+        reshape(f, term->kernel, &v->shape, term->at, &v->inputs[0]->shape, at);
+        term->inputs[0] = use(f, term, v->inputs[0], at, term->number);
+        break;
+    case EXPR_GATHER:
+        apply_map(f, term, v, v->maps, &v->inputs[0]->shape, term->at, at);
+        term->inputs[0] = use(f, term, v->inputs[0], at, term->number);
+        term->op = TERM_GATHER, term->dims = v->maps->count;
+        memcpy(term->at, at, (size_t)term->dims * sizeof *at);
+        break;
+    case EXPR_UPDATE:
+        expand_update(f, term, v);
+        break;
+    case EXPR_REDUCE:
+    case EXPR_CONTRACT:
+        expand_reduction(f, term, v);
+        break;
+    default:
+        for (int i = 0; i < v->input_count; i++)
+            term->inputs[i] =
+                use_input(f, term, v, i, term->at, term->number || v->op == EXPR_IMAG);
+        term->function = v->function;
+        if (v->op == EXPR_MAP) term->op = TERM_MAP;
+        if (v->op == EXPR_CONVERT) term->op = TERM_CONVERT;
+        if (v->op == EXPR_BITCAST) term->op = TERM_BITCAST;
+        if (v->op == EXPR_SCAN && term->kernel->loops.reduced) term->op = TERM_SCAN;
+    }
+}
+
+/* ---- Storing ---- */
+
+static struct kernel *add_kernel(struct fuser *f, enum kernel_kind kind, const struct value *root,
+                                 const struct loops *loops, const struct split *split) {
+    struct kernel *k = kernel_new(f->s, kind, root, loops, split);
+    k->is_closed = kind != KERNEL_GENERATED;
+    VEC_PUSH(&f->s->kernels, k);
+    k->number = (int)f->s->kernels.count;
+    return k;
+}
+
+/* A store that has no coordinates or inputs yet. */
+static struct term *add_store(struct fuser *f, struct kernel *k, struct value *v) {
+    k->reduces |= v->is_partial;
+    k->operand_count++;
+    k->word_count += operand_words(v);
+    return term_new(f->s, k,
+                    (struct term){TERM_STORE, dtype_table[v->dtype].part,
+                                  v->is_partial ? FN_ADD : FN_NONE, .site = v->site,
+                                  .value = v->sum ?: v, .dims = v->shape.count,
+                                  .reduces = v->is_partial});
+}
+
+static void place_store(struct term *store, const struct coordinate *at) {
+    for (int d = 0; d < store->dims; d++) {
+        store->at[d] = at[d];
+        if (at[d].base) store->loops |= at[d].base->loops;
+    }
+}
+
+static int part_count(const struct value *v) {
+    return 1 + dtype_is_complex(v->dtype);
+}
+
+static void store_in(struct fuser *f, struct kernel *k, struct value *v,
+                     const struct coordinate *at) {
+    struct term *store = add_store(f, k, v);
+    place_store(store, at);
+    for (int part = 0; part < part_count(v); part++) {
+        store->inputs[part] = use(f, store, v, at, part);
+        if (store->inputs[part]->op == TERM_PENDING) expand(f, store->inputs[part]);
+    }
+}
+
+static void store_in_new_kernel(struct fuser *f, struct value *v) {
+    struct loops loops = loops_over(&v->shape);
+    struct split split = v->split;
+    if (v->is_partial) split = split_through(&v->loop_split, &v->result_map, &v->shape);
+    if (v->op == EXPR_SCAN) loops.reduced = v->loops.serial & loops_nonunit(&loops);
+    struct kernel *k = add_kernel(f, KERNEL_GENERATED, v, &loops, &split);
+    struct coordinate at[MAX_LOOPS];
+    loop_indices(f, k, at);
+    store_in(f, k, v, at);
+    k->is_closed = needs_own_kernel(v);
+}
+
+/* Whether a kernel may start to run whole rows in each block, so as to store a value for each. */
+static bool can_be_rows(const struct kernel *k, uint32_t outer, uint32_t inner) {
+    int64_t length = 1;
+    EACH_BIT(l, inner)
+        length *= k->loops.extents[l];
+    return !k->loops.reduced && outer && outer < (inner & -inner) && length <= LONGEST_ROW;
+}
+
+/* Finds the coordinates at which a kernel would store all of a value, each element once. They are
+ * those of its use there, or else the kernel's loops in order. Sets the inner loops that it needs.
+ */
+static bool find_place(struct fuser *f, struct kernel *k, const struct value *v,
+                       const struct term *use, struct coordinate *at, uint32_t *inner) {
+    struct loops dims = loops_over(&v->shape);
+    uint32_t nonunit = loops_nonunit(&dims), all = loops_nonunit(&k->loops), taken = 0;
+    uint32_t rest = extents_match(&dims, nonunit, &k->loops, all) ? all : outer_loops(k);
+    struct split split = {.mesh = k->split.mesh};
+    memset(at, 0, TSR_MAX_AXES * sizeof *at);
+    EACH_BIT(d, nonunit) {
+        int loop = use ? coordinate_loop(use->at[d]) : rest ? __builtin_ctz(rest) : -1;
+        rest &= rest - 1;
+        if (loop < 0 || taken >> loop & 1 || k->loops.extents[loop] != dims.extents[d])
+            return false;
+        taken |= 1U << loop;
+        at[d] = loop_index(f, k, loop);
+        split_take(&split, d, dims.extents[d], &k->split, loop);
+    }
+    *inner = taken == all ? k->loops.reduced : all & ~taken;
+    bool fits = *inner == k->loops.reduced ? taken != all || k->row < 0
+                                           : use && can_be_rows(k, taken, *inner);
+    return fits && split.count == k->split.count && split_equal(&split, &v->split);
+}
+
+static bool try_to_store_in(struct fuser *f, struct kernel *k, struct value *v) {
+    const struct term *only = NULL;
+    if (k->is_closed || k->number <= v->needed_by || dtype_is_complex(v->dtype)) return false;
+    for (const struct term *use = v->uses; use; use = use->next_use) {
+        if (use->kernel != k || use->op != TERM_PENDING) continue;
+        if (only) return false;
+        only = use;
+    }
+    struct coordinate at[TSR_MAX_AXES];
+    uint32_t inner;
+    if (!find_place(f, k, v, only, at, &inner)) return false;
+    struct term draft = draft_of_use(v, at, 0);
+    draft.kernel = k, draft.loops = loops_nonunit(&k->loops);
+    if (!can_expand(&draft) || k->word_count + 2 * operand_words(v) > MOST_OPERAND_WORDS)
+        return false;
+    k->loops.reduced = inner;
+    store_in(f, k, v, at);
+    return true;
+}
+
+/* Whether computing `x` in a kernel would probably read `base` there. */
+static bool reads(const struct value *x, const struct value *base, int *budget) {
+    if (x == base) return true;
+    if (x->number < base->number || x->op == EXPR_CONTRACT || x->op == EXPR_RESULT) return false;
+    for (int i = 0; i < x->input_count && --*budget > 0; i++)
+        if (x->inputs[i] && reads(x->inputs[i], base, budget)) return true;
+    return false;
+}
+
+/* The kernel's loops are those of the new values. If they come from the base, they are stored
+ * first, which saves copying all of the base. */
+static void store_in_place(struct fuser *f, struct value *v) {
+    struct value *base = v->inputs[0], *x = v->inputs[1];
+    bool is_scatter = v->op == EXPR_SCATTER;
+    struct loops loops = is_scatter ? v->loops : loops_over(&x->shape);
+    struct split split =
+        is_scatter ? v->loop_split : split_through(&v->split, &v->maps[1], &x->shape);
+    loops.reduced &= loops_nonunit(&loops);
+    struct kernel *k = add_kernel(f, KERNEL_GENERATED, v, &loops, &split);
+    k->is_closed = true;
+    struct coordinate indices[MAX_LOOPS], at[TSR_MAX_AXES];
+    loop_indices(f, k, indices);
+    struct term *store = add_store(f, k, v);
+    apply_map(f, store, v, &v->expr->maps[0], &v->shape, indices, at);
+    place_store(store, at);
+    store->loops |= loops.reduced;
+    store->function = v->function, store->base = base;
+    for (int part = 0; part < part_count(v); part++)
+        store->inputs[part] = use(f, store, x, indices, part);
+    if (base) require(base, k);
+    if (base && reads(x, base, &(int){64})) require(x, k);
+}
+
+/* Whether a reshape only joins dimensions, and its input is cut only along the first of each. */
+static bool is_merge(const struct value *v) {
+    if (v->op != EXPR_RESHAPE || v->is_free || v->stated) return false;
+    const struct value *x = v->inputs[0];
+    struct reshape_group groups[TSR_MAX_AXES];
+    bool joins = false;
+    for (int g = 0, count = reshape_groups(&x->shape, &v->shape, groups); g < count; g++) {
+        unsigned later = groups[g].from & (groups[g].from - 1);
+        if (groups[g].to & (groups[g].to - 1) || split_axes(&x->split, later)) return false;
+        joins |= later != 0;
+    }
+    struct split split = split_reshaped(&x->split, &x->shape, &v->shape);
+    return joins && split_equal(&split, &v->split);
+}
+
+/* The kernel runs over the input's dimensions, so that it need not divide. */
+static void store_merged(struct fuser *f, struct value *v) {
+    struct value *x = v->inputs[0];
+    struct loops loops = loops_over(&x->shape);
+    struct index_map identity = index_map_identity(x->shape.count);
+    struct split split = split_through(&x->split, &identity, &x->shape);
+    struct kernel *k = add_kernel(f, KERNEL_GENERATED, v, &loops, &split);
+    struct coordinate indices[MAX_LOOPS], at[TSR_MAX_AXES];
+    loop_indices(f, k, indices);
+    reshape(f, k, &x->shape, indices, &v->shape, at);
+    struct term *store = add_store(f, k, v);
+    place_store(store, at);
+    for (int part = 0; part < part_count(v); part++)
+        store->inputs[part] = use(f, store, x, indices, part);
+}
+
+/* ---- Libraries' tasks ---- */
+
+static void add_access(struct fuser *f, struct kernel *k, enum term_op op, struct value *v,
+                       const struct index_map *map) {
+    struct coordinate indices[MAX_LOOPS], at[TSR_MAX_AXES];
+    loop_indices(f, k, indices);
+    struct term *term =
+        op == TERM_STORE
+            ? add_store(f, k, v)
+            : term_new(f->s, k, (struct term){op, v->dtype, .value = v, .dims = v->shape.count});
+    apply_map(f, term, k->root, map, &v->shape, indices, at);
+    place_store(term, at);
+    if (op == TERM_LOAD) require(v, k);
+}
+
+static void store_call(struct fuser *f, struct value *v) {
+    const struct call *call = v->expr->call;
+    struct kernel *k =
+        add_kernel(f, call->kind->task ? KERNEL_TASK : KERNEL_RUN, v, &v->loops, &v->loop_split);
+    for (int i = 0; i < v->input_count; i++)
+        add_access(f, k, TERM_LOAD, v->inputs[i], &v->maps[i]);
+    for (int r = 0; r < call->result_count; r++)
+        add_access(f, k, TERM_STORE, v->results[r], &v->results[r]->result_map);
+}
+
+/* An operand of the GEMM, with the loop of each dimension from the last, or -1. */
+struct matrix {
+    struct value *value;
+    struct index_map map;
+    int loops[TSR_MAX_DIMS];
+};
+
+/* It looks through views that only slice, transpose or broadcast. */
+static bool read_matrix(const struct loops *loops, struct value *v, struct index_map map,
+                        bool is_input, struct matrix *matrix) {
+    while (is_input && (v->op == EXPR_VIEW || v->op == EXPR_SHARD)) {
+        struct index_map composed = index_map_compose(v->maps, &map);
+        bool is_plain = composed.count >= 2 && composed.count <= TSR_MAX_DIMS;
+        for (int d = 0; d < composed.count; d++)
+            is_plain &= composed.at[d].loop < 0 || composed.at[d].step == 1;
+        if (!is_plain) break;
+        map = composed, v = v->inputs[0];
+    }
+    *matrix = (struct matrix){v, map, {-1, -1, -1, -1}};
+    if (map.count < 2 || map.count > TSR_MAX_DIMS) return false;
+    for (int d = 0; d < map.count; d++) {
+        int loop = map.at[d].loop;
+        if (loop >= 0 && loops->extents[loop] != 1) matrix->loops[map.count - 1 - d] = loop;
+    }
+    return true;
+}
+
+/* Whether C = AB, with batches as the GEMM broadcasts them, uses each loop once. */
+static bool is_gemm(const struct value *v, const struct matrix *a, const struct matrix *b,
+                    const struct matrix *c, bool *transposed) {
+    int m = c->loops[1], n = c->loops[0];
+    transposed[0] = a->loops[1] != m, transposed[1] = b->loops[0] != n;
+    int depth = a->loops[transposed[0]];
+    if (n < 0 || depth < 0 || !(v->loops.reduced >> depth & 1) || a->loops[!transposed[0]] != m ||
+        b->loops[transposed[1]] != n || b->loops[!transposed[1]] != depth)
+        return false;
+    uint32_t used = 1U << n | 1U << depth | (m < 0 ? 0 : 1U << m);
+    for (int d = 2; d < TSR_MAX_DIMS; d++) {
+        int loop = c->loops[d], of_a = a->loops[d], of_b = b->loops[d];
+        if ((of_a >= 0 && of_a != loop) || (of_b >= 0 && of_b != loop)) return false;
+        if (loop >= 0) used |= 1U << loop;
+    }
+    return used == loops_nonunit(&v->loops) && a->map.count <= c->map.count &&
+           b->map.count <= c->map.count;
+}
+
+static bool try_gemm(struct fuser *f, struct value *v) {
+    if (!value_is_product(v) || dtype_table[v->inputs[0]->dtype].size < 2) return false;
+    struct matrix x[2], c;
+    bool transposed[2];
+    if (!read_matrix(&v->loops, v, v->result_map, false, &c) ||
+        !read_matrix(&v->loops, v->inputs[0], v->maps[0], true, &x[0]) ||
+        !read_matrix(&v->loops, v->inputs[1], v->maps[1], true, &x[1]))
+        return false;
+    int a = !is_gemm(v, &x[0], &x[1], &c, transposed);
+    if (a && !is_gemm(v, &x[1], &x[0], &c, transposed)) return false;
+    struct kernel *k = add_kernel(f, KERNEL_GEMM, v, &v->loops, &v->loop_split);
+    memcpy(k->transposed, transposed, sizeof transposed);
+    add_access(f, k, TERM_LOAD, x[a].value, &x[a].map);
+    add_access(f, k, TERM_LOAD, x[!a].value, &x[!a].map);
+    add_access(f, k, TERM_STORE, v, &c.map);
+    return true;
+}
+
+/* ---- The pass ---- */
+
+/* It tries the first kernel that uses the value, and then the first of all. */
+static void store(struct fuser *f, struct value *v) {
+    struct kernel *first = NULL;
+    for (struct term *use = v->uses; use; use = use->next_use)
+        if (use->op == TERM_PENDING && (!first || use->kernel->number > first->number))
+            first = use->kernel;
+    size_t count = f->s->kernels.count;
+    if (needs_own_kernel(v) || !((first && try_to_store_in(f, first, v)) ||
+                                 (count && try_to_store_in(f, f->s->kernels.at[count - 1], v))))
+        store_in_new_kernel(f, v);
+}
+
+static void expand_or_store(struct fuser *f, struct value *v) {
+    bool has_one_use = !v->is_stored && !v->uses->next_use;
+    bool may_expand = !needs_own_kernel(v) && (has_one_use || is_repeated(v));
+    for (struct term *use = v->uses; use; use = use->next_use) {
+        if (may_expand && can_expand(use))
+            expand(f, use);
+        else
+            v->is_stored = true;
+    }
+    if (v->is_stored) store(f, v);
+}
+
+static void place(struct fuser *f, struct value *v) {
+    if (v->op == EXPR_CALL) {
+        store_call(f, v);
+    } else if (value_is_leaf(v) || v->op == EXPR_RESULT || !v->size) {
+        v->is_stored |= !v->is_scalar;
+    } else if (v->is_accumulated) {
+        for (int i = 0; i < v->input_count; i++)
+            v->inputs[i]->sum = v->sum ?: v, v->inputs[i]->is_stored = true;
+    } else if (is_in_place(v)) {
+        store_in_place(f, v);
+    } else if (is_merge(v)) {
+        store_merged(f, v);
+    } else if (!try_gemm(f, v)) {
+        expand_or_store(f, v);
+    }
+    for (struct term *use = v->uses; use; use = use->next_use)
+        if (use->op == TERM_PENDING) use->op = v->is_scalar ? TERM_SCALAR : TERM_LOAD;
+}
+
+void fuse_values(struct schedule *s) {
+    struct fuser f = {.s = s};
+    for (size_t n = s->values.count; n--;) {
+        struct value *v = s->values.at[n];
+        v->is_stored |= v->is_result;
+        if (v->op == EXPR_RESULT && (v->is_stored || v->uses)) v->inputs[0]->is_stored = true;
+        if (v->is_stored || v->uses) place(&f, v);
+    }
+    for (size_t low = 0, high = s->kernels.count; low + 1 < high; low++, high--) {
+        struct kernel *k = s->kernels.at[low];
+        s->kernels.at[low] = s->kernels.at[high - 1];
+        s->kernels.at[high - 1] = k;
+    }
+    table_clear(&f.terms, NULL, NULL);
+    table_clear(&f.counts, NULL, NULL);
+}
+
+/* ---- Kernels for plan.c ---- */
+
+static struct term *add_whole(struct schedule *s, struct kernel *k, struct term draft) {
+    draft.dims = k->loops.count;
+    struct term *index = k->terms;
+    for (int l = 0; l < draft.dims; l++, index = index->next)
+        if (k->loops.extents[l] != 1) draft.at[l] = (struct coordinate){index, 0, 1};
+    return term_new(s, k, draft);
+}
+
+/* Its first terms are its loops. */
+static struct kernel *kernel_over(struct schedule *s, enum kernel_kind kind,
+                                  const struct value *v) {
+    struct loops loops = loops_over(&v->shape);
+    struct kernel *k = kernel_new(s, kind, v, &loops, &v->split);
+    for (int l = 0; l < loops.count; l++)
+        term_new(s, k, (struct term){TERM_LOOP, TSR_I64, .number = l, .loops = 1U << l});
+    return k;
+}
+
+struct kernel *kernel_of_copy(struct schedule *s, struct value *to, struct value *from) {
+    struct kernel *k = kernel_over(s, KERNEL_GENERATED, to);
+    struct term store = {TERM_STORE, dtype_table[to->dtype].part, .value = to};
+    for (int part = 0; part < part_count(to); part++)
+        store.inputs[part] =
+            add_whole(s, k, (struct term){TERM_LOAD, store.dtype, .number = part, .value = from});
+    add_whole(s, k, store);
+    return k;
+}
+
+struct kernel *kernel_of_collective(struct schedule *s, struct value *v) {
+    struct kernel *k = kernel_over(s, KERNEL_COLLECTIVE, v);
+    add_whole(s, k, (struct term){TERM_LOAD, v->dtype, .value = v});
+    return k;
+}
+
+void kernel_add_shard(struct schedule *s, struct kernel *k, struct value *v) {
+    term_new(s, k,
+             (struct term){TERM_LOAD, v->dtype, .site = v->site, .value = v, .is_own_shard = true});
+}

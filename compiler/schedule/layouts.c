@@ -1,0 +1,217 @@
+/* Gives each value a split of its loops, from the layouts that the user stated.
+ *
+ * Going forwards, an operation takes its inputs' cuts through its index maps. Where they disagree,
+ * it takes the choice that moves the fewest bytes. Going backwards, it also takes the cuts that all
+ * of its users want, since a replica can compute a part of itself with no transfer. What is large
+ * and still has no cuts is then split over all ranks, and both passes run again. */
+#include "compiler/schedule/schedule.h"
+
+#include <math.h>
+
+enum { LARGE_SIZE = 1 << 16 };
+
+/* What the users of a value agree on. */
+struct demand {
+    struct split split;
+    bool is_disputed; /* they are on different meshes */
+};
+
+struct propagation {
+    const struct compiler *compiler;
+    double *weights; /* by value: the bytes that it takes to move it */
+    struct demand *demands;
+};
+
+/* ---- Values with no layout ---- */
+
+static double iterations(const struct loops *loops) {
+    double count = 1;
+    for (int l = 0; l < loops->count; l++)
+        count *= (double)loops->extents[l];
+    return count;
+}
+
+/* It cuts the first loop that gives fairly even blocks and no sum, or else the longest. */
+static struct split default_split(const struct compiler *compiler, const struct loops *loops) {
+    struct split split = {0};
+    if (!compiler->mesh || iterations(loops) < LARGE_SIZE) return split;
+    int64_t points = mesh_count(compiler->mesh, 1);
+    int best = -1;
+    EACH_BIT(l, loops_nonunit(loops) & ~loops->serial) {
+        int64_t extent = loops->extents[l];
+        bool suits = !(loops->reduced >> l & 1) && (extent >= 8 * points || extent % points == 0);
+        if (suits || best < 0 || extent > loops->extents[best]) best = l;
+        if (suits) break;
+    }
+    if (best >= 0) split = (struct split){compiler->mesh, 1, {{best, 0, 1}}};
+    return split;
+}
+
+struct sharding compiler_default_sharding(const struct compiler *compiler,
+                                          const tsr_coords *shape) {
+    struct loops loops = {.count = shape->count};
+    memcpy(loops.extents, shape->at, sizeof shape->at);
+    struct split split = default_split(compiler, &loops);
+    return split_to_sharding(&split);
+}
+
+static bool is_users_mesh(const struct propagation *p, const tsr_mesh *mesh) {
+    return mesh && mesh != p->compiler->mesh;
+}
+
+struct sharding value_sharding(const struct schedule *s, const struct value *v) {
+    if (v->stated) return *v->stated;
+    bool is_whole = v->split.mesh == s->compiler->mesh && (!v->split.count || v->size < LARGE_SIZE);
+    return is_whole ? (struct sharding){0} : split_to_sharding(&v->split);
+}
+
+/* ---- Forwards ---- */
+
+/* Gives the loops the cuts of something that a map of theirs indexes. */
+static void take_through(struct split *split, const struct loops *loops,
+                         const struct index_map *map, const struct split *indexed) {
+    for (int d = 0; d < map->count; d++) {
+        int loop = map->at[d].loop;
+        if (loop >= 0 && !(loops->serial >> loop & 1))
+            split_take(split, loop, loops->extents[loop], indexed, d);
+    }
+}
+
+static struct split wanted_of_input(const struct value *v, const struct split *split, int input) {
+    const tsr_coords *shape = &v->inputs[input]->shape;
+    if (v->op == EXPR_RESHAPE) return split_reshaped(split, &v->shape, shape);
+    return split_through(split, &v->maps[input], shape);
+}
+
+/* The share of a value that each point receives, if it has one split and needs another. */
+static double share_moved(const struct split *has, const struct split *needs) {
+    double needed = 1 / (double)split_blocks(needs, ~0U), held = needed;
+    if (has->mesh && has->mesh != needs->mesh) return needed;
+    for (int c = 0; c < has->count; c++)
+        if (!(split_axes(needs, 1U << has->cuts[c].along) >> has->cuts[c].axis & 1))
+            held /= (double)mesh_count(has->mesh, 1U << has->cuts[c].axis);
+    return needed - held;
+}
+
+/* In a pipeline, a product runs on the stage that has its weights, however small they are. */
+static bool is_weight_elsewhere(const struct value *v, const struct value *x,
+                                const tsr_mesh *mesh) {
+    while (x->op == EXPR_VIEW || x->op == EXPR_CONVERT)
+        x = x->inputs[0];
+    return v->op == EXPR_CONTRACT && x->op == EXPR_PARAMETER && x->split.mesh != mesh;
+}
+
+static double bytes_moved(const struct propagation *p, const struct value *v,
+                          const struct split *split) {
+    enum { WEIGHT_FACTOR = 1 << 20 };
+    double bytes = 0;
+    for (int i = 0; i < v->input_count; i++) {
+        const struct value *x = v->inputs[i];
+        struct split needs = wanted_of_input(v, split, i);
+        bool stays = is_users_mesh(p, x->split.mesh) && is_weight_elsewhere(v, x, split->mesh);
+        bytes +=
+            p->weights[x->number] * share_moved(&x->split, &needs) * (stays ? WEIGHT_FACTOR : 1);
+    }
+    double adders = (double)split_blocks(split, v->loops.reduced);
+    return bytes + 2 * (double)value_bytes(v) * (adders - 1) / (double)split_blocks(split, ~0U);
+}
+
+/* Each input that has a mesh leads in turn, and the others add the cuts that do not conflict. An
+ * update keeps the layout of its base. */
+static struct split split_from_inputs(const struct propagation *p, const struct value *v) {
+    bool has_users_mesh = false;
+    for (int i = 0; i < v->input_count; i++)
+        has_users_mesh |= is_users_mesh(p, v->inputs[i]->split.mesh);
+    if (v->op == EXPR_UPDATE && is_users_mesh(p, v->inputs[0]->split.mesh))
+        return split_through(&v->inputs[0]->split, &v->result_map, &v->shape);
+    struct split best = {0};
+    double least = INFINITY;
+    for (int leader = 0; leader < v->input_count; leader++) {
+        struct split split = {.mesh = v->inputs[leader]->split.mesh};
+        if (!split.mesh || has_users_mesh != is_users_mesh(p, split.mesh)) continue;
+        for (int turn = 0; turn < v->input_count; turn++) {
+            int i = (leader + turn) % v->input_count;
+            if (v->inputs[i]->split.mesh == split.mesh)
+                take_through(&split, &v->loops, &v->maps[i], &v->inputs[i]->split);
+        }
+        double bytes = bytes_moved(p, v, &split);
+        if (bytes < least) best = split, least = bytes;
+    }
+    return best;
+}
+
+static void infer(struct propagation *p, struct value *v, bool uses_default) {
+    double weight = v->is_free ? 0 : (double)value_bytes(v);
+    bool is_view = v->op == EXPR_VIEW || v->op == EXPR_RESHAPE;
+    p->weights[v->number] = is_view ? fmin(weight, p->weights[v->inputs[0]->number]) : weight;
+    if (v->stated) {
+        struct split stated = split_of_sharding(v->stated);
+        v->split = v->loop_split =
+            value_is_leaf(v) ? stated : split_through(&stated, &v->result_map, &v->shape);
+        return;
+    }
+    if (value_is_leaf(v) || v->loop_split.count || is_users_mesh(p, v->loop_split.mesh)) return;
+    if (v->op == EXPR_RESULT)
+        v->loop_split = v->inputs[0]->loop_split;
+    else if (v->op == EXPR_RESHAPE)
+        v->loop_split = split_reshaped(&v->inputs[0]->split, &v->inputs[0]->shape, &v->shape);
+    else
+        v->loop_split = split_from_inputs(p, v);
+    if (v->op != EXPR_RESULT && !is_users_mesh(p, v->loop_split.mesh)) {
+        if (iterations(&v->loops) < LARGE_SIZE) v->loop_split.count = 0;
+        struct split split = default_split(p->compiler, &v->loops);
+        if (uses_default && !v->loop_split.count && split.mesh) v->loop_split = split;
+    }
+    v->split = split_through(&v->loop_split, &v->result_map, &v->shape);
+}
+
+/* ---- Backwards ---- */
+
+static void add_demand(struct demand *demand, const struct split *wanted) {
+    struct split *agreed = &demand->split;
+    if (!agreed->mesh) *agreed = *wanted;
+    demand->is_disputed |= agreed->mesh != wanted->mesh;
+    uint32_t ended = 0;
+    int kept = 0;
+    for (int c = 0; c < agreed->count; c++) {
+        struct split_cut cut = agreed->cuts[c];
+        if (!(split_axes(wanted, 1U << cut.along) >> cut.axis & 1)) ended |= 1U << cut.along;
+        if (!(ended >> cut.along & 1)) agreed->cuts[kept++] = cut;
+    }
+    agreed->count = kept;
+}
+
+/* An axis that cuts a reduced loop may cut the result too. That is a reduce_scatter. */
+static void meet_demand(struct value *v, const struct split *wanted) {
+    if (v->split.mesh && (v->split.mesh != wanted->mesh || v->is_result)) return;
+    v->loop_split.mesh = wanted->mesh;
+    take_through(&v->loop_split, &v->loops, &v->result_map, wanted);
+    v->split = split_through(&v->loop_split, &v->result_map, &v->shape);
+    if (v->op == EXPR_SCATTER || split_blocks(&v->loop_split, v->loops.reduced) == 1) return;
+    for (int d = 0; d < v->shape.count; d++)
+        split_take(&v->split, d, v->shape.at[d], wanted, d);
+}
+
+static void refine(struct propagation *p, struct value *v) {
+    if (value_is_leaf(v) || v->op == EXPR_RESULT) return;
+    const struct demand *demand = &p->demands[v->number];
+    if (demand->split.mesh && !demand->is_disputed && !v->stated) meet_demand(v, &demand->split);
+    for (int i = 0; v->loop_split.mesh && i < v->input_count; i++) {
+        struct split wanted = wanted_of_input(v, &v->loop_split, i);
+        add_demand(&p->demands[v->inputs[i]->number], &wanted);
+    }
+}
+
+void layouts_propagate(struct schedule *s) {
+    size_t count = s->values.count;
+    struct propagation p = {s->compiler, .weights = NEW_ARRAY(double, count)};
+    for (int round = 0; round < 2; round++) {
+        p.demands = NEW_ARRAY(struct demand, count);
+        for (size_t v = 0; v < count; v++)
+            infer(&p, s->values.at[v], round);
+        for (size_t v = count; v--;)
+            refine(&p, s->values.at[v]);
+        free(p.demands);
+    }
+    free(p.weights);
+}

@@ -1,0 +1,432 @@
+/* Schedule IR: how and where a function of Graph IR is computed.
+ *
+ * A schedule is a list of *kernels*, each of which is one launch. A kernel is a nest of loops, and
+ * a *split* says which mesh axes cut which loops, so each point of the mesh runs one box of the
+ * iterations. The body is a graph of *terms*. A term is one element of one value, at coordinates
+ * that are written in the kernel's loops. On a mesh of 2 points, `v = u[1:] - u[:-1]` is
+ *
+ *     for i in 0..7, cut by x:             point 0     point 1
+ *         a = load u, i + 1                u[0:5]      u[4:8]
+ *         b = load u, i
+ *         store v, i, (subtract a, b)      v[0:4]      v[4:7]
+ *
+ * A point's piece of a buffer is the least box around the coordinates that it uses. The runtime
+ * finds the transfers from those pieces, so nothing here sends a message, and any split gives the
+ * same values. A kernel whose reduced loops are cut has a TSR_REDUCE access.
+ *
+ *   values.c     reads the function, and rewrites its sums once their layouts are known
+ *   layouts.c    gives each value a split
+ *   fuse.c       decides which values are stored, and makes the kernels
+ *   plan.c       orders the kernels, adds the collectives, and gives each stored value a slot
+ *   pieces.c     finds each point's piece of each operand
+ *   tiles.c      chooses a kernel's tile sizes
+ *   generate.c   turns a kernel into Tile IR
+ *   record.c     compiles the kernels, and records their launches
+ *   program.c    compiles and runs a program
+ *   text.c       explains and prints a schedule
+ *
+ * Every rank must make the same launches, so only tiles.c may depend on this rank's processor. */
+#pragma once
+
+#include "compiler/graph/make.h"
+#include "compiler/schedule/program.h"
+
+/* The least number in a bit set that is at least `first`, or else 32. */
+static inline int bit_from(uint32_t set, int first) {
+    return __builtin_ctzll(((uint64_t)set | UINT64_C(1) << 32) >> first) + first;
+}
+
+#define EACH_BIT(number, set)                                                                      \
+    for (int number = bit_from(set, 0); number < 32; number = bit_from(set, number + 1))
+
+struct compiler {
+    tsr_runtime *rt;
+    tsr_mesh *mesh; /* for tensors that have no layout; NULL if they are never split */
+    bool is_reproducible;
+    char *dump;             /* TSR_DUMP */
+    struct table histories; /* of tiles.c */
+    struct table compiled;  /* the digests of Tile IR that record.c has seen */
+    uint64_t program_count, run_count;
+    VEC(struct kept_memory *) kept; /* of program.c */
+};
+
+/* ---- Splits (split.c) ---- */
+
+/* Mesh axes that cut a value's dimensions or a kernel's loops into blocks, as tsr_shard does. With
+ * no mesh, every rank has the whole. Points that differ only along other axes are replicas. */
+struct split {
+    tsr_mesh *mesh;
+    int count;
+    /* They are in order of `along`, and outermost first. An axis comes twice only in a kernel that
+     * has parts. */
+    struct split_cut {
+        int along, axis;
+        int64_t granule;
+    } cuts[2 * TSR_MAX_AXES];
+};
+
+/* A point of a mesh, by axis. */
+struct point {
+    int64_t at[TSR_MAX_AXES];
+};
+
+struct split split_of_sharding(const struct sharding *sharding);
+struct sharding split_to_sharding(const struct split *split);
+bool split_equal(const struct split *x, const struct split *y);
+void split_insert(struct split *split, struct split_cut cut);
+
+/* These take a bit set of dimensions or loops, and the second gives a bit set of mesh axes. */
+int64_t split_blocks(const struct split *split, uint32_t along);
+unsigned split_axes(const struct split *split, uint32_t along);
+
+/* Gives `along`, which has this extent, the cuts that `from` has along `source`, as far as their
+ * axes are free. Cuts that it has already must come first in those. */
+void split_take(struct split *split, int along, int64_t extent, const struct split *from,
+                int source);
+
+/* The split of what an index map indexes, given that of the map's loops. */
+struct split split_through(const struct split *loops, const struct index_map *map,
+                           const tsr_coords *shape);
+
+tsr_range split_range(const struct split *split, int along, int64_t extent,
+                      const struct point *point);
+
+/* The points along a bit set of axes, in row-major order. Their other coordinates are 0. */
+unsigned mesh_all_axes(const tsr_mesh *mesh);
+int64_t mesh_count(const tsr_mesh *mesh, unsigned axes);
+struct point mesh_point(const tsr_mesh *mesh, unsigned axes, int64_t number);
+
+/* The least runs of dimensions that hold the same elements before and after a reshape, as bit sets
+ * without the extents of 1. Returns how many there are. */
+struct reshape_group {
+    unsigned from, to;
+};
+int reshape_groups(const tsr_coords *from, const tsr_coords *to, struct reshape_group *groups);
+struct split split_reshaped(const struct split *split, const tsr_coords *from,
+                            const tsr_coords *to);
+
+/* ---- Values ---- */
+
+/* A node of the graph, with what the passes decide about it. Unlike in Graph IR, the loops of an
+ * update are its result's dimensions, and a base has a map. */
+struct value {
+    const struct expr *expr;
+    int number;
+    enum expr_op op;
+    enum tile_function function;
+    tsr_dtype dtype;
+    tsr_coords shape;
+    int64_t size;
+    tsr_site site;
+    struct loops loops;
+    struct index_map result_map, *maps;
+    struct value **inputs, **results; /* only a call has results */
+    int input_count, user_count;
+    bool is_result;
+    bool is_on_host, may_overwrite; /* of a leaf */
+    bool is_scalar;                 /* a leaf that kernels get as an argument */
+    bool is_free;                   /* it takes a few operations, and reads no array */
+    int operation_count;
+
+    /* layouts.c */
+    struct split split, loop_split;
+    const struct sharding *stated; /* by the user or the caller */
+
+    /* values_rewrite */
+    bool is_partial;      /* several points add to each element */
+    unsigned adding_axes; /* the mesh axes along which they lie */
+    bool is_accumulated;  /* it is a sum of partial values, which add into its buffer */
+    struct value *sum;    /* the accumulated value that it adds into */
+    bool has_parts;       /* its first dimension numbers parts of a reduction */
+    int spread;           /* the reduced loop that those parts divide */
+
+    /* fuse.c */
+    struct term *uses;
+    bool is_stored;
+    int needed_by; /* the number of the first kernel that must find it in its buffer */
+
+    /* plan.c */
+    struct slot *slot;
+    int writers_left, last_use;
+    bool is_filled;
+    bool is_pending; /* its collective has not started, or its kernel has been put off */
+};
+
+static inline bool value_is_leaf(const struct value *v) {
+    return v->op == EXPR_VALUE || v->op == EXPR_PARAMETER;
+}
+
+static inline int64_t value_bytes(const struct value *v) {
+    return v->size * (int64_t)dtype_table[v->dtype].size;
+}
+
+uint32_t loops_nonunit(const struct loops *loops); /* those whose extent is not 1 */
+
+/* Whether it is a contraction of floats in which each operand has a loop of its own. */
+bool value_is_product(const struct value *v);
+
+/* ---- Terms ---- */
+
+/* offset + step * base. With no base, the step is 0. */
+struct coordinate {
+    struct term *base;
+    int64_t offset, step;
+};
+
+enum term_op {
+    TERM_PENDING, /* `value` at `at`, until fuse.c reaches that value */
+
+    /* These are i64, and are the bases of coordinates. */
+    TERM_LOOP,      /* the index of loop `number` */
+    TERM_JOIN,      /* at[0] * extent + at[1], where at[1] is below the extent */
+    TERM_QUOTIENT,  /* at[0] / extent */
+    TERM_REMAINDER, /* at[0] % extent */
+    TERM_INDEX,     /* (i) a position below `extent`, from an index that is checked */
+    TERM_WHOLE,     /* every position; only a library's task has it */
+
+    TERM_COORDINATE, /* at[0] */
+    TERM_INSIDE,     /* whether at[0] is from 0 up to `extent` */
+    TERM_SCALAR,     /* `value`, which is on the host */
+    TERM_LOAD,       /* `value` at `at`; of a complex one, the part `number` */
+    TERM_SAME,       /* (x) */
+    TERM_GATHER,     /* (x) once the indices in `at` have been checked */
+    TERM_MAP,        /* (x...) `function` */
+    TERM_CONVERT,    /* (x) */
+    TERM_BITCAST,    /* (x) */
+    TERM_REDUCE,     /* (x) `function` over the kernel's inner loops */
+    TERM_SCAN,       /* (x) likewise */
+    TERM_PRODUCT,    /* (x, y) the sum of their products over those loops */
+    TERM_STORE,      /* (x, imaginary?) to `value` at `at`, combined by any `function` */
+    TERM_OP_COUNT
+};
+
+struct term {
+    enum term_op op;
+    tsr_dtype dtype;
+    enum tile_function function;
+    int id, number;
+    int64_t extent;
+    tsr_site site;
+    struct term *inputs[3];
+    struct value *value;
+    int dims;
+    struct coordinate at[TSR_MAX_AXES];
+    uint32_t loops;    /* those on which it may depend */
+    int operand;       /* of a load or a store */
+    bool is_own_shard; /* a collective's load has no coordinates, and reads the value's split */
+
+    /* Of a store. */
+    struct value *base;  /* whose elements it changes, or NULL if it sets or sums them all */
+    bool reduces, fills; /* the first kernel that reduces into a buffer fills it with zeros */
+
+    struct kernel *kernel;
+    struct term *next, *next_use;   /* of the kernel, and of the value */
+    const struct term *next_access; /* of the operand */
+    bool is_guarded; /* its coordinates may be out of range where an update does not use it */
+};
+
+static inline bool term_is_access(const struct term *term) {
+    return term->op == TERM_LOAD || term->op == TERM_STORE;
+}
+
+static inline bool term_divides(const struct term *term) {
+    return term->op == TERM_QUOTIENT || term->op == TERM_REMAINDER;
+}
+
+/* Any other term's coordinates only record which element of its value it is. */
+static inline bool term_uses_coordinates(const struct term *term) {
+    return term_is_access(term) || term_divides(term) || term->op == TERM_JOIN ||
+           term->op == TERM_COORDINATE || term->op == TERM_INSIDE;
+}
+
+/* The loop that a coordinate is, with no offset or step; or -1. */
+static inline int coordinate_loop(struct coordinate at) {
+    return at.base && at.base->op == TERM_LOOP && !at.offset && at.step == 1 ? at.base->number : -1;
+}
+
+/* ---- Kernels ---- */
+
+enum kernel_kind {
+    KERNEL_GENERATED,
+    KERNEL_GEMM,
+    KERNEL_TASK,      /* of a call */
+    KERNEL_RUN,       /* a call that runs on the program's thread */
+    KERNEL_COLLECTIVE /* it only reads partial values, which makes the runtime add them up */
+};
+
+/* What Tile IR allows, less room for the extents of loops and for operands that give ranges. */
+enum { MOST_OPERANDS = 48, MOST_OPERAND_WORDS = 300 };
+
+static inline int operand_words(const struct value *v) {
+    return 1 + 3 * (int)max64(v->shape.count, 1) + (int)max64(v->shape.count - TSR_MAX_DIMS, 0);
+}
+
+/* One access of a launch. */
+struct operand {
+    /* With no value it has no elements, and only tells each point its range of `loop`. If that is
+     * -1, it only names the mesh. */
+    struct value *value;
+    int loop;
+    tsr_privilege privilege;
+    const struct term *first;
+    unsigned whole;          /* the dimensions along which every piece has all elements */
+    int exact[TSR_MAX_AXES]; /* the loop whose range each dimension of a piece is, or -1 */
+    bool is_shard;           /* otherwise its pieces are listed */
+    bool has_empty_piece;
+    struct split shard;
+};
+
+struct kernel {
+    enum kernel_kind kind;
+    int number; /* fuse.c makes kernels from the last to the first, and counts them from 1 */
+    const struct value *root;
+    struct loops loops; /* the reduced ones are *inner*: one block runs all their iterations */
+    struct split split;
+    struct term *terms, **last_term;
+    int term_count, operand_count, word_count;
+    bool is_closed; /* nothing else is stored or reduced in it */
+    bool reduces;
+    int spread;                    /* the inner loop that loop 0 divides into parts, or -1 */
+    int row, column;               /* the loops of a product's first and second operands, or -1 */
+    bool transposed[2];            /* of a GEMM */
+    int chunk, chunks, chunk_loop; /* it runs only one chunk of each point's range of that loop */
+
+    struct operand *operands;
+    uint32_t moving; /* the loops whose range is not the same whole one at every point */
+    struct {
+        int operand, dim;
+    } ranges[MAX_LOOPS]; /* where each point finds its range of a moving loop */
+};
+
+#define EACH_TERM(each, kernel) for (struct term *each = (kernel)->terms; each; each = each->next)
+
+static inline bool kernel_cuts(const struct kernel *k, uint32_t loops) {
+    return split_blocks(&k->split, loops) > 1;
+}
+
+/* ---- Schedules ---- */
+
+/* A buffer of a run. Values whose lives do not overlap share one. */
+struct slot {
+    enum { SLOT_TEMPORARY, SLOT_PARAMETER, SLOT_HOST, SLOT_RETURNED /* by a call */ } kind;
+    int number;
+    const struct value *first; /* the first value that it holds */
+    struct value *holder;
+    tsr_array_form form;
+    struct sharding sharding;
+    bool is_result, is_lent; /* to a call on the program's thread; either may outlive the run */
+    struct slot *next_free;
+};
+
+struct schedule {
+    struct compiler *compiler;
+    const char *name;
+    struct arena arena;
+    VEC(struct value *) values; /* inputs come first */
+    VEC(struct value *) results;
+    VEC(struct kernel *) kernels;
+    VEC(struct slot *) slots;
+};
+
+void *schedule_take(struct schedule *s, size_t count, size_t size); /* zeros, which last with it */
+#define SCHEDULE_NEW(s, type, count) ((type *)schedule_take(s, (size_t)(count), sizeof(type)))
+
+/* ---- The passes, in order ---- */
+
+void values_read(struct schedule *s, const struct function *function,
+                 const struct program_parameter *parameters);
+void layouts_propagate(struct schedule *s);
+void values_rewrite(struct schedule *s);
+void fuse_values(struct schedule *s);
+tsr_status plan_kernels(struct schedule *s, struct error *error);
+void pieces_find(struct schedule *s, struct kernel *k);
+
+/* layouts.c: the layout that a value's buffer is given. */
+struct sharding value_sharding(const struct schedule *s, const struct value *v);
+
+/* fuse.c: kernels over all of a value, for plan.c. A collective may also read others' shards. */
+struct kernel *kernel_of_copy(struct schedule *s, struct value *to, struct value *from);
+struct kernel *kernel_of_collective(struct schedule *s, struct value *v);
+void kernel_add_shard(struct schedule *s, struct kernel *k, struct value *v);
+
+/* pieces.c */
+tsr_range kernel_range(const struct kernel *k, int loop, const struct point *point);
+void operand_piece(const struct kernel *k, const struct operand *operand, const struct point *point,
+                   tsr_range *piece);
+
+/* How many elements of a piece of a value the point does not hold already. */
+int64_t piece_missing(const struct kernel *k, const struct value *v, const tsr_range *piece,
+                      const struct point *point);
+
+/* ---- Tile IR ---- */
+
+enum { MOST_DIVISORS = 8 };
+
+/* A block runs a tile of at most two loops, and of a product's `depth`. The others have size 1. */
+struct tiles {
+    int row, column, depth; /* loops, or -1 */
+    int64_t sizes[MAX_LOOPS];
+    uint32_t inner;
+    uint32_t fits, divides;  /* at every point the range is at most one tile, or is whole tiles */
+    uint32_t fixed_divisors; /* a bit for each quotient or remainder whose extent is a constant */
+    int stages;
+};
+
+/* The first call for a kernel suits its extents exactly. If the same kernel of the same source line
+ * comes again with other extents, it gets sizes that suit any, and keeps them. */
+struct tiles tiles_choose(struct compiler *compiler, const struct kernel *k);
+
+/* The sizes for the kernel's own extents. It changes nothing. */
+struct tiles tiles_exact(const struct compiler *compiler, const struct kernel *k);
+
+/* A kernel's scalar argument: a number, or else a parameter that is on the host. */
+struct scalar {
+    tsr_tile_number number;
+    const struct value *parameter;
+};
+
+typedef VEC(struct scalar) scalar_list;
+
+tsr_tile_number scalar_read(tsr_dtype dtype, const void *data);
+
+/* Returns a kernel for the caller to destroy, and lists its arguments in `scalars`, which is empty.
+ */
+tsr_tile_kernel *kernel_generate(const struct kernel *k, const struct tiles *tiles,
+                                 scalar_list *scalars);
+
+/* ---- record.c ---- */
+
+/* The launches of a schedule, as steps of the runtime. */
+struct recording {
+    /* By slot. That of a slot which changes with each run only stands for the run's buffer. */
+    struct buffer **buffers;
+    VEC(const struct slot *) changing, written; /* each run writes the latter from the host */
+    scalar_list arguments;                      /* of every step */
+    VEC(struct section {
+        tsr_step *step;
+        const struct kernel *call; /* the KERNEL_RUN that follows the step, or NULL */
+    }) sections;
+    struct table empty_buffers; /* of operands that have no value, by extent */
+};
+
+static inline bool slot_changes(const struct slot *slot) {
+    return slot->kind == SLOT_PARAMETER || slot->kind == SLOT_RETURNED || slot->is_result ||
+           slot->is_lent;
+}
+
+struct buffer *slot_create_buffer(const struct schedule *s, const struct slot *slot, tsr_site site);
+
+/* Every rank calls it. Whether or not it is refused, the recording must be freed. */
+tsr_status recording_make(struct recording *recording, const struct schedule *s, tsr_site site);
+void recording_free(struct recording *recording, const struct schedule *s);
+
+/* Prints to stderr on rank 0 and frees the text. Call it if compiler_dumps is true for the stage.
+ */
+bool compiler_dumps(const struct compiler *compiler, const char *stage);
+void compiler_dump(char *text);
+
+/* ---- text.c ---- */
+
+const char *kernel_name(const struct kernel *k);
+char *schedule_explain(const struct schedule *s);
+char *schedule_print(const struct schedule *s);

@@ -5,7 +5,7 @@
  */
 #include "data/instances/private.h"
 
-enum { MANY_INSTANCES = 256, LEAST_MOVED_EARLY = 1 << 20 /* bytes */ };
+enum { MANY_INSTANCES = 256, LEAST_MOVED_EARLY = 64 << 10 /* bytes */ };
 
 static void take_over(struct instance *successor, struct instance *old) {
     source_list parts = {0};

@@ -68,9 +68,9 @@ static void test_memory_follows_the_patches(void **state) {
     (void)state;
     const char *const *env = ARGS("TSR_WORKERS=1");
     struct solution large = solve(1, ARGS(amr, "--steps=210"), env, "peak_memory");
-    assert_in_range(large.count, large.live_bytes, 2 * large.live_bytes);
+    assert_in_range(large.count, large.live_bytes, large.live_bytes * 3 / 2);
     struct solution small = solve(1, ARGS(amr, "--size=768", "--steps=1000"), env, "peak_memory");
-    assert_in_range(small.count, small.live_bytes, 3 * small.live_bytes);
+    assert_in_range(small.count, small.live_bytes, 2 * small.live_bytes);
 }
 
 static void test_on_gpus(void **state) {

@@ -22,6 +22,9 @@ struct box_tree {
         int skip; /* the first node after this one's subtree */
         int box;  /* of a leaf; else -1 */
     } * nodes;
+    /* The halo that the boxes were last widened by, and whether they then overlapped. */
+    int64_t last_halo[TSR_MAX_DIMS];
+    bool halos_overlap;
 };
 
 struct box_tree *box_tree_create(struct box *boxes,

@@ -155,7 +155,13 @@ static void clip_listed_halos(struct tiling *tiling, const struct box *bounds,
         tiling->halo[d] = min64(halo[d], bounds->hi[d] - bounds->lo[d]);
     struct box reach = widened(&tiling->bounds, tiling->halo);
     tiling->bounds = box_intersection(&reach, bounds);
-    tiling->disjoint = tiling->disjoint && !tiles_overlap(tiling);
+    struct box_tree *tree = tiling->box_tree;
+    if (!tree->disjoint) return;
+    if (memcmp(tree->last_halo, tiling->halo, sizeof tiling->halo) != 0) {
+        memcpy(tree->last_halo, tiling->halo, sizeof tiling->halo);
+        tree->halos_overlap = tiles_overlap(tiling);
+    }
+    tiling->disjoint = !tree->halos_overlap;
 }
 
 static void wrap_halos(struct tiling *tiling, const struct box *bounds,

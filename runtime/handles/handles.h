@@ -88,6 +88,8 @@ struct root {
         struct digest core; /* the key of the partition's tiling without its halo */
         const tsr_partition *partition;
     }) with_halos;
+    /* The last `.boxes` of any region that has had this root. It has no tree at first. */
+    struct tiling last_list;
 };
 
 enum region_kind { REGION_WHOLE, REGION_PART, REGION_PIECE, REGION_CHOICE /* of fields */ };

@@ -141,6 +141,7 @@ void root_destroy(struct root *root) {
         field_destroy(root->all->at[f]);
     table_clear(&root->field_sets, table_free_value, NULL);
     VEC_FREE(&root->with_halos);
+    tiling_release(&root->last_list);
     free(root);
 }
 

@@ -12,9 +12,24 @@ static bool may_batch(const struct request *request, const struct launch_plan *p
 
 enum { MANY_GAPS = 16, BYTES_A_GAP = 8 << 10 /* take about as long to fill as a node takes */ };
 
-/* A new region that is written through a list with gaps may have taken over an instance that spans
- * those gaps. Halos would later have each gap filled by a node of its own. If the pieces are small,
- * it is cheaper to fill all of the instance first. */
+/* Fills the instance that has a piece, if all of it is constant and it is small for its gaps. */
+static void fill_instance_of(struct store *store, const struct box *piece, int gaps) {
+    struct element value;
+    if (box_empty(piece) || !store_is_constant(store, piece, &value)) return;
+    const struct instance *instance = store_find(store, piece, PLACE_HOST);
+    if (!instance) return;
+    struct box box = box_intersection(&instance->box, &store->info->frame.box);
+    if (store_bytes(store, &box) > (double)gaps * BYTES_A_GAP ||
+        !store_is_constant(store, &box, &value))
+        return;
+    struct span span = store_bind(store, &box, PLACE_HOST);
+    span_fetch(&span);
+}
+
+/* A new region that is written through a list with gaps has instances that reach into those gaps,
+ * if it has halos, or has taken over an instance that spans them. Halos would later have each gap
+ * filled by a node of its own. If the pieces are small, it is cheaper to fill the instances first.
+ */
 static void fill_gaps_at_once(const struct request *request, const struct launch_plan *plan,
                               int o) {
     const struct operand_request *operand = &request->operands[o];
@@ -24,17 +39,13 @@ static void fill_gaps_at_once(const struct request *request, const struct launch
         operand->field->state.attachments)
         return;
     struct store *store = operand->field->store;
-    const struct box *piece = &plan->boxes[plan_at(plan, plan->point_count / 2, o)];
-    struct element value;
-    if (box_empty(piece) || !store_is_constant(store, piece, &value)) return;
-    const struct instance *instance = store_find(store, piece, PLACE_HOST);
-    if (!instance) return;
-    struct box box = box_intersection(&instance->box, &tiling->bounds);
-    if (store_bytes(store, &box) > (double)plan->point_count * BYTES_A_GAP ||
-        !store_is_constant(store, &box, &value))
-        return;
-    struct span span = store_bind(store, &box, PLACE_HOST);
-    span_fetch(&span);
+    fill_instance_of(store, &plan->boxes[plan_at(plan, plan->point_count / 2, o)],
+                     plan->point_count);
+    if (!operand_with_halo(operand)) return;
+    VEC_EACH(cluster, &plan->clusters) {
+        struct box inside = box_intersection(&cluster->box, &store->info->frame.box);
+        if (cluster->index == o) fill_instance_of(store, &inside, 2 * store->frame.dims);
+    }
 }
 
 static void emit_points(struct launch *launch, struct launch_plan *plan, struct pacing pacing) {

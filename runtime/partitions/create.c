@@ -156,6 +156,20 @@ static tsr_status cut_regularly(struct making *making) {
     return TSR_OK;
 }
 
+/* A loop of temporaries lists the same boxes for each, and need not build their tree again. This
+ * takes over the array. */
+static struct tiling tiling_of_list(struct root *root, struct box *boxes, size_t count) {
+    const struct box_tree *last = root->last_list.box_tree;
+    if (last && (size_t)last->count == count &&
+        !memcmp(last->boxes, boxes, count * sizeof *boxes)) {
+        free(boxes);
+    } else {
+        tiling_release(&root->last_list);
+        root->last_list = tiling_of_boxes(boxes, (int)count);
+    }
+    return tiling_retain(&root->last_list);
+}
+
 /* An empty list gets one empty tile, which no point of its grid has. */
 static tsr_status list_boxes(struct making *making) {
     const tsr_list *list = &making->desc.boxes;
@@ -177,7 +191,7 @@ static tsr_status list_boxes(struct making *making) {
         return status;
     }
     making->draft.grid = (tsr_coords){1, {(int64_t)list->count}};
-    making->draft.tiling = tiling_of_boxes(boxes, (int)tiles);
+    making->draft.tiling = tiling_of_list(making->region->root, boxes, tiles);
     return TSR_OK;
 }
 

@@ -120,6 +120,8 @@ static int patches_with_gaps(void) {
         tsr_partition *wide =
             tsr_partition_create(x, .boxes = TSR_ARRAY(boxes, PATCHES), .halo = TSR_SHAPE(1));
         tsr_partition *own = tsr_partition_create(y, .boxes = TSR_ARRAY(boxes, PATCHES));
+        /* In the second half, a region's halos are known before it is written. */
+        if (step > 30) tsr_partition_create(y, .like = own, .halo = TSR_SHAPE(1));
         tsr_index_launch(rt, .task = task, .access = TSR_ACCESS(TSR_READ(wide), TSR_WRITE(own)));
         tsr_region_destroy(x);
         x = y;

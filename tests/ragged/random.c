@@ -2,8 +2,10 @@
  *
  * Usage: ragged-random FIRST_SEED LAST_SEED CHECKPOINT_PATH
  *
- * The lengths of ragged pieces depend on data, which tests/programs/random cannot describe. Here
- * each launch takes one piece or none, and appends to one partition. A point hashes its piece in
+ * tests/programs/random mixes ragged partitions with all else. These programs use nothing but them,
+ * and so add longer lists, checkpoints, and several appends by one point.
+ *
+ * Each launch takes one piece or none, and appends to one partition. A point hashes its piece in
  * order, and derives from the hash what it leaves in the piece and what it appends. So one element
  * that is lost, stale or out of order changes all that follows.
  *

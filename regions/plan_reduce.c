@@ -31,12 +31,26 @@ static bool is_all_reduce(struct planner *planner, const struct distribution *wa
     return true;
 }
 
+/* Listed tiles with gaps between them may still cover the contributions. */
+static bool covers(const struct distribution *wanted, const struct distribution *pending) {
+    if (!box_contains(&wanted->bounds, &pending->bounds)) return false;
+    if (distribution_complete(wanted)) return true;
+    if (!distribution_disjoint(wanted) || distribution_complete(pending)) return false;
+    for (struct tile_walk from = distribution_walk(pending, &pending->bounds);
+         tile_walk_next(&from);) {
+        int64_t left = box_volume(&from.box);
+        for (struct tile_walk to = distribution_walk(wanted, &from.box); tile_walk_next(&to);)
+            left -= box_volume(&to.part);
+        if (left) return false;
+    }
+    return true;
+}
+
 /* The target's tiles are disjoint, cover the contributions, and repeat only for an all_reduce. */
 static struct distribution choose_target(struct planner *planner,
                                          const struct distribution *wanted) {
     const struct distribution *pending = planner->pending;
-    if (wanted && distribution_complete(wanted) &&
-        box_contains(&wanted->bounds, &pending->bounds)) {
+    if (wanted && covers(wanted, pending)) {
         struct distribution core = distribution_core(wanted);
         if (!distribution_repeats(&core) || is_all_reduce(planner, &core)) return core;
         distribution_release(&core);

@@ -10,7 +10,7 @@
  * it uses only loop 0 of the kernel, so loop 1 becomes an inner loop. */
 #include "compiler/schedule/schedule.h"
 
-enum { MOST_TERMS = 768, SMALL_UPDATE = 4096, LONGEST_ROW = 1 << 16 };
+enum { MOST_TERMS = 768, LONGEST_ROW = 1 << 16 };
 
 struct fuser {
     struct schedule *s;
@@ -154,10 +154,11 @@ static struct term *use(struct fuser *f, const struct term *user, struct value *
                         const struct coordinate *at, int part) {
     struct kernel *k = user->kernel;
     struct term draft = draft_of_use(v, at, part);
-    draft.site = user->site, draft.is_guarded = true;
+    draft.site = user->site, draft.is_guarded = true, draft.guard = user->guard;
     int next_id = k->term_count;
     struct term *term = intern(f, k, draft);
     term->is_guarded &= user->is_guarded;
+    if (term->guard != user->guard) term->guard = NULL;
     if (term->id != next_id) return term;
     term->next_use = v->uses;
     v->uses = term;
@@ -180,6 +181,8 @@ static void apply_map(struct fuser *f, const struct term *user, const struct val
         if (index.loop == LOOP_DATA) {
             draft.op = TERM_INDEX, draft.extent = shape->at[d];
             draft.inputs[0] = use(f, user, v->inputs[index.offset], loops, 0);
+            if (split_blocks(&v->loop_split, 1U << (OWNER_LOOPS + d)) > 1)
+                draft.number = OWNER_LOOPS + d, draft.loops = 1U << draft.number;
         }
         at[d] = index.loop >= 0           ? scaled(loops[index.loop], index.offset, index.step)
                 : index.loop == LOOP_NONE ? (struct coordinate){.offset = index.offset}
@@ -221,11 +224,19 @@ static uint32_t outer_loops(const struct kernel *k) {
     return loops_nonunit(&k->loops) & ~k->loops.reduced;
 }
 
+static double iterations(const struct kernel *k, uint32_t loops) {
+    double count = 1;
+    EACH_BIT(l, loops)
+        count *= (double)k->loops.extents[l];
+    return count;
+}
+
 /* A use that lacks some loops is computed again in each of their iterations, unless they lie
- * within a tile, as the last loop does. */
+ * within a tile, as the last loop does. One that is guarded is computed even where it is unused. */
 static bool repeats_work(const struct term *use) {
     const struct kernel *k = use->kernel;
     uint32_t outer = outer_loops(k), all = loops_nonunit(&k->loops);
+    if (use->is_guarded && iterations(k, use->loops) > 2 * (double)use->value->size) return true;
     if (!use->loops || !(outer & ~use->loops)) return false;
     return k->row >= 0 || use->loops >> (31 - __builtin_clz(all)) & 1;
 }
@@ -278,17 +289,8 @@ static bool reduction_fits(const struct term *use) {
                        extents_match(&k->loops, others, &v->loops, reduced));
 }
 
-/* An update that changes a small part of its base, or has gaps, stores only that part. Any other
- * is elementwise: it chooses between its base and its new values. */
-static bool is_in_place(const struct value *v) {
-    if (v->op != EXPR_UPDATE) return v->op == EXPR_SCATTER;
-    for (int d = 0; d < v->maps[1].count; d++)
-        if (llabs(v->maps[1].at[d].step) > 1 && v->inputs[1]->shape.at[d] > 1) return true;
-    return v->size > SMALL_UPDATE && v->inputs[1]->size < v->size / 2;
-}
-
 static bool needs_own_kernel(const struct value *v) {
-    return v->is_partial || v->has_parts || v->op == EXPR_SCAN || is_in_place(v);
+    return v->is_partial || v->has_parts || v->op == EXPR_SCAN || v->is_in_place;
 }
 
 static bool can_expand(const struct term *use) {
@@ -319,9 +321,11 @@ static void expand_update(struct fuser *f, struct term *term, const struct value
         int64_t extent = index.loop < 0 ? 1 : v->inputs[1]->shape.at[index.loop];
         int64_t first = index.offset + (index.loop >= 0 && index.step < 0 ? 1 - extent : 0);
         if (extent == v->shape.at[d]) continue;
-        struct term *next = derive(f, term,
-                                   (struct term){TERM_INSIDE, TSR_BOOL, .extent = extent, .dims = 1,
-                                                 .at = {scaled(term->at[d], -first, 1)}});
+        struct term *next =
+            derive(f, term,
+                   (struct term){TERM_INSIDE, TSR_BOOL, .extent = extent, .dims = 1,
+                                 .at = {scaled(term->at[d], -first, 1)}, .guard = guarded.guard});
+        guarded.guard = next;
         inside = inside
                      ? derive(f, term,
                               (struct term){TERM_MAP, TSR_BOOL, FN_AND, .inputs = {inside, next}})
@@ -336,6 +340,28 @@ static void expand_update(struct fuser *f, struct term *term, const struct value
     term->inputs[2] = use(f, term, v->inputs[0], term->at, term->number);
 }
 
+/* A sum over a loop that is cut cuts the kernel's loop alike. */
+static void take_cuts(struct kernel *k, int loop, const struct value *v, int source) {
+    k->loops.extents[loop] = v->loops.extents[source];
+    for (int c = 0; (v->is_partial || v->has_parts) && c < v->loop_split.count; c++) {
+        struct split_cut cut = v->loop_split.cuts[c];
+        if (cut.along == source)
+            split_insert(&k->split, (struct split_cut){loop, cut.axis, cut.granule});
+    }
+}
+
+static void expand_gather(struct fuser *f, struct term *term, const struct value *v) {
+    struct coordinate at[TSR_MAX_AXES];
+    struct term user = *term;
+    user.is_guarded = v->is_partial;
+    EACH_BIT(l, v->is_partial ? v->loops.reduced : 0)
+        take_cuts(term->kernel, l, v, l);
+    apply_map(f, term, v, v->expr->maps, &v->inputs[0]->shape, term->at, at);
+    term->inputs[0] = use(f, &user, v->inputs[0], at, term->number);
+    term->op = TERM_GATHER, term->dims = v->maps->count;
+    memcpy(term->at, at, (size_t)term->dims * sizeof *at);
+}
+
 /* Gives each reduced loop of the value an inner loop of the kernel, and adds those if need be. */
 static void bind_reduced(struct fuser *f, const struct term *term, const struct value *v,
                          struct coordinate *loops) {
@@ -344,15 +370,10 @@ static void bind_reduced(struct fuser *f, const struct term *term, const struct 
     EACH_BIT(l, v->loops.reduced & loops_nonunit(&v->loops)) {
         int loop = others ? __builtin_ctz(others) : k->loops.count++;
         others &= others - 1;
-        k->loops.extents[loop] = v->loops.extents[l];
+        take_cuts(k, loop, v, l);
         k->loops.reduced |= 1U << loop;
         loops[l] = loop_index(f, k, loop);
         if (v->has_parts && l == v->spread) k->spread = loop;
-        for (int c = 0; (v->is_partial || v->has_parts) && c < v->loop_split.count; c++) {
-            struct split_cut cut = v->loop_split.cuts[c];
-            if (cut.along == l)
-                split_insert(&k->split, (struct split_cut){loop, cut.axis, cut.granule});
-        }
     }
 }
 
@@ -418,10 +439,7 @@ static void expand(struct fuser *f, struct term *term) {
         term->inputs[0] = use(f, term, v->inputs[0], at, term->number);
         break;
     case EXPR_GATHER:
-        apply_map(f, term, v, v->maps, &v->inputs[0]->shape, term->at, at);
-        term->inputs[0] = use(f, term, v->inputs[0], at, term->number);
-        term->op = TERM_GATHER, term->dims = v->maps->count;
-        memcpy(term->at, at, (size_t)term->dims * sizeof *at);
+        expand_gather(f, term, v);
         break;
     case EXPR_UPDATE:
         expand_update(f, term, v);
@@ -500,10 +518,8 @@ static void store_in_new_kernel(struct fuser *f, struct value *v) {
 
 /* Whether a kernel may start to run whole rows in each block, so as to store a value for each. */
 static bool can_be_rows(const struct kernel *k, uint32_t outer, uint32_t inner) {
-    int64_t length = 1;
-    EACH_BIT(l, inner)
-        length *= k->loops.extents[l];
-    return !k->loops.reduced && outer && outer < (inner & -inner) && length <= LONGEST_ROW;
+    return !k->loops.reduced && outer && outer < (inner & -inner) &&
+           iterations(k, inner) <= LONGEST_ROW;
 }
 
 /* Finds the coordinates at which a kernel would store all of a value, each element once. They are
@@ -535,8 +551,8 @@ static bool try_to_store_in(struct fuser *f, struct kernel *k, struct value *v) 
     const struct term *only = NULL;
     if (k->is_closed || k->number <= v->needed_by || dtype_is_complex(v->dtype)) return false;
     for (const struct term *use = v->uses; use; use = use->next_use) {
-        if (use->kernel != k || use->op != TERM_PENDING) continue;
-        if (only) return false;
+        if (use->kernel != k || (use->op != TERM_PENDING && !use->is_guarded)) continue;
+        if (only || use->op != TERM_PENDING) return false;
         only = use;
     }
     struct coordinate at[TSR_MAX_AXES];
@@ -738,7 +754,7 @@ static void place(struct fuser *f, struct value *v) {
     } else if (v->is_accumulated) {
         for (int i = 0; i < v->input_count; i++)
             v->inputs[i]->sum = v->sum ?: v, v->inputs[i]->is_stored = true;
-    } else if (is_in_place(v)) {
+    } else if (v->is_in_place) {
         store_in_place(f, v);
     } else if (is_merge(v)) {
         store_merged(f, v);

@@ -312,11 +312,15 @@ static struct place place_of(struct generator *g, struct coordinate at) {
     return place;
 }
 
+/* Whether x is from 0 up to `end`. */
+static handle is_below(struct generator *g, handle x, handle end) {
+    return APPLY("less", convert(g, x, TSR_U64), convert(g, end, TSR_U64));
+}
+
 static handle emit_inside(struct generator *g, const struct term *term) {
     struct place place = place_of(g, term->at[0]);
     handle extent = g->terms[term->id].argument;
-    if (place.run < 0 || loops_of(g, place.start))
-        return APPLY("less", convert(g, positions(g, place), TSR_U64), convert(g, extent, TSR_U64));
+    if (place.run < 0 || loops_of(g, place.start)) return is_below(g, positions(g, place), extent);
     handle first = lane_bound(g, place.run, subtract(g, 0, place.start));
     return both(g, APPLY("less_equal", first, lanes(g, place.run, TSR_I32)),
                 lanes_below(g, place.run, subtract(g, extent, place.start)));
@@ -326,13 +330,28 @@ static handle emit_index(struct generator *g, const struct term *term) {
     handle given = emit(g, term->inputs[0]), extent = g->terms[term->id].argument;
     handle index =
         APPLY("where", APPLY("less", given, integer(g, 0)), APPLY("add", given, extent), given);
-    handle fits = APPLY("less", convert(g, index, TSR_U64), convert(g, extent, TSR_U64));
+    handle fits = is_below(g, index, extent);
     fits = masked(g, fits, loops_of(g, fits), constant(g, TSR_BOOL, (struct tile_number){1, 0}));
     tsr_site site = g->site;
     g->site = term->site;
     OP("assert", TSR_OPERANDS(fits), .text = "an index is out of range");
     g->site = site;
     return index;
+}
+
+/* Checks the indices of a gather or a scatter. Returns which are the point's to handle, or no
+ * handle if all are. */
+static handle owned_lanes(struct generator *g, const struct term *term) {
+    handle mask = 0;
+    for (int d = 0; d < term->dims; d++) {
+        const struct term *base = term->at[d].base;
+        handle index = base && base->op == TERM_INDEX ? emit(g, base) : 0;
+        if (index && base->number)
+            mask = both(
+                g, mask,
+                is_below(g, subtract(g, index, g->first[base->number]), g->count[base->number]));
+    }
+    return mask;
 }
 
 /* ---- Loads and stores ---- */
@@ -398,7 +417,8 @@ static handle fit_to_box(struct generator *g, handle x, const struct address *at
 
 static void emit_store(struct generator *g, const struct term *store, int part) {
     struct address at = address_of(g, store, part);
-    handle x = emit(g, store->inputs[part]), mask = valid_lanes(g, store->loops & ~at.exact), node;
+    handle x = emit(g, store->inputs[part]), node;
+    handle mask = both(g, valid_lanes(g, store->loops & ~at.exact), owned_lanes(g, store));
     tsr_op combine = store->function ? TSR_MAX : 0;
     if (store->reduces) combine = TSR_SUM;
     if (at.is_box) {
@@ -418,8 +438,7 @@ static void emit_store(struct generator *g, const struct term *store, int part) 
 static handle compute(struct generator *g, const struct term *term) {
     handle x[3], argument = g->terms[term->id].argument;
     int count = 0;
-    for (int d = 0; term->op == TERM_GATHER && d < term->dims; d++)
-        if (term->at[d].base && term->at[d].base->op == TERM_INDEX) emit(g, term->at[d].base);
+    handle owned = term->op == TERM_GATHER ? owned_lanes(g, term) : 0;
     for (; count < 3 && term->inputs[count]; count++)
         x[count] = emit(g, term->inputs[count]);
     switch (term->op) {
@@ -431,6 +450,10 @@ static handle compute(struct generator *g, const struct term *term) {
                        TSR_I64);
     case TERM_INDEX:
         return emit_index(g, term);
+    case TERM_GATHER:
+        return owned ? APPLY("where", owned, emit(g, term->inputs[0]),
+                             constant(g, term->dtype, (struct tile_number){0, -0.0}))
+                     : emit(g, term->inputs[0]);
     case TERM_COORDINATE:
         return convert(g, positions(g, place_of(g, term->at[0])), TSR_I64);
     case TERM_INSIDE:

@@ -116,8 +116,12 @@ static double bytes_moved(const struct propagation *p, const struct value *v,
     return bytes + 2 * (double)value_bytes(v) * (adders - 1) / (double)split_blocks(split, ~0U);
 }
 
+static bool has_owners(const struct split *split) {
+    return split->count && split->cuts[split->count - 1].along >= OWNER_LOOPS;
+}
+
 /* Each input that has a mesh leads in turn, and the others add the cuts that do not conflict. An
- * update keeps the layout of its base. */
+ * update keeps the layout of its base. A gather may do better to fetch what it indexes. */
 static struct split split_from_inputs(const struct propagation *p, const struct value *v) {
     bool has_users_mesh = false;
     for (int i = 0; i < v->input_count; i++)
@@ -134,10 +138,20 @@ static struct split split_from_inputs(const struct propagation *p, const struct 
             if (v->inputs[i]->split.mesh == split.mesh)
                 take_through(&split, &v->loops, &v->maps[i], &v->inputs[i]->split);
         }
-        double bytes = bytes_moved(p, v, &split);
-        if (bytes < least) best = split, least = bytes;
+        do {
+            double bytes = bytes_moved(p, v, &split);
+            if (bytes < least) best = split, least = bytes;
+        } while (v->op == EXPR_GATHER && has_owners(&split) && split.count--);
     }
     return best;
+}
+
+/* An axis that cuts a reduced loop may cut the result too. That is a reduce_scatter. */
+static void scatter_sum(struct value *v, const struct split *wanted) {
+    if (wanted->mesh != v->split.mesh || split_blocks(&v->loop_split, v->loops.reduced) == 1)
+        return;
+    for (int d = 0; d < v->shape.count; d++)
+        split_take(&v->split, d, v->shape.at[d], wanted, d);
 }
 
 static void infer(struct propagation *p, struct value *v, bool uses_default) {
@@ -158,11 +172,13 @@ static void infer(struct propagation *p, struct value *v, bool uses_default) {
     else
         v->loop_split = split_from_inputs(p, v);
     if (v->op != EXPR_RESULT && !is_users_mesh(p, v->loop_split.mesh)) {
-        if (iterations(&v->loops) < LARGE_SIZE) v->loop_split.count = 0;
+        if (iterations(&v->loops) < LARGE_SIZE && !has_owners(&v->loop_split))
+            v->loop_split.count = 0;
         struct split split = default_split(p->compiler, &v->loops);
         if (uses_default && !v->loop_split.count && split.mesh) v->loop_split = split;
     }
     v->split = split_through(&v->loop_split, &v->result_map, &v->shape);
+    if (v->op == EXPR_SCATTER) scatter_sum(v, &v->inputs[0]->split);
 }
 
 /* ---- Backwards ---- */
@@ -181,15 +197,13 @@ static void add_demand(struct demand *demand, const struct split *wanted) {
     agreed->count = kept;
 }
 
-/* An axis that cuts a reduced loop may cut the result too. That is a reduce_scatter. */
 static void meet_demand(struct value *v, const struct split *wanted) {
     if (v->split.mesh && (v->split.mesh != wanted->mesh || v->is_result)) return;
     v->loop_split.mesh = wanted->mesh;
     take_through(&v->loop_split, &v->loops, &v->result_map, wanted);
     v->split = split_through(&v->loop_split, &v->result_map, &v->shape);
-    if (v->op == EXPR_SCATTER || split_blocks(&v->loop_split, v->loops.reduced) == 1) return;
-    for (int d = 0; d < v->shape.count; d++)
-        split_take(&v->split, d, v->shape.at[d], wanted, d);
+    scatter_sum(v, wanted);
+    if (v->op == EXPR_SCATTER) scatter_sum(v, &v->inputs[0]->split);
 }
 
 static void refine(struct propagation *p, struct value *v) {

@@ -28,7 +28,8 @@ static tsr_range coordinate_range(const struct kernel *k, struct coordinate at,
 static tsr_range base_range(const struct kernel *k, const struct term *base,
                             const struct point *point) {
     int64_t n = base->extent;
-    if (base->op == TERM_LOOP) return kernel_range(k, base->number, point);
+    if (base->op == TERM_LOOP || (base->op == TERM_INDEX && base->number))
+        return kernel_range(k, base->number, point);
     if (base->op == TERM_WHOLE) return (tsr_range){0, INT64_MAX};
     if (base->op == TERM_INDEX || base->op == TERM_REMAINDER) return (tsr_range){0, n};
     tsr_range outer = coordinate_range(k, base->at[0], point);
@@ -48,6 +49,14 @@ static tsr_range coordinate_range(const struct kernel *k, struct coordinate at,
     return (tsr_range){min64(first, last), max64(first, last) + 1};
 }
 
+static bool is_needed(const struct kernel *k, const struct term *term, const struct point *point) {
+    for (const struct term *guard = term->guard; guard; guard = guard->guard) {
+        tsr_range range = coordinate_range(k, guard->at[0], point);
+        if (range.hi <= 0 || range.lo >= guard->extent) return false;
+    }
+    return true;
+}
+
 void operand_piece(const struct kernel *k, const struct operand *operand, const struct point *point,
                    tsr_range *piece) {
     const struct value *v = operand->value;
@@ -57,7 +66,8 @@ void operand_piece(const struct kernel *k, const struct operand *operand, const 
                        ? split_range(&v->split, d, extent, point)
                        : (tsr_range){0, operand->whole >> d & 1 ? extent : 0};
     }
-    for (const struct term *term = operand->first; term; term = term->next_access)
+    for (const struct term *term = operand->first; term; term = term->next_access) {
+        if (!is_needed(k, term, point)) continue;
         for (int d = 0; d < term->dims; d++) {
             tsr_range range = coordinate_range(k, term->at[d], point);
             range = (tsr_range){max64(range.lo, 0), min64(range.hi, v->shape.at[d])};
@@ -65,6 +75,7 @@ void operand_piece(const struct kernel *k, const struct operand *operand, const 
             piece[d].lo = is_empty(piece[d]) ? range.lo : min64(piece[d].lo, range.lo);
             piece[d].hi = max64(piece[d].hi, range.hi);
         }
+    }
 }
 
 int64_t piece_missing(const struct kernel *k, const struct value *v, const tsr_range *piece,
@@ -130,6 +141,9 @@ static void list_operands(struct schedule *s, struct kernel *k) {
         if (term->operand == count)
             *operand = (struct operand){term->value, -1, .privilege = privilege}, count++;
         if (privilege != operand->privilege) operand->privilege = TSR_PRIVILEGE_READ_WRITE;
+        operand->axes |= split_axes(&k->split, term->loops);
+        for (const struct term *guard = term->guard; guard; guard = guard->guard)
+            operand->axes |= split_axes(&k->split, guard->loops);
         term->next_access = operand->first;
         operand->first = term;
     }

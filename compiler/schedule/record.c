@@ -133,20 +133,21 @@ static void generate_all(struct recording *recording, const struct schedule *s,
 
 /* The number of a listed piece, from a point of the launch's grid. */
 struct numbering {
+    tsr_projection projection;
     int64_t strides[TSR_MAX_AXES];
 };
 
 static tsr_coords number_piece(tsr_coords point, const void *args) {
-    const struct numbering *numbering = args;
+    const int64_t *strides = args;
     int64_t number = 0;
     for (int a = 0; a < point.count; a++)
-        number += point.at[a] * numbering->strides[a];
+        number += point.at[a] * strides[a];
     return TSR_POINT(number);
 }
 
 static tsr_box region_box(const struct kernel *k, const struct operand *operand, int64_t number) {
     const tsr_array_form *form = &operand->value->slot->form;
-    struct point point = mesh_point(k->split.mesh, split_axes(&k->split, ~0U), number);
+    struct point point = mesh_point(k->split.mesh, operand->axes, number);
     tsr_range piece[TSR_MAX_AXES];
     tsr_coords lo = {.count = form->dims}, hi = lo;
     operand_piece(k, operand, &point, piece);
@@ -157,7 +158,7 @@ static tsr_box region_box(const struct kernel *k, const struct operand *operand,
 
 static tsr_partition *list_pieces(struct recorder *r, const struct kernel *k,
                                   const struct operand *operand, struct buffer *buffer) {
-    int64_t count = split_blocks(&k->split, ~0U);
+    int64_t count = mesh_count(k->split.mesh, operand->axes);
     tsr_box *boxes = NEW_ARRAY(tsr_box, (size_t)count);
     struct digest key = digest_string(DIGEST_EMPTY, "boxes");
     for (int64_t p = 0; p < count; p++) {
@@ -203,29 +204,38 @@ static tsr_target target_of(struct recorder *r, const struct kernel *k,
 
 /* ---- Launches ---- */
 
+/* It returns NULL if the operand needs no projection. */
+static const tsr_projection *project(const struct kernel *k, const struct operand *operand,
+                                     unsigned axes, struct numbering *numbering) {
+    if (!k->split.mesh || operand->is_shard) return NULL;
+    EACH_BIT(a, operand->axes)
+        numbering->strides[__builtin_popcount(axes & ((1U << a) - 1))] =
+            mesh_count(k->split.mesh, operand->axes >> (a + 1) << (a + 1));
+    numbering->projection = (tsr_projection){
+        sizeof(tsr_projection), .function = number_piece,
+        .args = {numbering->strides, sizeof numbering->strides, TSR_PADDING_NONE_}};
+    return &numbering->projection;
+}
+
 /* Replicas do not all compute a launch that reduces, so that runs only along the axes of its cuts.
  */
 static void add_launch(struct recorder *r, const struct kernel *k, tsr_task *task, tsr_value args) {
     tsr_mesh *mesh = k->split.mesh;
-    unsigned cut = split_axes(&k->split, ~0U), axes = k->reduces ? cut : mesh_all_axes(mesh);
-    struct numbering numbering = {0};
+    unsigned axes = k->reduces ? split_axes(&k->split, ~0U) : mesh_all_axes(mesh);
     tsr_coords grid = {0};
     char names[TSR_MAX_AXES * (TSR_MAX_NAME + 1) + 1] = "", *end = names;
     EACH_BIT(a, axes) {
-        if (cut >> a & 1)
-            numbering.strides[grid.count] = mesh_count(mesh, cut >> (a + 1) << (a + 1));
         end = stpcpy(stpcpy(end, grid.count ? "," : ""), tsr_mesh_axis(mesh, a).name);
         grid.at[grid.count++] = tsr_mesh_axis(mesh, a).size;
     }
-    tsr_projection projection = {sizeof projection, .function = number_piece,
-                                 .args = {&numbering, sizeof numbering, TSR_PADDING_NONE_}};
+    struct numbering *numberings = NEW_ARRAY(struct numbering, (size_t)k->operand_count);
     tsr_access *accesses = NEW_ARRAY(tsr_access, (size_t)k->operand_count);
     bool has_shard = false;
     for (int o = 0; o < k->operand_count; o++) {
         const struct operand *operand = &k->operands[o];
         accesses[o] = (tsr_access){target_of(r, k, operand), operand->privilege,
                                    operand->privilege == TSR_PRIVILEGE_REDUCE ? TSR_SUM : 0,
-                                   mesh && !operand->is_shard ? &projection : NULL, false};
+                                   project(k, operand, axes, &numberings[o]), false};
         has_shard |= operand->is_shard;
     }
     tsr_launch_desc desc = {HEADER(desc, r->site), task, args,
@@ -235,6 +245,7 @@ static void add_launch(struct recorder *r, const struct kernel *k, tsr_task *tas
     if (mesh && !has_shard) desc.grid = grid.count ? grid : TSR_SHAPE(1);
     (mesh ? tsr_step_add_index_launch : tsr_step_add_launch)(r->step, &desc);
     free(accesses);
+    free(numberings);
 }
 
 static void add_generated(struct recorder *r, const struct kernel *k, struct work *work) {
@@ -257,9 +268,12 @@ static void add_kernel(struct recorder *r, const struct kernel *k, struct work *
     static const uint64_t zeros[2];
     EACH_TERM(term, k) {
         if (!term->fills || k->chunk) continue;
-        tsr_write_desc fill = {
-            HEADER(fill, r->site),
-            .value = {zeros, dtype_table[term->value->dtype].size, TSR_PADDING_NONE_}};
+        /* A gather keeps the sign of a zero. */
+        tsr_dtype dtype = term->value->dtype;
+        const void *start =
+            k->root->op == EXPR_GATHER ? dtype_table[dtype].identities[TSR_SUM] : zeros;
+        tsr_write_desc fill = {HEADER(fill, r->site),
+                               .value = {start, dtype_table[dtype].size, TSR_PADDING_NONE_}};
         (tsr_step_add_fill)(r->step, r->recording->buffers[term->value->slot->number]->region,
                             &fill);
     }

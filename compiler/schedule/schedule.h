@@ -107,6 +107,11 @@ struct split split_reshaped(const struct split *split, const tsr_coords *from,
 
 /* ---- Values ---- */
 
+/* Dimension d of what a gather or a scatter indexes by data has the loop OWNER_LOOPS + d. That is
+ * not among the counted loops, and is never run. If it is cut, each point handles only the indices
+ * in its own block. A gather then sums the points' results. */
+enum { OWNER_LOOPS = 2 * TSR_MAX_AXES };
+
 /* A node of the graph, with what the passes decide about it. Unlike in Graph IR, the loops of an
  * update are its result's dimensions, and a base has a map. */
 struct value {
@@ -137,6 +142,7 @@ struct value {
     unsigned adding_axes; /* the mesh axes along which they lie */
     bool is_accumulated;  /* it is a sum of partial values, which add into its buffer */
     struct value *sum;    /* the accumulated value that it adds into */
+    bool is_in_place;     /* its kernel stores only the elements that differ from its base */
     bool has_parts;       /* its first dimension numbers parts of a reduction */
     int spread;           /* the reduced loop that those parts divide */
 
@@ -181,7 +187,7 @@ enum term_op {
     TERM_JOIN,      /* at[0] * extent + at[1], where at[1] is below the extent */
     TERM_QUOTIENT,  /* at[0] / extent */
     TERM_REMAINDER, /* at[0] % extent */
-    TERM_INDEX,     /* (i) a position below `extent`, from an index that is checked */
+    TERM_INDEX,     /* (i) checked, and below `extent`; `number` is any owner loop that is cut */
     TERM_WHOLE,     /* every position; only a library's task has it */
 
     TERM_COORDINATE, /* at[0] */
@@ -222,7 +228,11 @@ struct term {
     struct kernel *kernel;
     struct term *next, *next_use;   /* of the kernel, and of the value */
     const struct term *next_access; /* of the operand */
-    bool is_guarded; /* its coordinates may be out of range where an update does not use it */
+    /* An update does not use it everywhere, and its coordinates may be out of range there. It is
+     * needed only where any `guard` is true. That is a TERM_INSIDE, which may have its own guard.
+     */
+    bool is_guarded;
+    const struct term *guard;
 };
 
 static inline bool term_is_access(const struct term *term) {
@@ -272,6 +282,7 @@ struct operand {
     unsigned whole;          /* the dimensions along which every piece has all elements */
     int exact[TSR_MAX_AXES]; /* the loop whose range each dimension of a piece is, or -1 */
     bool is_shard;           /* otherwise its pieces are listed */
+    unsigned axes;           /* of the mesh, along which they may differ */
     bool has_empty_piece;
     struct split shard;
 };

@@ -83,7 +83,7 @@ static uint32_t count_votes(const struct chooser *c, double *votes) {
         while (d > 0 && term->value->shape.at[d] == 1)
             d--;
         double size = term->op == TERM_STORE ? 1.5 : 1;
-        EACH_BIT(l, term->loops)
+        EACH_BIT(l, term->loops & loops_nonunit(&c->k->loops))
             size *= (double)length_of(c, l);
         if (d >= 0 && fastest_loop(term->at[d]) >= 0) votes[fastest_loop(term->at[d])] += size;
     }

@@ -67,10 +67,21 @@ static bool has_own_loops(enum expr_op op) {
            op == EXPR_CALL;
 }
 
+static void add_owner_loops(struct value *v, struct index_map *map) {
+    bool can_sum = v->dtype != TSR_BOOL && !dtype_is_complex(v->dtype);
+    for (int d = 0; d < map->count && (v->op == EXPR_SCATTER || can_sum); d++) {
+        if (map->at[d].loop != LOOP_DATA) continue;
+        map->at[d] = (struct index){OWNER_LOOPS + d, 0, 1};
+        v->loops.extents[OWNER_LOOPS + d] = v->inputs[0]->shape.at[d];
+        if (v->op == EXPR_GATHER) v->loops.reduced |= 1U << (OWNER_LOOPS + d);
+    }
+}
+
 static void read_maps(struct value *v) {
     const struct expr *x = v->expr;
     if (has_own_loops(v->op)) v->loops = expr_loops(x);
     if (has_own_loops(v->op) && v->op != EXPR_CALL) v->result_map = expr_result_map(x, 0);
+    if (v->op == EXPR_SCATTER) add_owner_loops(v, &v->result_map);
     for (int i = 0; i < v->input_count; i++) {
         int dims = v->inputs[i]->shape.count;
         if (v->op == EXPR_SCATTER && !i)
@@ -82,9 +93,10 @@ static void read_maps(struct value *v) {
         else
             v->maps[i] = index_map_identity(dims);
     }
+    if (v->op == EXPR_GATHER) add_owner_loops(v, v->maps);
     if (v->op == EXPR_CONTRACT) v->function = tile_function_on(FN_ADD, v->dtype);
     /* It would have no room for a dimension of parts. */
-    if (v->shape.count == TSR_MAX_AXES && v->function != FN_ADD)
+    if (v->op == EXPR_CONTRACT && v->shape.count == TSR_MAX_AXES && v->function != FN_ADD)
         v->loops.serial |= v->loops.reduced;
     if (v->op != EXPR_SCATTER) return;
     v->loops.reduced = ((1U << v->loops.count) - 1) & ~index_map_loops(&v->result_map);
@@ -291,6 +303,30 @@ static void divide_reduction(struct schedule *s, struct value *v) {
     if (!v->is_partial) v->split = split_through(&kept, &v->result_map, &v->shape);
 }
 
+static bool has_gaps(const struct value *update) {
+    for (int d = 0; d < update->maps[1].count; d++)
+        if (llabs(update->maps[1].at[d].step) > 1 && update->inputs[1]->shape.at[d] > 1)
+            return true;
+    return false;
+}
+
+/* An update is elementwise, and chooses between its base and its new values, unless it has gaps or
+ * changes a small part. So is each of a few that assemble a tensor around one large piece, as a
+ * roll or a padding does. */
+static void choose_update(struct value *v) {
+    enum { SMALL_SIZE = 4096, MOST_PIECES = 4 };
+    v->is_in_place = has_gaps(v) || (v->size > SMALL_SIZE && v->inputs[1]->size < v->size / 2);
+    struct value *base = v;
+    int64_t largest = 0;
+    for (int count = 0; count < MOST_PIECES && base->op == EXPR_UPDATE; count++) {
+        if (has_gaps(base) || (count && base->user_count > 1)) return;
+        largest = max64(largest, base->inputs[1]->size);
+        base = base->inputs[0];
+    }
+    for (; base->is_free && largest >= base->size / 2 && v != base; v = v->inputs[0])
+        v->is_in_place = false;
+}
+
 /* Looks past the statements of layouts that hold already. */
 static void skip_shards(struct value *v) {
     for (int i = 0; i < v->input_count; i++) {
@@ -304,6 +340,8 @@ static void skip_shards(struct value *v) {
 
 static void rewrite(struct schedule *s, struct value *v) {
     skip_shards(v);
+    v->is_in_place = v->op == EXPR_SCATTER;
+    if (v->op == EXPR_UPDATE) choose_update(v);
     if (v->op == EXPR_VIEW || v->op == EXPR_CONVERT) absorb_contraction(v);
     if (v->op == EXPR_MAP && v->function == FN_ADD) accumulate(v);
     const struct value *owner = v->op == EXPR_RESULT ? v->inputs[0] : v;

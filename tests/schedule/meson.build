@@ -2,7 +2,7 @@ trial_dep = declare_dependency(
   link_with: static_library('test-trial', 'trial.c', dependencies: [internals_dep, job_dep]),
   dependencies: [internals_dep, job_dep])
 
-foreach name : ['random']
+foreach name : ['programs', 'random']
   program = executable('test-schedule-' + name, 'test_@0@.c'.format(name), dependencies: trial_dep,
     c_args: '-DIRDL="@0@"'.format(meson.project_source_root() / 'compiler/tessera.irdl.mlir'))
   test('schedule-' + name, program, depends: [tsr_launch, nvl72], timeout: 600)

@@ -3,7 +3,7 @@ library_sources += files('tile/build.c', 'tile/elementwise.c', 'tile/finish.c', 
 library_sources += files('backends/cc.c', 'backends/cpu.c', 'backends/printer.c', 'backends/task.c')
 library_sources += files('backends/ptx/access.c', 'backends/ptx/layout.c',
   'backends/ptx/pipeline.c', 'backends/ptx/products.c', 'backends/ptx/source.c',
-  'backends/ptx/target.c')
+  'backends/ptx/target.c', 'backends/ptx/epilogue.c', 'backends/ptx/sum.c')
 library_sources += files('backends/tool.c', 'backends/tile_ir/bytecode.c',
   'backends/tile_ir/functions.c', 'backends/tile_ir/lower.c', 'backends/tile_ir/memory.c',
   'backends/tile_ir/target.c')

@@ -86,6 +86,14 @@ template <int Rows, int Columns> struct tsr_wmma_accumulator {
         }
     }
 
+    template <typename Tile> static TSR_DEVICE_ void store_(Tile &to, const float (&d)[8]) {
+        asm volatile("wmma.store.d.sync.aligned.row.m16n16k16.shared.f32 [%8], " TSR_WMMA_SUMS_
+                     ", %9;" ::TSR_EIGHT_OF_("f", d, 0),
+                     "r"(tsr_shared_address(&to)), "r"(16 + Tile::padding / 4)
+                     : "memory");
+        __syncwarp();
+    }
+
     /* Calls visit(row, column, sum, next_sum) for each pair of sums, in some lane. WMMA hides which
      * lane has which, so they pass through a tile that is this warp's alone. */
     template <typename Visit>
@@ -93,11 +101,7 @@ template <int Rows, int Columns> struct tsr_wmma_accumulator {
 #pragma unroll
         for (int f = 0; f < Rows / 16 * (Columns / 16); f++) {
             int i = f / (Columns / 16), j = f % (Columns / 16);
-            asm volatile("wmma.store.d.sync.aligned.row.m16n16k16.shared.f32 [%8], " TSR_WMMA_SUMS_
-                         ", 16;" ::TSR_EIGHT_OF_("f", sums_[i][j], 0),
-                         "r"(tsr_shared_address(&scratch))
-                         : "memory");
-            __syncwarp();
+            store_(scratch, sums_[i][j]);
 #pragma unroll 1
             for (int row = tsr_lane() / 8, column = tsr_lane() % 8 * 2; row < 16; row += 4) {
                 float2 pair = (float2 &)scratch.at(row, column);
@@ -240,7 +244,11 @@ template <int Rows, int Columns> struct tsr_wgmma_accumulator {
         uint32_t offset =
             RowsAreK ? side / 64 * panel + k * 128 : k / 64 * panel + side * 128 + k % 64 * 2;
         uint32_t start = (tsr_shared_address(&tile) >> 4 & 0x3fff) + offset / 16;
-        return (uint64_t)(1 << 30 | 64) << 32 | (start + ((RowsAreK ? panel / 16 : 1) << 16));
+        uint64_t descriptor; /* in C, the compiler would carry each sum into the high half */
+        asm("mov.b64 %0, {%1, %2};"
+            : "=l"(descriptor)
+            : "r"(start + ((RowsAreK ? panel / 16 : 1) << 16)), "n"(1 << 30 | 64));
+        return descriptor;
     }
 
     template <typename Type, bool ARowsAreK, bool BRowsAreK>

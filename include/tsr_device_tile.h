@@ -124,10 +124,13 @@ TSR_DEVICE_ void tsr_copy_chunk_(uint32_t to, const void *from, int size) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(size)
                  : "memory");
 #else
-    char *chunk = (char *)__cvta_shared_to_generic(to);
-    *(uint4 *)chunk = size == 16 ? *(const uint4 *)from : uint4{};
-    for (int i = 0; size < 16 && i < size; i++)
-        chunk[i] = ((const char *)from)[i];
+    ulonglong2 chunk = size == 16 ? *(const ulonglong2 *)from : ulonglong2{};
+#pragma unroll 1
+    for (int i = 0; size < 16 && i < size; i++) {
+        uint64_t byte = (uint64_t)((const uint8_t *)from)[i] << i % 8 * 8;
+        chunk.x |= i < 8 ? byte : 0, chunk.y |= i < 8 ? 0 : byte;
+    }
+    *(ulonglong2 *)__cvta_shared_to_generic(to) = chunk;
 #endif
 }
 

@@ -298,6 +298,23 @@ static struct program *program_for(const tsr_list *list, struct error *error) {
     return program;
 }
 
+static void find_tensor_cores(struct tile_node *node, void *are_used) {
+    tsr_dtype dtype = node->op == TILE_MMA ? node->operands.at[0]->type.dtype : TSR_F32;
+    *(bool *)are_used |= dtype == TSR_F16 || dtype == TSR_BF16;
+}
+
+/* Tensor cores are several times slower with rows that are not aligned, which costs more than a
+ * copy. So a kernel that uses them asks for aligned matrices. This returns a bit for each. */
+static uint64_t tensors_to_align(const tsr_tile_kernel *kernel) {
+    bool uses_tensor_cores = false;
+    uint64_t bits = 0;
+    tile_walk(&kernel->body, find_tensor_cores, &uses_tensor_cores);
+    for (size_t t = 0; uses_tensor_cores && t < kernel->tensors.count; t++)
+        bits |= (uint64_t)(tile_dims(kernel->tensors.at[t]) > 1 && !kernel->tensors.at[t]->folded)
+                << t;
+    return bits;
+}
+
 tsr_task *(tsr_tile_task)(tsr_runtime *rt, const tsr_tile_task_desc *given) {
     tsr_tile_task_desc desc;
     struct error error = {TSR_ERROR_ARGUMENT, "the descriptor is NULL, or is of a later release"};
@@ -308,6 +325,10 @@ tsr_task *(tsr_tile_task)(tsr_runtime *rt, const tsr_tile_task_desc *given) {
         (tsr_refuse)(rt, error.status, error.text, desc.header.site);
         return NULL;
     }
+    tsr_layout layouts[TSR_MAX_ACCESSES];
+    size_t layout_count = 0;
+    for (uint64_t bits = tensors_to_align(program->kernels[0]); bits; bits &= bits - 1)
+        layouts[layout_count++] = (tsr_layout){__builtin_ctzll(bits), .alignment = FRAME_ALIGNMENT};
     tsr_variant variants[COUNT_OF(targets)];
     for (size_t t = 0; t < COUNT_OF(targets); t++) {
         variants[t] = (tsr_variant){
@@ -315,6 +336,7 @@ tsr_task *(tsr_tile_task)(tsr_runtime *rt, const tsr_tile_task_desc *given) {
             .parameters = TSR_ARRAY(program->parameters, program->parameter_count),
             .serves = program->parameter_count || targets[t]->accepts ? serves : NULL};
         targets[t]->describe(&variants[t], run);
+        if (variants[t].cuda) variants[t].layouts = (tsr_list)TSR_ARRAY(layouts, layout_count);
     }
     tsr_task_desc task = {{sizeof task, desc.header.site},
                           .name = program->kernels[0]->name,
@@ -327,6 +349,13 @@ tsr_status tsr_tile_compile(const tsr_tile_kernel *kernel, const tsr_view *views
                             tsr_value args, int arch, tsr_tile_error *error) {
     frame_word frame[FRAME_MAX_WORDS];
     bool good = frame_bind(kernel, views, view_count, args, frame, error);
+    for (uint64_t bits = good ? tensors_to_align(kernel) : 0; bits; bits &= bits - 1) {
+        /* The job will have such a copy. */
+        const struct tile_node *tensor = kernel->tensors.at[__builtin_ctzll(bits)];
+        frame[tensor->word].data = NULL;
+        for (int d = 0; d < tile_dims(tensor) - 1; d++)
+            frame[frame_stride(tensor, d)].integer *= FRAME_ALIGNMENT;
+    }
     for (size_t t = 0; good && t < COUNT_OF(targets); t++) {
         struct specialization first =
             specialization_for(kernel, frame, NULL, targets[t]->uses_alignment);

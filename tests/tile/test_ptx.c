@@ -38,7 +38,7 @@ static void samples_compile_for_each_architecture(void **state) {
     check_compiles(sample_of_everything(), 80, "update_atomically");
     check_compiles(sample_gemm(TSR_F32, 12, 16, 4), 80, "[k]");
     check_compiles(sample_gemm(TSR_F16, 64, 32, 32), 80, "copy_async");
-    check_compiles(sample_gemm(TSR_BF16, 128, 64, 64), 90, "store_boxes");
+    check_compiles(sample_gemm(TSR_BF16, 128, 64, 64), 90, "sum_by_warpgroups");
     check_compiles(sample_fast_attention(attention), 90, "await_products");
     check_compiles(sample_fast_attention(attention), 100, "multiply_by_warps");
     check_compiles(sample_row_softmax(TSR_BF16, 32768), 90, "fold_cluster");

@@ -2,6 +2,7 @@
  * and CLUSTER are defined before it. */
 #define INLINE static __device__ __forceinline__
 #define METHOD __device__ __forceinline__
+#define INLINED __attribute__((always_inline)) /* for a lambda */
 #define UNROLL _Pragma("unroll")
 #define BITCAST(to, from, x) bitcast<to, from>(x)
 #pragma nv_diag_suppress 177, 186, 550
@@ -42,7 +43,16 @@ BINARY(pow) BINARY(atan2) BINARY(hypot) BINARY(fmod) BINARY(copysign)
         asm("cvt.rn." #name "x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(x), "f"(0.0f)); \
         return (unsigned short)pair; \
     }
-ENCODE(f16) ENCODE(bf16)
+ENCODE(bf16)
+#if __CUDA_ARCH__ >= 800
+ENCODE(f16)
+#else
+INLINE unsigned short f16_encode(float x) {
+    unsigned short bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+    return bits;
+}
+#endif
 INLINE float bf16_decode(unsigned short bits) { return __uint_as_float((unsigned)bits << 16); }
 // clang-format on
 

@@ -27,12 +27,8 @@ static int zero_bits(const struct tile_node *x, int depth) {
 
 bool access_has_aligned_rows(struct ptx_printer *g, const struct tile_node *node) {
     const struct tile_node *memory = tile_memory(node);
-    const tile_nodes *tensors = &g->printer.kernel->tensors;
-    if (!node->axes.count || node->axes.at[node->axes.count - 1] != tile_dims(memory) - 1)
-        return false;
-    for (size_t t = 0; t < tensors->count; t++)
-        if (tensors->at[t] == memory) return g->printer.specialization->aligned >> t & 1;
-    return false;
+    return node->axes.count && node->axes.at[node->axes.count - 1] == tile_dims(memory) - 1 &&
+           has_bit(g, g->printer.specialization->aligned, memory);
 }
 
 bool access_is_aligned(struct ptx_printer *g, const struct tile_node *node) {
@@ -59,7 +55,8 @@ static bool moves_with(const struct tile_node *node, const struct tile_node *loo
 bool access_needs_order(struct ptx_printer *g, const struct tile_node *node) {
     if (tile_memory(node)->op == TILE_SHARED) return true;
     VEC_EACH(user, &tile_memory(node)->users)
-        if (*user != node && tile_ops[(*user)->op].flags & OP_INDEXES && is_within(*user, g->grid))
+        if (*user != node && tile_ops[(*user)->op].flags & OP_INDEXES &&
+            is_within(*user, g->grid) && g->storage[(*user)->id].store != node)
             return true;
     for (const struct tile_node *owner = node->body->owner; owner; owner = owner->body->owner)
         if (owner->op == TILE_FOR && !node->is_contended && !moves_with(node, owner)) return true;
@@ -75,14 +72,18 @@ static bool open_vectors(struct ptx_printer *g, const struct tile_node *node) {
         shape->at[shape->count - 1] % g->vector ||
         (size_t)g->vector * dtype_table[memory->type.dtype].size < 4)
         return false;
-    OPEN("if (!((v%d | %s) & %d))", tile_index(node, last)->id,
-         printer_extent(&g->printer, memory, last), g->vector - 1);
+    if (g->has_tensor_cores && access_is_aligned(g, node) &&
+        !has_bit(g, g->printer.specialization->ragged, memory))
+        OPEN("if (true)");
+    else
+        OPEN("if (!((v%d | %s) & %d))", tile_index(node, last)->id,
+             printer_extent(&g->printer, memory, last), g->vector - 1);
     LINE("%s vector[%d];", printer_memory_type(&g->printer, memory), g->vector);
     return true;
 }
 
 /* The compiler must not hold the addresses of this rarer way in registers. */
-static void open_other_way(struct ptx_printer *g) {
+void access_open_other_way(struct ptx_printer *g) {
     OPEN("else");
     LINE("const unsigned thread = thread_number();");
 }
@@ -101,7 +102,8 @@ void access_declare_buffer(struct ptx_printer *g, const struct tile_node *buffer
     tsr_coords shape = is_operand ? buffer->type.shape : layout_padded_shape(buffer);
     int64_t bytes = shape_elements(&shape) * (int64_t)dtype_table[buffer->type.dtype].size;
     LINE("auto *const v%d = (%s *)%s;", buffer->id, type,
-         is_operand ? product_memory(g, bytes) : layout_memory(g, bytes));
+         is_operand ? product_memory(g, product_operand_bytes(g, buffer))
+                    : layout_memory(g, bytes));
     if (!buffer->needs_zeros) return;
     struct position at;
     int scopes = layout_open(g, buffer, &buffer->type.shape, LOOPS_ONCE | LOOPS_ORDERED, &at);
@@ -125,7 +127,7 @@ static void read_tile(struct ptx_printer *g, const struct tile_node *node,
              printer_encode(p, memory, FORMAT("v%d", tile_payload(node)->id)));
         LINE("%s = %s;", layout_element(p, to, &at), is_buffer ? x : printer_decode(p, memory, x));
         CLOSE(scopes + 1);
-        open_other_way(g);
+        access_open_other_way(g);
     }
     int scopes = layout_open(g, node, &to->type.shape, flags, &at);
     const char *x = printer_read(p, node, &at);
@@ -184,14 +186,14 @@ static int open_turns(struct ptx_printer *g, const struct tile_node *node, unsig
     return 3;
 }
 
-void access_write(struct ptx_printer *g, const struct tile_node *node) {
+void access_write(struct ptx_printer *g, const struct tile_node *node, bool may_use_vectors) {
     struct printer *p = &g->printer;
     const tsr_coords *shape = tile_moved_shape(node);
     unsigned flags = LOOPS_ONCE | (access_needs_order(g, node) ? LOOPS_ORDERED : 0);
     struct position at = {0};
-    bool has_other_way = pipeline_print_store(g, node);
-    if (has_other_way) open_other_way(g);
-    if (!has_other_way && !node->is_contended && !tile_extra(node) && open_vectors(g, node)) {
+    bool has_vectors =
+        may_use_vectors && !node->is_contended && !tile_extra(node) && open_vectors(g, node);
+    if (has_vectors) {
         LINE("decltype(&*vector) address; bool exists;");
         int scopes = layout_open(g, node, shape, flags, &at);
         const char *exists, *element = printer_locate(p, node, &at, &exists);
@@ -201,8 +203,7 @@ void access_write(struct ptx_printer *g, const struct tile_node *node) {
         printer_update(p, node, &at, FORMAT("vector[%s]", place));
         LINE("if (%s == %d) write_vector(address, vector, exists);", place, g->vector - 1);
         CLOSE(scopes + 1);
-        open_other_way(g);
-        has_other_way = true;
+        access_open_other_way(g);
     }
     int scopes = node->is_unordered ? open_turns(g, node, flags) : 0;
     scopes += layout_open(g, node, shape, node->is_unordered ? LOOPS_ONCE : flags, &at);
@@ -210,5 +211,5 @@ void access_write(struct ptx_printer *g, const struct tile_node *node) {
         update_atomically(g, node, &at);
     else
         printer_write(p, node, &at);
-    CLOSE(scopes + has_other_way);
+    CLOSE(scopes + has_vectors);
 }

@@ -44,25 +44,37 @@ static void survey_node(struct tile_node *node, void *context) {
         min64(survey->least_size, (int64_t)dtype_table[tile_memory(node)->type.dtype].size);
 }
 
+/* Returns how many of the warps should share each row, or 0 if they cannot divide the tile. Warps
+ * read the least from shared memory if their parts are nearly square. */
+static int warps_across(struct ptx_printer *g, const tsr_coords *shape, int warps) {
+    int best = 0;
+    int64_t least = INT64_MAX;
+    for (int across = 1; across <= (g->has_wgmma || g->needs_whole_rows ? 1 : warps); across *= 2) {
+        int64_t sides = shape->at[0] / (warps / across) + shape->at[1] / across;
+        if (shape->at[0] % (16 * warps / across) || shape->at[1] % (16 * across)) continue;
+        if (across == g->options.warps_across) return across;
+        if (sides < least) least = sides, best = across;
+    }
+    return best;
+}
+
 /* Each warp has 16 rows at a time. WGMMA needs whole warpgroups. */
 static void choose_for_product(struct ptx_printer *g, const struct tile_node *product) {
-    int64_t rows = product->type.shape.at[0];
-    bool has_warpgroups = g->arch == HOPPER && rows % 64 == 0;
-    int warps = g->grid->warps ? power_below(min64(g->grid->warps, 16)) : 8;
-    if (has_warpgroups) warps = (int)max64(warps, 4);
-    if (!has_warpgroups && !g->grid->warps && shape_elements(&product->type.shape) <= 128 * 128)
-        warps = 4;
-    while (warps > 1 && rows % (16 * warps))
-        warps /= 2;
+    const tsr_coords *shape = &product->type.shape;
     g->has_tensor_cores = true;
-    g->has_wgmma = has_warpgroups;
-    g->threads = WARP * warps, g->across = 4, g->vector = 2;
+    g->has_wgmma = g->options.arch == HOPPER && !g->options.instruction && shape->at[0] % 64 == 0;
+    int warps = g->grid->warps ? power_below(min64(g->grid->warps, 16)) : 8;
+    if (g->has_wgmma) warps = (int)max64(warps, 4);
+    if (!g->has_wgmma && !g->grid->warps && shape_elements(shape) <= 128 * 128) warps = 4;
+    while (!warps_across(g, shape, warps))
+        warps /= 2;
+    g->threads = WARP * warps, g->across = 4 * warps_across(g, shape, warps), g->vector = 2;
 }
 
 void layout_choose(struct ptx_printer *g) {
     struct survey survey = {g, .rows = 1, .columns = 1, .least_size = 8};
     tile_walk(g->grid->bodies, survey_node, &survey);
-    g->launch.cluster = 1;
+    g->cluster = 1;
     g->has_tensor_cores = g->has_wgmma = false;
     if (survey.product) {
         choose_for_product(g, survey.product);
@@ -74,12 +86,12 @@ void layout_choose(struct ptx_printer *g) {
         g->vector /= 2;
 
     int64_t vectors = survey.columns / g->vector;
-    if (g->arch >= HOPPER && !g->avoids_cluster && !g->uses_scratch) {
+    if (g->options.arch >= HOPPER && !g->avoids_cluster && !g->uses_scratch) {
         int64_t wanted = g->grid->cluster ? g->grid->cluster
                                           : min64(elements / CLUSTER_ELEMENTS, PORTABLE_CLUSTER);
-        g->launch.cluster = power_below(min64(wanted, vectors / USUAL_THREADS));
+        g->cluster = power_below(min64(wanted, vectors / USUAL_THREADS));
     }
-    elements /= g->launch.cluster;
+    elements /= g->cluster;
     int64_t threads = g->grid->warps ? WARP * power_below(g->grid->warps)
                                      : min64(elements / g->vector / 2, USUAL_THREADS);
     /* Even a hint gives way here. More slots spill, and take the compiler far longer. */
@@ -88,20 +100,26 @@ void layout_choose(struct ptx_printer *g) {
     int64_t down = min64(power_below(survey.rows), g->threads / min64(power_above(vectors), WARP));
     g->across = g->threads / (int)down;
     /* Shared memory starts with the struct exchange of prelude/cuda.h. */
-    if (g->launch.cluster > 1)
-        g->launch.shared = g->shared_used = 16 + g->threads / 2 * g->launch.cluster;
+    if (g->cluster > 1) g->launch.shared = g->shared_used = 16 + g->threads / 2 * g->cluster;
 }
 
 const char *layout_macros(struct ptx_printer *g) {
-    const char *row = g->has_tensor_cores
-                          ? "(s) / 2 * (THREADS / 2) + (s) % 2 * 8 + DOWN / 8 * 16 + DOWN % 8"
-                          : FORMAT("(s) * %d + DOWN", g->threads / g->across);
+    if (g->has_tensor_cores)
+        return FORMAT(
+            "#define WARPS_ACROSS %d\n"
+            "#define ROW_STEP (THREADS / 2 / WARPS_ACROSS)\n"
+            "#define DOWN (thread %% THREADS / (32 * WARPS_ACROSS) * 8 + thread %% 32 / 4)\n"
+            "#define ACROSS (thread / 32 %% WARPS_ACROSS * 4 + thread %% 4)\n"
+            "#define ROW(s) ((s) / 2 * ROW_STEP + (s) %% 2 * 8 + DOWN / 8 * 16 + DOWN %% 8)\n"
+            "#define COLUMN(s) (((s) / 4 * WARPS_ACROSS + ACROSS / 4) * 16 + "
+            "(s) / 2 %% 2 * 8 + ACROSS %% 4 * 2 + (s) %% 2)",
+            g->across / 4);
     return FORMAT("#define DOWN (thread %% THREADS / %d)\n"
                   "#define ACROSS (blockIdx.x %% CLUSTER * %d + thread %% %d)\n"
-                  "#define ROW(s) (%s)\n"
+                  "#define ROW(s) ((s) * %d + DOWN)\n"
                   "#define COLUMN(s) (((s) / %d * %d + ACROSS) * %d + (s) %% %d)",
-                  g->across, g->across, g->across, row, g->vector, g->across * g->launch.cluster,
-                  g->vector, g->vector);
+                  g->across, g->across, g->across, g->threads / g->across, g->vector,
+                  g->across * g->cluster, g->vector, g->vector);
 }
 
 /* ---- Slots and loops ---- */
@@ -113,12 +131,13 @@ static enum role role_of(struct ptx_printer *g, const struct tile_node *node, in
 
 static int64_t threads_along(struct ptx_printer *g, enum role role) {
     if (role == ROLE_SERIAL) return 1;
-    return role == ROLE_ROW ? g->threads / g->across : g->across * g->launch.cluster;
+    return role == ROLE_ROW ? g->threads / g->across : g->across * g->cluster;
 }
 
 static int64_t slots_along(struct ptx_printer *g, enum role role, int64_t extent) {
     if (extent == 1) return 1;
     int64_t run = role == ROLE_COLUMN ? g->vector : role == ROLE_ROW && g->has_tensor_cores ? 2 : 1;
+    if (role == ROLE_COLUMN && g->has_tensor_cores && g->across > 4) run = 4;
     return ((extent - 1) / (run * threads_along(g, role)) + 1) * run;
 }
 
@@ -149,7 +168,14 @@ static void open_axis(struct ptx_printer *g, struct loop_axis *axis, int64_t ext
     int64_t slots = slots_along(g, axis->role, extent);
     const char *s = axis->index = axis->slot = FORMAT("s%d", g->printer.variable_count++);
     LINE("#pragma unroll%s", unroll);
-    OPEN("for (int %s = 0; %s < %" PRId64 "; %s++)", s, s, slots, s);
+    if (g->box_slots && axis->role != ROLE_SERIAL) {
+        int count = axis->role == ROLE_ROW ? 2 : g->box_slots;
+        OPEN("for (int %s_ = 0; %s_ < %d; %s_++)", s, s, count, s);
+        LINE("const int %s = box %c %d * %d + %s_;", s, axis->role == ROLE_ROW ? '/' : '%',
+             g->boxes_across, count, s);
+    } else {
+        OPEN("for (int %s = 0; %s < %" PRId64 "; %s++)", s, s, slots, s);
+    }
     if (axis->role == ROLE_SERIAL) return;
     axis->index = printer_variable(&g->printer, "int",
                                    FORMAT("%s(%s)", axis->role == ROLE_ROW ? "ROW" : "COLUMN", s));
@@ -179,7 +205,7 @@ int layout_open(struct ptx_printer *g, const struct tile_node *owner, const tsr_
                                                  : "!ACROSS && !DOWN");
         scopes++;
     }
-    bool is_small = layout_slots(g, owner, shape) <= MOST_UNROLLED;
+    bool is_small = g->box_slots || layout_slots(g, owner, shape) <= MOST_UNROLLED;
     for (int d = 0; d < shape->count; d++) {
         const char *unroll = is_small ? "" : g->axes[d].role == ROLE_COLUMN ? " 8" : " 1";
         if (shape->at[d] > 1) open_axis(g, &g->axes[d], shape->at[d], unroll), scopes++;
@@ -206,7 +232,7 @@ static int64_t reserve(struct ptx_printer *g, int64_t bytes, int64_t alignment) 
 
 /* The thread blocks of a cluster do not share their tiles. */
 int64_t layout_allocate(struct ptx_printer *g, int64_t bytes, int64_t alignment) {
-    if (g->launch.cluster > 1) g->avoids_cluster = g->must_repeat = true;
+    if (g->cluster > 1) g->avoids_cluster = g->must_repeat = true;
     return reserve(g, bytes, alignment);
 }
 
@@ -332,10 +358,11 @@ static const char *define_fold(struct ptx_printer *g, const struct tile_node *no
 
 static void fold_threads(struct ptx_printer *g, enum role role, const char *parts,
                          const char *fold) {
-    if (role == ROLE_COLUMN && g->launch.cluster > 1) {
+    if (role == ROLE_COLUMN && g->cluster > 1) {
         LINE("fold_cluster<%d>(%s, all, %s);", g->across, parts, fold);
         return;
     }
+    layout_need_whole_rows(g);
     int least = role == ROLE_ROW ? g->across : 1, end = role == ROLE_ROW ? g->threads : g->across;
     if (end > WARP) note_barrier(g);
     if (end > WARP && g->block_scratch < 0) g->block_scratch = reserve(g, 16 * g->threads, 16);

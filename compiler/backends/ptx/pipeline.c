@@ -1,9 +1,9 @@
-/* Transfers, which bring the operands of tensor cores into rings of stages ahead of their use, and
- * stores by TMA. The transfer of buffer 7 has the stages v7_stages, of which v7 is the one in use.
+/* Transfers, which bring the operands of tensor cores into rings of stages ahead of their use.
+ * The transfer of buffer 7 has the stages v7_stages, of which v7 is the one in use.
  * With TMA it also has the barriers v7_ring, and each thread keeps its place in them in v7_at. */
 #include "compiler/backends/ptx/ptx.h"
 
-enum { USUAL_STAGES = 3, BOX_BYTES = 128, MOST_BOX_ROWS = 256, STORE_ROWS = 16 };
+enum { USUAL_STAGES = 3, MOST_BOX_ROWS = 256 };
 
 /* ---- Planning ---- */
 
@@ -13,8 +13,7 @@ static bool is_written(struct ptx_printer *g, const struct tile_node *tensor) {
     return false;
 }
 
-/* Whether a scalar can be computed ahead of the block's other work, by any thread. `budget` bounds
- * the search. */
+/* `budget` bounds the search. */
 static bool is_known_ahead(struct ptx_printer *g, const struct tile_node *x, int *budget) {
     if (x->op == TILE_TENSOR) return !is_written(g, x);
     if (x->type.kind != TYPE_VALUE || tile_dims(x) || --*budget < 0) return false;
@@ -26,7 +25,7 @@ static bool is_known_ahead(struct ptx_printer *g, const struct tile_node *x, int
     return true;
 }
 
-static bool are_known_ahead(struct ptx_printer *g, struct tile_node *const *values, int count) {
+bool pipeline_are_known_ahead(struct ptx_printer *g, struct tile_node *const *values, int count) {
     bool known = true;
     for (int v = 0; v < count; v++)
         known &= is_known_ahead(g, values[v], &(int){256});
@@ -36,7 +35,7 @@ static bool are_known_ahead(struct ptx_printer *g, struct tile_node *const *valu
 /* Whether the loading warp can tell how often a node runs. */
 static bool has_known_control(struct ptx_printer *g, const struct tile_node *node) {
     for (node = node->body->owner; node != g->grid; node = node->body->owner)
-        if (!are_known_ahead(g, node->operands.at, node->op == TILE_FOR ? FOR_CARRIED : 1))
+        if (!pipeline_are_known_ahead(g, node->operands.at, node->op == TILE_FOR ? FOR_CARRIED : 1))
             return false;
     return true;
 }
@@ -64,17 +63,17 @@ static bool note_use(struct ptx_printer *g, struct transfer *transfer, const str
     return true;
 }
 
-static bool suits_tma(struct ptx_printer *g, const struct tile_node *node) {
+bool pipeline_suits_tma(struct ptx_printer *g, const struct tile_node *node) {
     const struct tile_node *tensor = tile_memory(node);
     return g->has_wgmma && tile_dims(tensor) <= TSR_MAX_DIMS && g->launch.map_count < MOST_MAPS &&
            tile_moved_shape(node)->at[1] * (int64_t)dtype_table[tensor->type.dtype].size %
-                   BOX_BYTES ==
+                   BOX_ROW_BYTES ==
                0;
 }
 
-static int add_map(struct ptx_printer *g, const struct tile_node *node, int64_t rows) {
+int pipeline_add_map(struct ptx_printer *g, const struct tile_node *node, int64_t rows) {
     g->launch.maps[g->launch.map_count] =
-        (struct ptx_map){tile_memory(node), (int)node->axes.at[0], (int)rows};
+        (struct ptx_map){tile_memory(node), (int)node->axes.at[0], .rows = (int)rows};
     return g->launch.map_count++;
 }
 
@@ -85,7 +84,7 @@ static void plan_transfer(struct tile_node *node, void *context) {
     const struct tile_node *owner = node->body->owner;
     bool good = product_is_operand(g, transfer.buffer) && access_is_aligned(g, node) &&
                 is_constant_zero(tile_payload(node)) &&
-                are_known_ahead(g, node->operands.at, 1 + tile_dims(tile_memory(node)));
+                pipeline_are_known_ahead(g, node->operands.at, 1 + tile_dims(tile_memory(node)));
     /* A copy always has its buffer as an operand. */
     // NOLINTNEXTLINE(clang-analyzer-core.NullDereference)
     VEC_EACH(user, &transfer.buffer->users)
@@ -93,14 +92,15 @@ static void plan_transfer(struct tile_node *node, void *context) {
     if (!good || !transfer.first) return;
 
     const tsr_coords *shape = &transfer.buffer->type.shape;
-    if (suits_tma(g, node) && shape->at[0] <= MOST_BOX_ROWS && has_known_control(g, node))
-        transfer.map = add_map(g, node, shape->at[0]);
+    if (pipeline_suits_tma(g, node) && shape->at[0] <= MOST_BOX_ROWS && has_known_control(g, node))
+        transfer.map = pipeline_add_map(g, node, shape->at[0]);
     g->has_loader |= transfer.map >= 0;
     if (transfer.map < 0) note_barrier(g);
     transfer.stages = transfer.map < 0 ? 1 : g->outer_stages;
     if (owner->op == TILE_FOR) transfer.stages = owner->stages ? (int)owner->stages : USUAL_STAGES;
     transfer.stages = (int)min64(transfer.stages, g->most_stages);
-    transfer.offset = layout_allocate(g, 2 * shape_elements(shape) * transfer.stages, 1024);
+    transfer.offset =
+        layout_allocate(g, product_operand_bytes(g, transfer.buffer) * transfer.stages, 1024);
     VEC_PUSH(&g->transfers, transfer);
 }
 
@@ -110,37 +110,36 @@ void pipeline_plan(struct ptx_printer *g) {
     tile_walk(g->grid->bodies, plan_transfer, g);
 }
 
-const struct transfer *pipeline_find(struct ptx_printer *g, const struct tile_node *node) {
+struct transfer *pipeline_find(struct ptx_printer *g, const struct tile_node *node) {
     VEC_EACH(transfer, &g->transfers)
         if (transfer->node == node || transfer->buffer == node) return transfer;
     return NULL;
 }
 
 void pipeline_print_rings(struct ptx_printer *g) {
+    for (int m = 0; m < g->launch.map_count; m++)
+        LINE("if (threadIdx.x == 32) tsr_tma_prefetch(&map%d);", m);
     VEC_EACH(transfer, &g->transfers) {
         int id = transfer->buffer->id, stages = transfer->stages;
         LINE("auto *const v%d_stages = (%s *)(shared + %" PRId64 ");", id,
              product_operand_type(g, transfer->buffer), transfer->offset);
-        if (transfer->map < 0) continue;
+        if (transfer->map < 0 || g->sum.loop) continue;
         LINE("auto &v%d_ring = *(tsr_tma_pipeline<%d> *)(shared + %" PRId64 ");", id, stages,
              layout_allocate(g, 16 * stages, 16));
         LINE("tsr_stage<%d> v%d_at, v%d_before;", stages, id, id);
-        LINE("if (threadIdx.x == THREADS) tsr_tma_prefetch(&map%d);", transfer->map);
         LINE("v%d_ring.begin(THREADS / 32);", id);
     }
 }
 
-/* Returns the address that a node's indices give, apart from the last one and that of `skipped`,
- * and sets the condition that they are inside the tensor. */
-static const char *locate_part(struct ptx_printer *g, const struct tile_node *node, int skipped,
-                               const char **exists) {
+const char *pipeline_locate(struct ptx_printer *g, const struct tile_node *node,
+                            const char **exists) {
     struct printer *p = &g->printer;
     const struct tile_node *tensor = tile_memory(node);
     const char *address = FORMAT("v%d", tensor->id);
     *exists = "1";
     for (int d = 0; d < tile_dims(tensor) - 1; d++) {
         int index = tile_index(node, d)->id;
-        if (d == skipped) continue;
+        if (d == node->axes.at[0]) continue;
         address = FORMAT("%s + v%d * %s", address, index, printer_stride(p, tensor, d));
         *exists = FORMAT("%s && (u64)v%d < (u64)%s", *exists, index, printer_extent(p, tensor, d));
     }
@@ -149,12 +148,16 @@ static const char *locate_part(struct ptx_printer *g, const struct tile_node *no
 
 /* ---- TMA ---- */
 
-static const char *coordinates(struct ptx_printer *g, const struct tile_node *node) {
+const char *pipeline_coordinates(struct ptx_printer *g, const struct tile_node *node,
+                                 const char *function) {
     const struct tile_node *tensor = tile_memory(node);
     const char *list = "";
-    for (int d = tile_dims(tensor) - 1; d >= 0; d--)
-        list = FORMAT("%scoordinate(v%d, %s), ", list, tile_index(node, d)->id,
+    for (int d = tile_dims(tensor) - 1; d >= 0; d--) {
+        const struct tile_node *x = tile_index(node, d);
+        bool is_small = g->sum.loop && x == g->sum.loop->bodies->arguments.at[0];
+        list = FORMAT("%s%s(v%d, %s), ", list, is_small ? "small_coordinate" : function, x->id,
                       printer_extent(&g->printer, tensor, d));
+    }
     return list;
 }
 
@@ -164,57 +167,35 @@ static bool has_tma_within(struct ptx_printer *g, const struct tile_node *node) 
     return false;
 }
 
-static void print_if_known_ahead(struct ptx_printer *g, struct tile_node *node) {
-    if (node->op == TILE_TENSOR || !are_known_ahead(g, &node, 1)) return;
+void pipeline_print_if_known_ahead(struct ptx_printer *g, struct tile_node *node) {
+    if (node->op == TILE_TENSOR || !pipeline_are_known_ahead(g, &node, 1)) return;
     g->delegated = node;
     printer_node(&g->printer, node);
 }
 
-static void print_index(struct ptx_printer *g, const struct tile_node *loop, const char *trip) {
+void pipeline_print_index(struct ptx_printer *g, const struct tile_node *loop, const char *trip) {
     LINE("const i64 v%d = (i64)((u64)v%d + %s * (u64)v%d);", loop->bodies->arguments.at[0]->id,
          loop->operands.at[FOR_START]->id, trip, loop->operands.at[FOR_STEP]->id);
-}
-
-/* Each iteration of a loop asks the L2 cache for a few of the rows that a later store adds to.
- * Otherwise all blocks would wait for those rows at the same time. */
-static void print_row_prefetches(struct ptx_printer *g, const struct tile_node *loop) {
-    struct printer *p = &g->printer;
-    VEC_EACH(each, &loop->body->nodes) {
-        const struct tile_node *node = *each;
-        if (node->id < loop->id || node->op != TILE_STORE || !node->function ||
-            node->axes.count != 2 || !access_is_aligned(g, node))
-            continue;
-        const struct tile_node *tensor = tile_memory(node);
-        int row_dim = (int)node->axes.at[0], last = tile_dims(tensor) - 1;
-        bool is_known = are_known_ahead(g, node->operands.at + 1, last + 1);
-        for (int d = 0; d <= last; d++)
-            is_known &= tile_index(node, d)->id < loop->id;
-        if (!is_known) continue;
-        const char *exists, *matrix = locate_part(g, node, row_dim, &exists);
-        LINE("prefetch_rows<%" PRId64 ", %" PRId64
-             ">(trips - 1 - trip, %s, %s, v%d, v%d, %s ? %s : 0, %s);",
-             tile_moved_shape(node)->at[0], tile_moved_shape(node)->at[1], matrix,
-             printer_stride(p, tensor, row_dim), tile_index(node, row_dim)->id,
-             tile_index(node, last)->id, exists, printer_extent(p, tensor, row_dim),
-             printer_extent(p, tensor, last));
-    }
 }
 
 static void print_loader_body(struct ptx_printer *g, const struct tile_body *body) {
     VEC_EACH(each, &body->nodes) {
         struct tile_node *node = *each, *const *operands = node->operands.at;
-        print_if_known_ahead(g, node);
+        pipeline_print_if_known_ahead(g, node);
         if (!has_tma_within(g, node)) continue;
         if (node->op == TILE_GRID) {
             print_loader_body(g, node->bodies);
             return;
         }
+        if (node == g->sum.loop) {
+            sum_print_loader(g);
+            return;
+        }
         if (node->op == TILE_FOR) {
             OPEN("for (u64 trip = 0, trips = trip_count(v%d, v%d, v%d); trip < trips; trip++)",
                  operands[FOR_START]->id, operands[FOR_STOP]->id, operands[FOR_STEP]->id);
-            print_index(g, node, "trip");
+            pipeline_print_index(g, node, "trip");
             print_loader_body(g, node->bodies);
-            print_row_prefetches(g, node);
         } else if (node->op == TILE_IF) {
             OPEN("if (v%d)", operands[0]->id);
             print_loader_body(g, &node->bodies[0]);
@@ -224,7 +205,7 @@ static void print_loader_body(struct ptx_printer *g, const struct tile_body *bod
         } else {
             const struct transfer *transfer = pipeline_find(g, node);
             int id = transfer->buffer->id;
-            OPEN("if (int at[] = {%s}; true)", coordinates(g, node));
+            OPEN("if (int at[] = {%s}; true)", pipeline_coordinates(g, node, "coordinate"));
             LINE("auto &full = v%d_ring.acquire(v%d_at, sizeof *v%d_stages);", id, id, id);
             LINE("load_boxes(v%d_stages + v%d_at.index, &map%d, full, at);", id, id, transfer->map);
             LINE("v%d_at.advance();", id);
@@ -234,7 +215,6 @@ static void print_loader_body(struct ptx_printer *g, const struct tile_body *bod
 }
 
 void pipeline_print_loader(struct ptx_printer *g) {
-    printer_indices(&g->printer, g->grid, "block");
     print_loader_body(g, &g->printer.kernel->body);
 }
 
@@ -264,46 +244,14 @@ void pipeline_release_deferred(struct ptx_printer *g, const struct tile_node *pr
                  transfer->buffer->id);
 }
 
-bool pipeline_print_store(struct ptx_printer *g, const struct tile_node *node) {
-    const struct tile_node *tensor = tile_memory(node), *value = tile_payload(node);
-    tsr_dtype dtype = tensor->type.dtype;
-    bool is_supported = dtype == TSR_F32
-                            ? !node->function || node->function == FN_ADD
-                            : !node->function && (dtype == TSR_F16 || dtype == TSR_BF16);
-    if (!g->has_loader || g->avoids_tma_stores || node->op != TILE_STORE || tile_extra(node) ||
-        !is_supported || tile_dims(value) != 2 || value->type.shape.at[0] % (g->threads / 2) ||
-        !access_is_aligned(g, node) || !suits_tma(g, node) || access_needs_order(g, node))
-        return false;
-    if (g->store_boxes < 0)
-        g->store_boxes = layout_allocate(g, g->threads / WARP * 2 * STORE_ROWS * BOX_BYTES, 1024);
-
-    /* TMA rounds the end of a row up to 16 bytes, and does not store at negative coordinates. */
-    int last = tile_dims(tensor) - 1;
-    const char *condition = FORMAT("%s %% %zu == 0", printer_extent(&g->printer, tensor, last),
-                                   FRAME_ALIGNMENT / dtype_table[dtype].size);
-    for (int d = 0; d <= last; d++)
-        condition = FORMAT("%s && (u64)v%d < (u64)%s", condition, tile_index(node, d)->id,
-                           printer_extent(&g->printer, tensor, d));
-    if (node->is_unordered)
-        condition = FORMAT("%s && !frame[%d].integer", condition, g->printer.kernel->order_word);
-    OPEN("if (%s)", condition);
-    const char *array = product_registers(g, value);
-    LINE("store_boxes<%s, %" PRId64 ", %" PRId64 ", %d, %d>(%s, &map%d, shared + %" PRId64
-         ", box_turn, warp, {%s});",
-         product_element_type(dtype), value->type.shape.at[0], value->type.shape.at[1],
-         last - (int)node->axes.at[0], node->function != 0, array, add_map(g, node, STORE_ROWS),
-         g->store_boxes, coordinates(g, node));
-    CLOSE(1);
-    return true;
-}
-
 /* ---- cp.async ---- */
 
-static void print_copy(struct ptx_printer *g, const struct transfer *transfer, const char *stage) {
+void pipeline_print_copy(struct ptx_printer *g, const struct transfer *transfer,
+                         const char *stage) {
     struct printer *p = &g->printer;
     const struct tile_node *node = transfer->node, *tensor = tile_memory(node);
     int row_dim = (int)node->axes.at[0], last = tile_dims(tensor) - 1;
-    const char *exists, *matrix = locate_part(g, node, row_dim, &exists);
+    const char *exists, *matrix = pipeline_locate(g, node, &exists);
     LINE("copy_async(v%d_stages + %s, %s, %s, v%d, v%d, %s ? %s : 0, %s);", transfer->buffer->id,
          stage, matrix, printer_stride(p, tensor, row_dim), tile_index(node, row_dim)->id,
          tile_index(node, last)->id, exists, printer_extent(p, tensor, row_dim),
@@ -315,12 +263,12 @@ static void print_prefetch(struct ptx_printer *g, const struct tile_node *loop, 
     int id = loop->id;
     OPEN("auto v%d_fetch = [&](u64 trip)", id);
     OPEN("if (trip < v%d_trips)", id);
-    print_index(g, loop, "trip");
+    pipeline_print_index(g, loop, "trip");
     VEC_EACH(node, &loop->bodies->nodes)
-        print_if_known_ahead(g, *node);
+        pipeline_print_if_known_ahead(g, *node);
     VEC_EACH(transfer, &g->transfers)
         if (transfer->map < 0 && transfer->node->body == loop->bodies)
-            print_copy(g, transfer, FORMAT("trip %% %d", stages));
+            pipeline_print_copy(g, transfer, FORMAT("trip %% %d", stages));
     CLOSE(1);
     LINE("commit_copies();");
     CLOSE(1);
@@ -342,7 +290,7 @@ void pipeline_print_transfer(struct ptx_printer *g, const struct transfer *trans
         stage = FORMAT("v%d_at.index", id);
     } else if (transfer->stages == 1) {
         LINE("sync_block();");
-        print_copy(g, transfer, stage);
+        pipeline_print_copy(g, transfer, stage);
         LINE("commit_copies(), await_copies<0>(), sync_block();");
     } else {
         const struct transfer *first = g->transfers.at;

@@ -18,7 +18,7 @@ bool product_suits_tensor_cores(const struct tile_node *node) {
 
 static bool uses_tensor_cores(struct ptx_printer *g, const struct tile_node *node) {
     return g->has_tensor_cores && product_suits_tensor_cores(node) &&
-           node->type.shape.at[0] % (g->threads / 2) == 0;
+           node->type.shape.at[0] % layout_row_step(g) == 0;
 }
 
 bool product_uses_wgmma(struct ptx_printer *g, const struct tile_node *node) {
@@ -51,6 +51,10 @@ const char *product_element_type(tsr_dtype dtype) {
 const char *product_operand_type(struct ptx_printer *g, const struct tile_node *node) {
     return FORMAT("operand<%s, %" PRId64 ", %" PRId64 ">", product_element_type(node->type.dtype),
                   node->type.shape.at[0], node->type.shape.at[1]);
+}
+
+int64_t product_operand_bytes(struct ptx_printer *g, const struct tile_node *node) {
+    return node->type.shape.at[0] * (2 * node->type.shape.at[1] + g->options.padding);
 }
 
 const char *product_memory(struct ptx_printer *g, int64_t bytes) {
@@ -96,14 +100,14 @@ static const char *in_memory(struct ptx_printer *g, const struct tile_node *valu
     struct printer *p = &g->printer;
     bool is_tile = uses_tensor_cores(g, product);
     const char *name = FORMAT("m%d", p->variable_count++);
-    int64_t pitch = value->type.shape.at[1] | !is_tile;
-    int64_t size = is_tile ? 2 : (int64_t)dtype_table[product->type.dtype].size;
+    int64_t pitch = value->type.shape.at[1] | 1;
     const char *type =
         is_tile ? FORMAT("%s *", product_operand_type(g, value))
                 : FORMAT("%s (*)[%" PRId64 "]", printer_value_type(product->type.dtype), pitch);
-    int64_t bytes = value->type.shape.at[0] * pitch * size;
+    int64_t bytes =
+        value->type.shape.at[0] * pitch * (int64_t)dtype_table[product->type.dtype].size;
     LINE("const auto %s = (%s)%s;", name, type,
-         is_tile ? product_memory(g, bytes) : layout_memory(g, bytes));
+         is_tile ? product_memory(g, product_operand_bytes(g, value)) : layout_memory(g, bytes));
     struct position at;
     int scopes = layout_open(g, value, &value->type.shape, LOOPS_ONCE | LOOPS_ORDERED, &at);
     const char *x = printer_element(p, value, &at);
@@ -226,7 +230,7 @@ static void print_wgmma(struct ptx_printer *g, const struct tile_node *node, con
         LINE("f32 %s[%" PRId64 "];", sums, layout_slots(g, node, &node->type.shape));
     }
     pipeline_await(g, node);
-    LINE("multiply_by_warpgroups%s(%s, %s, %d, %d);", form, sums, operands, keeps,
+    LINE("multiply_by_warpgroups<%s>(%s, %s, %d, %d);", form, sums, operands, keeps,
          node == deferred && takes_turns(g, loop));
     bool is_first = deferred && node == first_product(loop);
     if (is_first && takes_turns(g, loop)) LINE("if (v%d) pass_turn(warp);", loop->id);
@@ -240,30 +244,37 @@ static void print_wgmma(struct ptx_printer *g, const struct tile_node *node, con
     layout_define(g, node, sums);
 }
 
+const char *product_form(struct ptx_printer *g, const struct tile_node *node) {
+    bool is_transposed[2];
+    for (int which = 0; which < 2; which++)
+        product_buffer(g, node, which, &is_transposed[which]);
+    return FORMAT("%s, %" PRId64 ", %" PRId64 ", %" PRId64 ", %d, %d",
+                  product_element_type(node->operands.at[0]->type.dtype), node->type.shape.at[0],
+                  node->type.shape.at[1], depth_of(node), is_transposed[0], is_transposed[1]);
+}
+
 void product_print(struct ptx_printer *g, const struct tile_node *node) {
     if (!uses_tensor_cores(g, node)) {
         print_plain(g, node);
         return;
     }
     const char *names[2];
-    bool is_transposed[2];
     for (int which = 0; which < 2; which++) {
-        const struct tile_node *buffer = product_buffer(g, node, which, &is_transposed[which]);
+        const struct tile_node *buffer = product_buffer(g, node, which, &(bool){false});
+        if ((!buffer && !which) || node->type.shape.at[1] % (4 * g->across))
+            layout_need_whole_rows(g);
         names[which] = buffer  ? FORMAT("v%d", buffer->id)
                        : which ? in_memory(g, node->operands.at[1], node)
                                : product_registers(g, node->operands.at[0]);
     }
     const char *operands = FORMAT("%s, %s, warp", names[0], names[1]);
-    const char *form =
-        FORMAT("<%s, %" PRId64 ", %" PRId64 ", %" PRId64 ", %d, %d>",
-               product_element_type(node->operands.at[0]->type.dtype), node->type.shape.at[0],
-               node->type.shape.at[1], depth_of(node), is_transposed[0], is_transposed[1]);
+    const char *form = product_form(g, node);
     if (product_uses_wgmma(g, node)) {
         print_wgmma(g, node, form, operands);
         return;
     }
     const char *sums = in_registers(g, node->operands.at[2], "f32");
     pipeline_await(g, node);
-    LINE("multiply_by_warps%s(%s, %s);", form, sums, operands);
+    LINE("multiply_by_warps<%s>(%s, %s);", form, sums, operands);
     layout_define(g, node, sums);
 }

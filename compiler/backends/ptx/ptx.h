@@ -19,35 +19,31 @@
  * stages in shared memory. On Hopper an extra warp runs ahead through the block's loops and issues
  * the transfers by TMA. Elsewhere each iteration starts those of a later one by cp.async.
  *
+ * A *sum loop* is the loop of a matrix product: it starts from zeros, and only adds the product of
+ * two transfers. With WGMMA, the tensor cores then go from one block to the next without a pause:
+ *  - One warpgroup stores while the other multiplies. They either have a block each, as two
+ * *teams*, or share a block, in which one lets the other go first for the last trips.
+ *  - Two thread blocks of a cluster may be *sharers*, which load an operand once for both. Or they
+ *    may *split* the trips of one block, and add their sums in shared memory.
+ *
  *   layout.c     storage, loops, reductions and scans
  *   access.c     loads, stores and copies by threads
  *   products.c   matrix products
- *   pipeline.c   transfers, and stores by TMA
+ *   pipeline.c   transfers
+ *   sum.c        the sum loop
+ *   epilogue.c   stores in a grid with tensor cores, and by TMA
  *   source.c     the kernel's function, and the estimate of its cost
  *   target.c     compiling and launching */
 #pragma once
 
 #include "compiler/backends/printer.h"
+#include "compiler/backends/ptx/grid.h"
 
 #include <inttypes.h>
 
-enum { FIRST_ARCH = 80, HOPPER = 90 };
-enum { WARP = 32, WARPGROUP = 128, MOST_MAPS = 16, MOST_UNROLLED = 256 };
-
-/* A tensor map whose box is 128 bytes of `rows` rows, which lie along dimension `row_dim`. */
-struct ptx_map {
-    const struct tile_node *tensor;
-    int row_dim, rows;
-};
-
-/* What the host needs to launch a grid. */
-struct ptx_launch {
-    int threads, cluster, map_count;
-    int64_t shared, scratch; /* bytes of shared and of global memory, for each thread block */
-    bool is_persistent;
-    struct ptx_map maps[MOST_MAPS];
-    double cost; /* relative to other kernels of one task; see estimate_cost */
-};
+enum { FIRST_WMMA_ARCH = 70, FIRST_ARCH = 80, HOPPER = 90 };
+enum { WARP = 32, WARPGROUP = 128, MOST_UNROLLED = 256, BOX_ROW_BYTES = 128 };
+enum { SUM_REGISTERS = 240 }; /* of each thread of two warpgroups that run a sum loop */
 
 enum role { ROLE_SERIAL, ROLE_ROW, ROLE_COLUMN };
 
@@ -56,6 +52,10 @@ struct storage {
     bool is_in_memory;
     bool is_by_rows;  /* its one dimension is laid out as rows */
     bool is_reloaded; /* it is a load, and each use reads its memory again */
+
+    /* epilogue.c sets these for each printing. */
+    const struct tile_node *store; /* the only store that it leads to, if it is late or inlined */
+    int map;                       /* of a store by TMA: one more than its map's number */
 };
 
 struct transfer {
@@ -64,22 +64,39 @@ struct transfer {
         *last;       /* the statements of its body that first and last use it */
     int stages, map; /* the map is -1 for cp.async */
     int64_t offset;
+    bool is_shared; /* by the sharers of a cluster */
+};
+
+struct sum {
+    const struct tile_node *loop, *product; /* NULL if the grid has no sum loop */
+    struct transfer *operands[2];
+    bool uses_wgmma; /* and TMA; or else mma.sync or WMMA, and cp.async */
+    int teams, split;
+};
+
+/* The last `count` boxes of a store, which are kept until the next block. With an `input`, that
+ * tile's values are kept, and the rest of the work is put off. */
+struct held {
+    const struct tile_node *store, *input;
+    int count;
 };
 
 struct ptx_printer {
     struct printer printer;
     const struct tile_node *grid;
-    int arch;
+    struct ptx_options options;
     struct ptx_launch launch;
 
     /* These last from one printing to the next, and `must_repeat` says that one has changed. */
     struct storage *storage; /* by id */
     int most_stages;
     int outer_stages; /* of a transfer by TMA that is in no loop */
-    bool avoids_cluster, avoids_tma_stores, has_barriers, uses_scratch, must_repeat;
+    bool avoids_cluster, avoids_tma_stores, needs_whole_rows, has_barriers, uses_scratch,
+        must_repeat;
 
-    /* The layout. `across` counts the threads along a row in one thread block. */
-    int threads, across, vector;
+    /* The layout. `across` counts the threads along a row in one thread block, and `cluster`
+     * the thread blocks that split each row. With tensor cores, each warp has 4 threads across. */
+    int threads, across, vector, cluster;
     bool has_tensor_cores, has_wgmma, has_loader, has_turns;
 
     /* The open loops. `owner` is the node whose role they follow. */
@@ -89,11 +106,16 @@ struct ptx_printer {
         enum role role;
     } axes[TSR_TILE_MAX_DIMS];
     int axis_count;
+    int box_slots, boxes_across; /* along a row, while loops visit only one box; or else 0 */
 
-    const struct tile_node *delegated; /* the statement that the shared printer is to print */
-    int64_t shared_used, block_scratch, store_boxes; /* offsets are -1 if unused */
+    const struct tile_node *delegated;  /* the statement that the shared printer is to print */
+    int64_t shared_used, block_scratch; /* the second is an offset, or -1 */
     int64_t most_slots;
     VEC(struct transfer) transfers;
+    struct sum sum;
+    struct held held;
+    int boxes; /* that each warp has in shared memory, for stores by TMA */
+    int64_t boxes_offset;
 };
 
 #define LINE(...) printer_line(&g->printer, __VA_ARGS__)
@@ -111,6 +133,27 @@ static inline bool is_constant_zero(const struct tile_node *node) {
     return node->op == TILE_CONSTANT && !node->integer && !tile_has_attribute(node, ATTR_REAL);
 }
 
+/* A tensor's bit in one of a specialization's masks. */
+static inline bool has_bit(const struct ptx_printer *g, uint64_t mask,
+                           const struct tile_node *tensor) {
+    const tile_nodes *tensors = &g->printer.kernel->tensors;
+    for (size_t t = 0; t < tensors->count; t++)
+        if (tensors->at[t] == tensor) return mask >> t & 1;
+    return false;
+}
+
+/* Whether a scalar that is known ahead depends on an index, or with NULL on any index. */
+static inline bool depends_on(const struct tile_node *x, const struct tile_node *index) {
+    VEC_EACH(operand, &x->operands)
+        if (depends_on(*operand, index)) return true;
+    return index ? x == index : x->op == TILE_ARGUMENT;
+}
+
+static inline int64_t shared_limit(int arch) {
+    int kibibytes = arch == 80 || arch == 87 ? 163 : arch < 90 || arch >= 120 ? 99 : 227;
+    return (int64_t)(arch == 75 ? 64 : arch < 75 ? 96 : kibibytes) << 10;
+}
+
 /* Is called for whatever synchronises the block's computing threads. */
 static inline void note_barrier(struct ptx_printer *g) {
     g->must_repeat |= g->has_wgmma && !g->has_barriers;
@@ -121,6 +164,17 @@ static inline void note_barrier(struct ptx_printer *g) {
 
 void layout_choose(struct ptx_printer *g);
 const char *layout_macros(struct ptx_printer *g);
+
+/* With tensor cores: the rows of which each warp has 16. */
+static inline int layout_row_step(const struct ptx_printer *g) {
+    return 2 * g->threads / g->across;
+}
+
+/* Is called for whatever needs each row of a tensor core's tile to be within one warp. */
+static inline void layout_need_whole_rows(struct ptx_printer *g) {
+    g->must_repeat |= g->has_tensor_cores && g->across > 4;
+    g->needs_whole_rows = true;
+}
 
 /* Returns the offset of some shared memory. */
 int64_t layout_allocate(struct ptx_printer *g, int64_t bytes, int64_t alignment);
@@ -164,11 +218,19 @@ bool access_is_aligned(struct ptx_printer *g, const struct tile_node *node);
 /* Whether other accesses of the block may touch the elements that a store or scatter writes. */
 bool access_needs_order(struct ptx_printer *g, const struct tile_node *node);
 
+/* The place of a moved tile's rows among TMA's coordinates, which start with the last dimension. */
+static inline int access_row_coordinate(const struct tile_node *node) {
+    return tile_dims(tile_memory(node)) - 1 - (int)node->axes.at[0];
+}
+
+/* Opens the `else` of a faster way to move a tile. */
+void access_open_other_way(struct ptx_printer *g);
+
 void access_declare_buffer(struct ptx_printer *g, const struct tile_node *buffer);
 void access_load(struct ptx_printer *g, const struct tile_node *node);
 void access_copy(struct ptx_printer *g, const struct tile_node *node,
                  const struct tile_node *buffer);
-void access_write(struct ptx_printer *g, const struct tile_node *node);
+void access_write(struct ptx_printer *g, const struct tile_node *node, bool may_use_vectors);
 
 /* ---- products.c ---- */
 
@@ -180,12 +242,16 @@ bool product_is_only_user(struct ptx_printer *g, const struct tile_node *value);
 /* Whether a buffer or a load is kept as a swizzled tsr_tile, and the C++ type of that. */
 bool product_is_operand(struct ptx_printer *g, const struct tile_node *node);
 const char *product_operand_type(struct ptx_printer *g, const struct tile_node *node);
+int64_t product_operand_bytes(struct ptx_printer *g, const struct tile_node *node);
 const char *product_element_type(tsr_dtype dtype);
 const char *product_memory(struct ptx_printer *g, int64_t bytes); /* the address for one */
 
 /* The buffer or load that holds operand 0 or 1 in shared memory, or NULL. */
 const struct tile_node *product_buffer(struct ptx_printer *g, const struct tile_node *node,
                                        int which, bool *is_transposed);
+
+/* The template arguments that describe a product to prelude/cuda_mma.h. */
+const char *product_form(struct ptx_printer *g, const struct tile_node *node);
 
 /* Declares a thread's array that holds a value as f32, perhaps not yet rounded to its type. */
 const char *product_registers(struct ptx_printer *g, const struct tile_node *value);
@@ -201,7 +267,25 @@ void product_finish_loop(struct ptx_printer *g, const struct tile_node *loop);
 void pipeline_plan(struct ptx_printer *g);
 
 /* The transfer that is a node, or that fills it; or NULL. */
-const struct transfer *pipeline_find(struct ptx_printer *g, const struct tile_node *node);
+struct transfer *pipeline_find(struct ptx_printer *g, const struct tile_node *node);
+
+/* Whether scalars can be computed ahead of the block's other work, by any thread. */
+bool pipeline_are_known_ahead(struct ptx_printer *g, struct tile_node *const *values, int count);
+void pipeline_print_if_known_ahead(struct ptx_printer *g, struct tile_node *node);
+void pipeline_print_index(struct ptx_printer *g, const struct tile_node *loop, const char *trip);
+
+/* For a node that moves a matrix. The last gives a list of TMA's coordinates, each of which has
+ * passed through the prelude's `function`. */
+bool pipeline_suits_tma(struct ptx_printer *g, const struct tile_node *node);
+int pipeline_add_map(struct ptx_printer *g, const struct tile_node *node, int64_t rows);
+const char *pipeline_coordinates(struct ptx_printer *g, const struct tile_node *node,
+                                 const char *function);
+
+/* Returns the address of the matrix that a node moves a part of, and sets the condition that the
+ * tensor has that matrix. */
+const char *pipeline_locate(struct ptx_printer *g, const struct tile_node *node,
+                            const char **exists);
+void pipeline_print_copy(struct ptx_printer *g, const struct transfer *transfer, const char *stage);
 
 void pipeline_print_rings(struct ptx_printer *g);
 void pipeline_print_loader(struct ptx_printer *g); /* its part of one block */
@@ -214,11 +298,37 @@ void pipeline_release(struct ptx_printer *g, const struct tile_node *statement);
 void pipeline_release_deferred(struct ptx_printer *g, const struct tile_node *product,
                                const char *condition);
 
-/* If TMA can do a store, prints an `if` that does. The caller adds the `else`. */
-bool pipeline_print_store(struct ptx_printer *g, const struct tile_node *node);
+/* ---- sum.c ---- */
 
-/* ---- source.c ---- */
+void sum_plan(struct ptx_printer *g); /* after pipeline_plan */
+void sum_trim(struct ptx_printer *g); /* after epilogue_plan */
 
-/* Returns the source of a grid, whose entry is "tile_kernel", for the caller to free; or NULL. */
-char *ptx_source(const tsr_tile_kernel *kernel, const struct specialization *specialization,
-                 size_t grid, int arch, struct ptx_launch *launch, tsr_tile_error *error);
+/* These print what all threads need first, what the computing threads keep from block to block, the
+ * start of each block, and the loop itself for the loading warp and for the others. */
+void sum_print_start(struct ptx_printer *g);
+void sum_print_state(struct ptx_printer *g);
+void sum_print_block(struct ptx_printer *g, bool is_loader);
+void sum_print_loader(struct ptx_printer *g);
+void sum_print(struct ptx_printer *g);
+
+/* ---- epilogue.c ---- */
+
+void epilogue_plan(struct ptx_printer *g); /* after sum_plan */
+
+/* The store that is a tile's only use, through late and inlined nodes; or NULL. */
+const struct tile_node *epilogue_only_store(struct ptx_printer *g, const struct tile_node *value);
+
+/* Whether a statement is left for its store to print. */
+bool epilogue_postpones(struct ptx_printer *g, const struct tile_node *node);
+
+/* These print what comes before the first block, a store or scatter, and what follows the last. */
+void epilogue_print_state(struct ptx_printer *g);
+void epilogue_print_store(struct ptx_printer *g, const struct tile_node *store);
+void epilogue_print_end(struct ptx_printer *g);
+
+/* For the sum loop. Between its trips, the computing threads store the held box `number`, which is
+ * -1 before the first trip, and fetch rows. The loading warp asks the L2 cache for late tiles, a
+ * `part` in each trip, since all blocks would otherwise wait for them at the same time. */
+void epilogue_declare_rows(struct ptx_printer *g);
+void epilogue_print_between(struct ptx_printer *g);
+void epilogue_print_prefetches(struct ptx_printer *g, const char *part);

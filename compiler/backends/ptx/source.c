@@ -2,6 +2,9 @@
  * printing that settles where tiles are kept and how many stages fit. */
 #include "compiler/backends/ptx/ptx.h"
 
+/* Blocks that run at one time should cover about a square of a product. */
+enum { BAND_ROWS = 2048 };
+
 enum { MOST_STAGES = 16, REGISTERS = 65536, MOST_THREAD_REGISTERS = 255 };
 
 /* ---- Statements ---- */
@@ -62,6 +65,8 @@ static void print_statement(struct ptx_printer *g, const struct tile_node *node)
     const struct transfer *transfer = pipeline_find(g, node);
     if (transfer) {
         if (transfer->node == node) pipeline_print_transfer(g, transfer);
+    } else if (node == g->sum.loop) {
+        sum_print(g);
     } else if (node->op == TILE_SHARED) {
         access_declare_buffer(g, node);
     } else if (node->op == TILE_LOAD && product_is_operand(g, node)) {
@@ -72,7 +77,7 @@ static void print_statement(struct ptx_printer *g, const struct tile_node *node)
     } else if (node->op == TILE_COPY) {
         access_copy(g, node, tile_extra(node));
     } else if (tile_written(node)) {
-        access_write(g, node);
+        epilogue_print_store(g, node);
     } else if (node->op == TILE_REDUCE) {
         layout_reduce(g, node);
     } else if (node->op == TILE_SCAN) {
@@ -82,7 +87,7 @@ static void print_statement(struct ptx_printer *g, const struct tile_node *node)
     } else if (node->op == TILE_PTX) {
         print_inline_ptx(g, node);
     } else if (node->op == TILE_ASSERT) {
-        LINE("if (!v%d && !threadIdx.x) __assertfail(%s, %s, %d, \"\", 1);",
+        LINE("if (!v%d && threadIdx.x %% THREADS == 0) __assertfail(%s, %s, %d, \"\", 1);",
              node->operands.at[0]->id,
              string_literal(g, node->text ? node->text : "an assertion failed"),
              string_literal(g, node->site.file ? node->site.file : ""), node->site.line);
@@ -101,6 +106,7 @@ static bool statement(struct printer *p, const struct tile_node *node) {
         g->delegated = NULL;
         return false;
     }
+    if (epilogue_postpones(g, node)) return true;
     print_statement(g, node);
     pipeline_release(g, node);
     return true;
@@ -125,87 +131,169 @@ static bool has_uneven_blocks(const struct tile_node *grid) {
     return false;
 }
 
+static const char *blocks_along(struct ptx_printer *g, int axis) {
+    return FORMAT("frame[%d].integer", g->printer.kernel->word_count + axis);
+}
+
+/* With tensor cores, blocks are counted in 32 bits, which are far faster to divide. Those that run
+ * together lie in a band of the last two axes, and so share their operands in the L2 cache. */
+static void open_blocks_in_bands(struct ptx_printer *g, bool is_loader) {
+    struct tile_node *const *indices = g->grid->bodies->arguments.at;
+    int axes = g->grid->steps.count, sharers = g->launch.sharers,
+        teams = is_loader ? 1 : g->sum.teams;
+    const char *outer = "1";
+    for (int a = 0; a < axes - 2; a++)
+        outer = FORMAT("%s * (u32)%s", outer, blocks_along(g, a));
+    g->launch.most_blocks = 1 << 30;
+    LINE("const u32 rows = ((u32)%s + %d) / %d, columns = %s;",
+         axes > 1 ? blocks_along(g, axes - 2) : "1", sharers - 1, sharers,
+         axes ? blocks_along(g, axes - 1) : "1");
+    LINE("const u32 places = %s * rows * columns, clusters = gridDim.x / %d;", outer,
+         g->launch.cluster);
+    /* A split block is the only one of its cluster. */
+    OPEN("for (u32 place = blockIdx.x / %d%s; place < places; %s)", g->launch.cluster,
+         teams > 1 ? " + warp / 4 * clusters" : "",
+         g->sum.split > 1 ? "place = places" : FORMAT("place += %d * clusters", teams));
+    LINE("const bool has_next = place + clusters < places;");
+    LINE("u32 outer = %s;", axes > 2 ? "place / (rows * columns)" : "0");
+    int64_t rows = g->sum.loop ? g->sum.product->type.shape.at[0] * sharers : 128;
+    LINE("uint2 cell = in_bands<%" PRId64 ">(place - outer * rows * columns, rows, columns);",
+         max64(BAND_ROWS / rows, 1));
+    if (sharers > 1) {
+        LINE("cell.x = 2 * cell.x + blockIdx.x %% 2;");
+        LINE("const bool block_exists = cell.x < (u32)%s;", blocks_along(g, axes - 2));
+    }
+    if (g->sum.uses_wgmma) sum_print_block(g, is_loader);
+    for (int a = axes - 1; a >= 0; a--) {
+        const char *number = a ? FORMAT("outer %% (u32)%s", blocks_along(g, a)) : "outer";
+        if (a >= axes - 2) number = a == axes - 1 ? "cell.y" : "cell.x";
+        LINE("const i64 v%d = (i64)(%s) * %" PRId64 "L;", indices[a]->id, number,
+             g->grid->steps.at[a]);
+        if (a && a < axes - 2) LINE("outer /= (u32)%s;", blocks_along(g, a));
+    }
+}
+
 /* Thread blocks take the grid's blocks in rounds. If a block's work varies along the grid, as in
  * causal attention, persistent ones take them in pairs, one from each end. */
-static void open_blocks(struct ptx_printer *g) {
-    int axes = g->grid->steps.count;
-    if (g->has_loader && has_uneven_blocks(g->grid)) {
+static void open_blocks(struct ptx_printer *g, bool is_loader) {
+    bool is_uneven = g->has_loader && !g->sum.loop && has_uneven_blocks(g->grid);
+    if (g->has_tensor_cores && !is_uneven) {
+        open_blocks_in_bands(g, is_loader);
+        return;
+    }
+    if (is_uneven) {
         OPEN("for (i64 place = blockIdx.x << (count > gridDim.x); place < count; "
              "place += count <= gridDim.x ? count : place & 1 ? 2 * gridDim.x - 1 : 1)");
         LINE("const i64 block = place & 1 ? count - 1 - place / 2 : place / 2;");
-        return;
+    } else {
+        OPEN("for (i64 block = blockIdx.x / CLUSTER; block < count; block += gridDim.x / CLUSTER)");
     }
-    OPEN("for (i64 place = blockIdx.x / CLUSTER; place < count; place += gridDim.x / CLUSTER)");
-    if (g->has_tensor_cores && axes > 1)
-        LINE("const i64 block = in_bands(place, count, frame[%d].integer);",
-             g->printer.kernel->word_count + axes - 1);
-    else
-        LINE("const i64 block = place;");
+    printer_indices(&g->printer, g->grid, "block");
+}
+
+static int computing_threads(const struct ptx_printer *g) {
+    return g->threads * g->sum.teams;
+}
+
+static bool moves_registers(const struct ptx_printer *g) {
+    return g->has_loader && computing_threads(g) > WARPGROUP;
 }
 
 /* The registers that each computing thread has once the loading warpgroup has given up its own. */
 static int thread_registers(const struct ptx_printer *g) {
-    if (g->has_loader && g->threads > WARPGROUP) return g->threads == 2 * WARPGROUP ? 232 : 112;
-    return (int)min64(REGISTERS / g->launch.threads, MOST_THREAD_REGISTERS);
+    if (!moves_registers(g))
+        return (int)min64(REGISTERS / g->launch.threads, MOST_THREAD_REGISTERS);
+    return computing_threads(g) > 2 * WARPGROUP ? 112 : g->sum.loop ? SUM_REGISTERS : 232;
+}
+
+static void print_loading_warpgroup(struct ptx_printer *g) {
+    int first = computing_threads(g) / WARP;
+    OPEN("if (warp >= %d)", first);
+    if (moves_registers(g))
+        LINE("asm volatile(\"setmaxnreg.dec.sync.aligned.u32 %d;\");",
+             computing_threads(g) > 2 * WARPGROUP ? 32
+             : g->sum.loop                        ? 24
+                                                  : 40);
+    OPEN("if (warp == %d && tsr_warp_elect())", first);
+    open_blocks(g, true);
+    pipeline_print_loader(g);
+    CLOSE(1);
+    /* The end of this kernel must imply the end of the preceding one. */
+    if (g->options.is_independent)
+        LINE("if (blockIdx.x == gridDim.x - 1) tsr_await_earlier_kernels();");
+    if (g->launch.sharers > 1) LINE("sum_barriers.ring.end(sum_at);");
+    CLOSE(1);
+    if (g->sum.split > 1) LINE("__syncwarp(), tsr_cluster_meet();");
+    CLOSE(1);
 }
 
 static void print_function_body(struct ptx_printer *g) {
     struct printer *p = &g->printer;
-    bool moves_registers = g->has_loader && g->threads > WARPGROUP;
     const char *count = "1";
     LINE("const word *const frame = arguments.words;");
     printer_arguments(p);
     for (int a = 0; a < g->grid->steps.count; a++)
-        count = FORMAT("%s * frame[%d].integer", count, p->kernel->word_count + a);
+        count = FORMAT("%s * %s", count, blocks_along(g, a));
     LINE("const i64 count = %s;", count);
     LINE("scratch += blockIdx.x * SCRATCH_BYTES;");
     LINE("group all;");
     if (g->has_tensor_cores) LINE("const int warp = tsr_warp();");
     pipeline_print_rings(g);
+    if (g->sum.loop) sum_print_start(g);
     if (g->has_loader) {
-        LINE("int box_turn = 0;");
-        LINE("tsr_await_earlier_kernels();");
-        OPEN("if (warp >= THREADS / 32)");
-        if (moves_registers)
-            LINE("asm volatile(\"setmaxnreg.dec.sync.aligned.u32 %d;\");",
-                 g->threads == 2 * WARPGROUP ? 40 : 32);
-        OPEN("if (warp == THREADS / 32 && tsr_warp_elect())");
-        open_blocks(g);
-        pipeline_print_loader(g);
-        CLOSE(3);
+        if (!g->sum.loop) LINE("tsr_await_earlier_kernels();");
+        print_loading_warpgroup(g);
         OPEN("else");
-        if (moves_registers)
+        if (moves_registers(g))
             LINE("asm volatile(\"setmaxnreg.inc.sync.aligned.u32 %d;\");", thread_registers(g));
         LINE("start_turns(warp);");
     }
-    open_blocks(g);
+    sum_print_state(g);
+    epilogue_print_state(g);
+    open_blocks(g, false);
     LINE("const unsigned thread = thread_number();");
-    printer_block(p, g->grid, "block");
+    for (struct tile_node *const *node = p->kernel->body.nodes.at; *node != g->grid; node++)
+        if ((*node)->op != TILE_GRID) printer_node(p, *node);
+    VEC_EACH(node, &g->grid->bodies->nodes)
+        printer_node(p, *node);
     CLOSE(1);
-    if (g->store_boxes >= 0) LINE("tsr_tma_store_wait();");
+    epilogue_print_end(g);
     LINE("all.await_start();");
     CLOSE(g->has_loader);
+}
+
+static void plan(struct ptx_printer *g) {
+    g->launch = (struct ptx_launch){.sharers = 1, .most_blocks = INT64_MAX};
+    g->shared_used = g->most_slots = 0;
+    g->has_turns = false;
+    g->block_scratch = -1;
+    layout_choose(g);
+    g->launch.cluster = g->cluster;
+    pipeline_plan(g);
+    sum_plan(g);
+    g->launch.threads = computing_threads(g) + (g->has_loader ? WARPGROUP : 0);
+    g->launch.starts_early = g->has_loader;
+    g->launch.is_persistent = g->has_loader && g->sum.split == 1 && !g->options.is_independent;
+    epilogue_plan(g);
+    sum_trim(g);
 }
 
 /* The body is printed first, since it finds the tensor maps that the function takes. */
 static char *print_source(struct ptx_printer *g) {
     struct printer *p = &g->printer;
-    g->launch = (struct ptx_launch){0};
-    g->shared_used = g->most_slots = 0;
-    g->has_turns = false;
-    g->block_scratch = g->store_boxes = -1;
-    layout_choose(g);
-    pipeline_plan(g);
-    g->launch.threads = g->threads + (g->has_loader ? WARPGROUP : 0);
-    g->launch.is_persistent = g->has_loader;
+    plan(g);
     p->indent = 1;
     print_function_body(g);
     char *body = tile_text_close(&p->text);
 
     tile_text_open(&p->text);
     p->indent = 0;
-    LINE("#define THREADS %d\n#define CLUSTER %d", g->threads, g->launch.cluster);
+    LINE("#define THREADS %d\n#define CLUSTER %d", g->threads, g->cluster);
     if (g->has_wgmma) LINE("#define USES_WGMMA\n#define TAKES_TURNS %d", g->has_turns);
+    if (g->has_tensor_cores)
+        LINE("#define TEAMS %d\n#define SPLIT %d\n#define SWIZZLE %d\n#define PADDING %d",
+             g->sum.teams, g->sum.split, g->options.sets_layout ? g->options.swizzle : 128,
+             g->options.padding);
     LINE("%s", layout_macros(g));
     printer_prelude(p, "cuda.h");
     printer_prelude(p, "scalar.h");
@@ -218,7 +306,8 @@ static char *print_source(struct ptx_printer *g) {
     LINE("constexpr i64 SCRATCH_BYTES = %" PRId64 ";", g->launch.scratch);
     /* The thread blocks of a cluster wait for each other, so others must use the memory meanwhile.
      */
-    int least_blocks = g->launch.cluster > 1 ? (int)min64(768 / g->threads, 3) : g->has_loader;
+    int least_blocks =
+        g->cluster > 1 ? (int)min64(768 / g->threads, 3) : g->has_loader || g->sum.loop;
     LINE("extern \"C\" __global__ void __launch_bounds__(%d%s)", g->launch.threads,
          least_blocks ? FORMAT(", %d", least_blocks) : "");
     LINE("tile_kernel(const __grid_constant__ frame_words arguments, char *scratch%s) {\n%s}", maps,
@@ -228,11 +317,6 @@ static char *print_source(struct ptx_printer *g) {
 }
 
 /* ---- Fitting, and the cost model ---- */
-
-static int64_t shared_limit(int arch) {
-    int kibibytes = arch == 80 || arch == 87 ? 163 : arch < 90 || arch >= 120 ? 99 : 227;
-    return (int64_t)kibibytes << 10;
-}
 
 struct estimate {
     struct ptx_printer *g;
@@ -271,7 +355,7 @@ static bool use_less_memory(struct ptx_printer *g) {
         stages = (int)max64(stages, transfer->stages);
     if (stages <= 2 && g->outer_stages > 1)
         g->outer_stages = 1;
-    else if (stages <= 2 && g->store_boxes >= 0)
+    else if (stages <= 2 && g->boxes)
         g->avoids_tma_stores = true;
     else if (stages > 1)
         g->most_stages = stages - 1;
@@ -282,17 +366,20 @@ static bool use_less_memory(struct ptx_printer *g) {
     return true;
 }
 
-char *ptx_source(const tsr_tile_kernel *kernel, const struct specialization *specialization,
-                 size_t grid, int arch, struct ptx_launch *launch, tsr_tile_error *error) {
+char *ptx_source_with(const tsr_tile_kernel *kernel, const struct specialization *specialization,
+                      size_t grid, const struct ptx_options *options, struct ptx_launch *launch,
+                      tsr_tile_error *error) {
+    int arch = options->arch,
+        first_arch = options->instruction == PTX_WMMA ? FIRST_WMMA_ARCH : FIRST_ARCH;
     struct ptx_printer g = {.grid = kernel->grids.at[grid],
-                            .arch = arch,
+                            .options = *options,
                             .storage = NEW_ARRAY(struct storage, (size_t)kernel->id_count),
                             .most_stages = MOST_STAGES,
                             .outer_stages = 2};
     char *source = NULL;
-    if (arch < FIRST_ARCH)
+    if (arch < first_arch)
         tile_fail(error, TSR_TILE_ERROR_TARGET, kernel->site,
-                  "the variant ptx needs sm_%d or later, not sm_%d", FIRST_ARCH, arch);
+                  "the variant ptx needs sm_%d or later, not sm_%d", first_arch, arch);
     while (!source && !error->kind) {
         g.must_repeat = false;
         printer_start(&g.printer, &dialect, kernel, specialization, error);

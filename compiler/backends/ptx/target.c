@@ -5,24 +5,18 @@
 
 #include <math.h>
 
-/* A compiled kernel is an array of these. */
-struct ptx_grid {
-    tsr_source *source;
-    struct ptx_launch launch;
-};
-
 static void free_grids(const tsr_tile_kernel *kernel, struct ptx_grid *grids) {
     for (size_t g = 0; grids && g < kernel->grids.count; g++)
         tsr_source_destroy(grids[g].source);
     free(grids);
 }
 
-static struct ptx_grid *make_grids(const tsr_tile_kernel *kernel,
-                                   const struct specialization *specialization, int arch,
-                                   tsr_tile_error *error) {
+struct ptx_grid *ptx_make_grids(const tsr_tile_kernel *kernel,
+                                const struct specialization *specialization,
+                                const struct ptx_options *options, tsr_tile_error *error) {
     struct ptx_grid *grids = NEW_ARRAY(struct ptx_grid, kernel->grids.count);
     for (size_t g = 0; !error->kind && g < kernel->grids.count; g++) {
-        char *text = ptx_source(kernel, specialization, g, arch, &grids[g].launch, error);
+        char *text = ptx_source_with(kernel, specialization, g, options, &grids[g].launch, error);
         grids[g].source = tsr_source_create(text);
         free(text);
     }
@@ -49,14 +43,16 @@ static char *print(const tsr_tile_kernel *kernel, const struct specialization *s
 
 static void *compile(tsr_call *call, const tsr_tile_kernel *kernel,
                      const struct specialization *specialization, tsr_tile_error *error) {
-    return make_grids(kernel, specialization, tsr_call_gpu(call)->arch, error);
+    return ptx_make_grids(kernel, specialization,
+                          &(struct ptx_options){.arch = tsr_call_gpu(call)->arch}, error);
 }
 
 static bool precompile(const tsr_tile_kernel *kernel, const frame_word *frame,
                        const struct specialization *specialization, int arch,
                        tsr_tile_error *error) {
     (void)frame;
-    struct ptx_grid *grids = make_grids(kernel, specialization, arch, error);
+    struct ptx_grid *grids =
+        ptx_make_grids(kernel, specialization, &(struct ptx_options){.arch = arch}, error);
     char message[sizeof error->message];
     for (size_t g = 0; !error->kind && g < kernel->grids.count; g++)
         if (tsr_source_compile(grids[g].source, arch, message, sizeof message))
@@ -67,7 +63,8 @@ static bool precompile(const tsr_tile_kernel *kernel, const frame_word *frame,
 
 static double estimate(const tsr_tile_kernel *kernel, int arch) {
     static const struct specialization aligned = {.aligned = UINT64_MAX};
-    struct ptx_grid *grids = make_grids(kernel, &aligned, arch, &(tsr_tile_error){0});
+    struct ptx_grid *grids =
+        ptx_make_grids(kernel, &aligned, &(struct ptx_options){.arch = arch}, &(tsr_tile_error){0});
     double cost = grids ? 0 : INFINITY;
     for (size_t g = 0; grids && g < kernel->grids.count; g++)
         cost += grids[g].launch.cost;
@@ -89,10 +86,14 @@ static tsr_status make_map(tsr_call *call, const struct ptx_map *wanted, const f
     tsr_coords box = {.count = dims};
     bool is_empty = false;
     for (int d = 0; d < dims; d++) {
-        is_empty |= !(view.hi[d] = frame[frame_extent(tensor, d)].integer);
+        view.hi[d] = frame[frame_extent(tensor, d)].integer;
+        if (wanted->is_stored && d == dims - 1) view.hi[d] -= view.hi[d] % (FRAME_ALIGNMENT / size);
+        is_empty |= !view.hi[d];
         view.stride[d] = frame[frame_stride(tensor, d)].integer;
         box.at[d] = d == dims - 1 ? 128 / size : d == wanted->row_dim ? wanted->rows : 1;
     }
+    if (wanted->is_trimmed)
+        box.at[wanted->row_dim] = min64(wanted->rows, max64(view.hi[wanted->row_dim], 1));
     for (int d = 0; is_empty && d < dims; d++)
         view.hi[d] = view.stride[d] = 1;
     static _Alignas(FRAME_ALIGNMENT) char unused[FRAME_ALIGNMENT];
@@ -101,23 +102,31 @@ static tsr_status make_map(tsr_call *call, const struct ptx_map *wanted, const f
 }
 
 /* If this fails, the runtime has failed the task already, with its own message. */
-static bool run(tsr_call *call, const tsr_tile_kernel *kernel, void *code, size_t grid,
-                const frame_word *frame, int64_t block_count, tsr_tile_error *error) {
-    const struct ptx_grid *compiled = (const struct ptx_grid *)code + grid;
+bool ptx_run(tsr_call *call, const tsr_tile_kernel *kernel, void *grids, size_t grid,
+             const frame_word *frame, int64_t block_count, tsr_tile_error *error) {
+    const struct ptx_grid *compiled = (const struct ptx_grid *)grids + grid;
     const struct ptx_launch *launch = &compiled->launch;
+    size_t words = (size_t)kernel->word_count + (size_t)kernel->grids.at[grid]->steps.count;
+    if (block_count > launch->most_blocks)
+        return tile_fail(error, TSR_TILE_ERROR_LIMIT, kernel->grids.at[grid]->site,
+                         "a grid with products on tensor cores has at most 2^30 blocks");
+    if (launch->sharers > 1) {
+        int64_t rows = frame[words - 2].integer;
+        block_count = block_count / rows * ((rows - 1) / launch->sharers + 1);
+    }
     int64_t blocks = min64(block_count, INT32_MAX / launch->cluster) * launch->cluster;
     if (kernel->grids.at[grid]->is_unordered && frame_is_ordered(kernel, frame))
         blocks = launch->cluster;
     void *scratch = NULL;
     if (launch->scratch) {
-        blocks = min64(blocks, tsr_call_gpu(call)->multiprocessors);
+        blocks =
+            min64(blocks, tsr_call_gpu(call)->multiprocessors / launch->cluster * launch->cluster);
         scratch = tsr_call_scratch(call, (size_t)(blocks * launch->scratch));
         if (!scratch)
             return tile_fail(error, TSR_TILE_ERROR_LIMIT, kernel->site,
                              "there is no room for the %" PRId64 " bytes of a block's tiles",
                              launch->scratch);
     }
-    size_t words = (size_t)kernel->word_count + (size_t)kernel->grids.at[grid]->steps.count;
     tsr_value args[2 + MOST_MAPS] = {TSR_BYTES(frame, (words ? words : 1) * sizeof *frame),
                                      TSR_VALUE(scratch)};
     tsr_tensor_map maps[MOST_MAPS];
@@ -131,19 +140,20 @@ static bool run(tsr_call *call, const tsr_tile_kernel *kernel, void *code, size_
             call, .source = compiled->source, .entry = "tile_kernel", .grid = TSR_SHAPE(blocks),
             .block = TSR_SHAPE(launch->threads), .cluster = TSR_SHAPE(launch->cluster),
             .shared = (size_t)launch->shared, .persistent = launch->is_persistent,
-            .starts_early = launch->is_persistent,
+            .starts_early = launch->starts_early,
             .args = TSR_ARRAY(args, (size_t)launch->map_count + 2));
     return !status || tile_fail(error, TSR_TILE_ERROR_TARGET, kernel->grids.at[grid]->site,
                                 "the grid cannot be launched");
 }
 
+const tsr_code ptx_variant_code = {.header = {.size = sizeof(tsr_code)}, .source = ""};
+
 static void describe(tsr_variant *variant, tsr_task_fn function) {
-    static const tsr_code code = {.header = {.size = sizeof code}, .source = ""};
     variant->name = "ptx";
     variant->cuda = function;
-    variant->code = &code;
+    variant->code = &ptx_variant_code;
     variant->min_arch = FIRST_ARCH;
 }
 
 const struct target ptx_target = {{"cuda"}, true,     describe,   print, compile,
-                                  run,      estimate, precompile, NULL};
+                                  ptx_run,  estimate, precompile, NULL};

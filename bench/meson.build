@@ -89,3 +89,4 @@ pipeline = executable('pipeline', 'pipeline.c',
   dependencies: [tessera_dep, example_dep])
 executable('checkpoint', 'checkpoint.c', c_args: strict_args, dependencies: [tessera_dep, example_dep])
 executable('profile', 'profile.c', c_args: strict_args, dependencies: [tessera_dep, example_dep])
+executable('gemm_cpu', 'gemm_cpu.c', c_args: strict_args, dependencies: tessera_dep)

@@ -6,8 +6,8 @@
 #include "tsr_runtime.h"
 
 /* Limits of the matrix product's variants:
- *  - "openblas" widens 16-bit matrices in up to 14 MiB of scratch memory, and leaves OpenBLAS
- *    set to one thread. It takes the build that the program is linked with, or else the first of
+ *  - "openblas" takes up to 3 MiB of scratch memory for each worker, and leaves OpenBLAS set to one
+ *    thread. It takes the build that the program is linked with, or else the first of
  *    libopenblas.so.0, libopenblasp.so.0 and libopenblaso.so.0 that is built for threads. A
  *    serial build does not say whether two threads may call it, so with only that one a rank's
  *    products run one at a time, and the rank says so once.

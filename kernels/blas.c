@@ -1,10 +1,6 @@
-/* The product on a CPU, by OpenBLAS, which is loaded at first use and limited to one thread for
- * each call.
- *
- * The product is computed a tile at a time. Tiles keep sizes within BLAS's ints, and bound the
- * memory in which 16-bit matrices are widened to f32. A product of few rows goes to rows.c. */
+/* Products of f32 or f64 by OpenBLAS, which is loaded at first use and limited to one thread for
+ * each call. They are computed a tile at a time, which keeps sizes within BLAS's ints. */
 #include <errno.h>
-#include <math.h>
 #include <pthread.h>
 #include <sched.h>
 #include <semaphore.h>
@@ -15,9 +11,7 @@
 #include "kernels/blas_abi.h"
 #include "kernels/product.h"
 
-/* Each widened element feeds hundreds of multiplications, and the panels of A, B and C take 2, 4
- * and 8 MiB. */
-enum { PANEL_M = 1024, PANEL_N = 2048, PANEL_K = 512, LONGEST_SIDE = 1 << 30 };
+enum { LONGEST_SIDE = 1 << 30 };
 
 struct tile {
     int64_t m, n, k;
@@ -106,41 +100,13 @@ static void take_slot(void) {
         continue;
 }
 
-static bool is_narrow(tsr_dtype dtype) {
-    return dtype_table[dtype].size < sizeof(float);
-}
-
 /* If a matrix's pitch does not fit in an int, its tiles have one row. */
 static struct tile tile_of(const struct product *p) {
-    bool widens = is_narrow(p->input);
     struct tile most = {LONGEST_SIDE, LONGEST_SIDE, LONGEST_SIDE};
-    if (widens) most = (struct tile){PANEL_M, PANEL_N, PANEL_K};
     if (p->c.pitch > LONGEST_SIDE) most.m = 1;
-    if (!widens && p->a.pitch > LONGEST_SIDE) *(p->a.transposed ? &most.k : &most.m) = 1;
-    if (!widens && p->b.pitch > LONGEST_SIDE) *(p->b.transposed ? &most.n : &most.k) = 1;
-    return (struct tile){min64(p->m, most.m), min64(p->n, most.n), min64(p->k, most.k)};
-}
-
-size_t blas_scratch_size(const struct product *p) {
-    struct tile tile = tile_of(p);
-    int64_t inputs = is_narrow(p->input) ? (tile.m + tile.n) * tile.k : 0;
-    return (size_t)(inputs + (is_narrow(p->output) ? tile.m * tile.n : 0)) * sizeof(float);
-}
-
-/* corner and widen take rows and columns of the operand, whether or not it is stored transposed. */
-static struct matrix corner(struct matrix whole, tsr_dtype dtype, int64_t row, int64_t column) {
-    int64_t offset = whole.transposed ? column * whole.pitch + row : row * whole.pitch + column;
-    if (offset) whole.data += offset * (int64_t)tsr_dtype_size(dtype);
-    return whole;
-}
-
-static struct matrix widen(struct matrix from, tsr_dtype dtype, int64_t rows, int64_t columns,
-                           float *panel) {
-    int64_t width = from.transposed ? rows : columns;
-    for (int64_t i = 0; i < (from.transposed ? columns : rows); i++)
-        row_widen(panel + i * width, from.data + i * from.pitch * (int64_t)sizeof(uint16_t), dtype,
-                  width);
-    return (struct matrix){(char *)panel, width, from.transposed};
+    if (p->a.pitch > LONGEST_SIDE) *(p->a.transposed ? &most.k : &most.m) = 1;
+    if (p->b.pitch > LONGEST_SIDE) *(p->b.transposed ? &most.n : &most.k) = 1;
+    return most;
 }
 
 static int form_of(struct matrix x) {
@@ -169,117 +135,34 @@ static void multiply_tile(const struct product *t) {
 }
 
 /* Adds to C every product with the tile of B at (l, j). */
-static void multiply_strip(const struct product *p, struct tile tile, int64_t l, int64_t j,
-                           float *scratch) {
+static void multiply_strip(const struct product *p, struct tile tile, int64_t l, int64_t j) {
     struct product t = *p;
     t.k = min64(tile.k, p->k - l);
     t.n = min64(tile.n, p->n - j);
     t.beta = l ? 1 : p->beta;
-    t.b = corner(p->b, p->input, l, j);
-    if (is_narrow(p->input)) t.b = widen(t.b, p->input, t.k, t.n, scratch + tile.m * tile.k);
-
+    t.b = matrix_at(p->b, p->input, l, j);
     for (int64_t i = 0; i < p->m; i += tile.m) {
         t.m = min64(tile.m, p->m - i);
-        t.a = corner(p->a, p->input, i, l);
-        t.c = corner(p->c, p->output, i, j);
-        if (is_narrow(p->input)) t.a = widen(t.a, p->input, t.m, t.k, scratch);
+        t.a = matrix_at(p->a, p->input, i, l);
+        t.c = matrix_at(p->c, p->output, i, j);
         multiply_tile(&t);
     }
 }
 
-/* Multiplies C by beta. */
-static void scale(const struct product *p) {
-    for (int64_t i = 0; i < p->m; i++) {
-        void *row = corner(p->c, p->output, i, 0).data;
-        if (p->beta == 0) memset(row, 0, (size_t)p->n * tsr_dtype_size(p->output));
-        for (int64_t j = 0; p->beta != 0 && j < p->n; j++)
-            if (p->output == TSR_F64)
-                ((double *)row)[j] *= p->beta;
-            else
-                ((float *)row)[j] *= (float)p->beta;
-    }
-}
-
-/* Computes alpha AB + beta C, for a C of f32 or f64. */
-static void accumulate(const struct product *p, float *scratch) {
-    struct tile tile = tile_of(p);
-    bool has_few_rows = p->m <= FEW_ROWS && p->output == TSR_F32;
-    if (p->k == 0 || has_few_rows) scale(p);
-    if (has_few_rows) {
-        rows_accumulate(p);
-        return;
-    }
-    for (int64_t j = 0; j < p->n; j += tile.n)
-        for (int64_t l = 0; l < p->k; l += tile.k)
-            multiply_strip(p, tile, l, j, scratch);
-}
-
-static float bias_at(const struct product *p, int64_t column) {
-    if (p->output == TSR_F32) return ((const float *)(const void *)p->bias)[column];
-    uint16_t bits = ((const uint16_t *)(const void *)p->bias)[column];
-    return p->output == TSR_F16 ? tsr_f16_to_float(bits) : tsr_bf16_to_float(bits);
-}
-
-/* x (1 + tanh u) / 2 is x / (1 + exp(-2u)), which does not cancel. */
-static float activate(tsr_activation activation, float x) {
-    if (activation == TSR_GELU) return x / (1 + expf(-1.5957691216f * x * (1 + 0.044715f * x * x)));
-    return activation == TSR_RELU && x < 0 ? 0 : x;
-}
-
-/* Applies the bias and the activation to f32 sums, and stores them in C. `sums` may be C itself. */
-static void finish(const struct product *p, struct matrix sums) {
-    for (int64_t i = 0; i < p->m; i++) {
-        float *row = (void *)corner(sums, TSR_F32, i, 0).data;
-        for (int64_t j = 0; (p->bias || p->activation) && j < p->n; j++)
-            row[j] = activate(p->activation, p->bias ? row[j] + bias_at(p, j) : row[j]);
-        if (is_narrow(p->output))
-            row_narrow(corner(p->c, p->output, i, 0).data, row, p->output, p->n);
-    }
-}
-
-/* The tile of a 16-bit C at (i, j) is summed in f32, and rounded once. */
-static void multiply_narrow(const struct product *p, struct tile tile, int64_t i, int64_t j,
-                            float *scratch) {
-    struct product t = *p;
-    t.m = min64(tile.m, p->m - i);
-    t.n = min64(tile.n, p->n - j);
-    if (p->k) t.a = corner(p->a, p->input, i, 0);
-    if (p->k) t.b = corner(p->b, p->input, 0, j);
-    t.c = corner(p->c, p->output, i, j);
-    if (p->bias) t.bias += j * (int64_t)sizeof(uint16_t);
-
-    struct product wide = t;
-    wide.output = TSR_F32;
-    wide.c = p->beta == 0 ? (struct matrix){(char *)scratch, t.n, false}
-                          : widen(t.c, p->output, t.m, t.n, scratch);
-    accumulate(&wide, scratch + tile.m * tile.n);
-    finish(&t, wide.c);
-}
-
-static void multiply(const struct product *p, float *scratch) {
-    if (!is_narrow(p->output)) {
-        accumulate(p, scratch);
-        if (p->bias || p->activation) finish(p, p->c);
-        return;
-    }
-    struct tile tile = tile_of(p);
-    for (int64_t i = 0; i < p->m; i += tile.m)
-        for (int64_t j = 0; j < p->n; j += tile.n)
-            multiply_narrow(p, tile, i, j, scratch);
-}
-
-tsr_status blas_multiply(const struct product *product, void *scratch, struct error *error) {
+tsr_status blas_load(struct error *error) {
     pthread_once(&blas.once, load);
-    if (blas.failure.status) return error_set(error, blas.failure.status, "%s", blas.failure.text);
+    return blas.failure.status ? error_set(error, blas.failure.status, "%s", blas.failure.text)
+                               : TSR_OK;
+}
 
+void blas_multiply(const struct product *product) {
+    struct tile tile = tile_of(product);
     take_slot();
     /* A build on OpenMP keeps a count of threads for each caller. */
     if (blas.calls.openblas_get_parallel() == BLAS_ON_OPENMP)
         blas.calls.openblas_set_num_threads(1);
-    for (int64_t index = 0; index < product_count(product); index++) {
-        struct product one = product_at(product, product->batch_dims, index);
-        multiply(&one, scratch);
-    }
+    for (int64_t j = 0; j < product->n; j += tile.n)
+        for (int64_t l = 0; l < product->k; l += tile.k)
+            multiply_strip(product, tile, l, j);
     sem_post(&blas.slots);
-    return TSR_OK;
 }

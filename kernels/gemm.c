@@ -13,16 +13,13 @@ static bool has_work(tsr_call *call, struct product *product, struct error *erro
     return !product_read(call, product, error) && product->m;
 }
 
-/* ---- By libraries ---- */
+/* ---- On CPUs, and by cuBLASLt ---- */
 
-static tsr_status run_openblas(tsr_call *call) {
+static tsr_status run_on_cpu(tsr_call *call) {
     struct product product;
     struct error error;
     if (!has_work(call, &product, &error)) return finish(call, error.status, &error);
-    size_t size = blas_scratch_size(&product);
-    void *scratch = size ? tsr_call_scratch(call, size) : NULL;
-    if (size && !scratch) return tsr_call_fail(call, "there is no room to widen its inputs");
-    return finish(call, blas_multiply(&product, scratch, &error), &error);
+    return cpu_multiply(&product, (int)(intptr_t)tsr_call_user(call), call);
 }
 
 static tsr_status run_choice(tsr_call *call, int choice) {
@@ -58,7 +55,6 @@ static bool auto_serves(tsr_call *call) {
 /* ---- By our own kernels ---- */
 
 static const struct schedule *schedule_of(tsr_call *call, const struct product *product) {
-    if (tsr_call_view(call, 2).dims > 2) return NULL;
     return schedule_choose((enum path)tsr_call_parameter(call, "PATH"),
                            tsr_call_parameter(call, "SCHEDULE"), product, tsr_call_gpu(call));
 }
@@ -94,8 +90,9 @@ static const tsr_layout aligned[] = {
  * cuBLASLt is. */
 #define OWN_VARIANT(path, ...)                                                                     \
     {                                                                                              \
-        .name = path_names[path], .cuda = run_own, .serves = own_serves, .code = &code,            \
-        .overwrites = true, .layouts = TSR_ARRAY(aligned, COUNT_OF(aligned)),                      \
+        .name = path_names[path], .cuda = run_own, .serves = own_serves,                           \
+        .code = &ptx_variant_code, .overwrites = true,                                             \
+        .layouts = TSR_ARRAY(aligned, COUNT_OF(aligned)),                                          \
         .parameters = TSR_PARAMETERS({"PATH", TSR_CHOICES(path)},                                  \
                                      {"SCHEDULE", TSR_ARRAY(numbers, schedule_count(path) + 1)}),  \
         .available = lt_available, __VA_ARGS__                                                     \
@@ -104,9 +101,11 @@ static const tsr_layout aligned[] = {
 tsr_task *(tsr_gemm_task)(tsr_runtime *rt, tsr_site site) {
     static const int numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11};
     _Static_assert(COUNT_OF(numbers) > MOST_SCHEDULES && COUNT_OF(numbers) >= LT_CHOICES, "");
-    tsr_code code = schedule_code();
     tsr_variant variants[] = {
-        {.name = "openblas", .cpu = run_openblas, .overwrites = true},
+        {.name = "openblas",
+         .cpu = run_on_cpu,
+         .overwrites = true,
+         .user = (void *)(intptr_t)tsr_worker_count(rt)},
         {.name = "auto",
          .cuda = run_auto,
          .serves = auto_serves,

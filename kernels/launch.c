@@ -1,131 +1,112 @@
-/* Launches a schedule's kernel, with its macros, arguments and grid. */
-#include "kernels/schedule.h"
+/* Compiles the GEMM's Tile IR for each schedule and kind of product, and launches it. */
+#include <pthread.h>
 
-enum { A, B, C };
+#include "kernels/tiled.h"
 
-/* The files of cuda/, which the build embeds. The last entry has no name. */
-extern const tsr_include gemm_sources[];
+/* Like loaded code, it lasts as long as the process. */
+struct compiled {
+    tsr_tile_kernel *kernel;
+    struct ptx_grid *grids;
+};
 
-/* Blocks that run at one time should cover about a square of C. */
-enum { BAND_ROWS = 2048 };
-
-tsr_code schedule_code(void) {
-    size_t count = 0;
-    while (gemm_sources[count].name)
-        count++;
-    return (tsr_code){.header = {sizeof(tsr_code), TSR_SITE},
-                      .source = "#include \"gemm.cu\"\n",
-                      .includes = TSR_ARRAY(gemm_sources, count)};
+struct ptx_options schedule_options(const struct schedule *s, int arch) {
+    static const enum ptx_instruction instructions[PATHS] = {PTX_WMMA, PTX_MMA, PTX_FASTEST};
+    return (struct ptx_options){arch,      instructions[s->path], s->warps_n,
+                                s->teams,  .sets_layout = true,   s->swizzle,
+                                s->padding};
 }
 
-void schedule_defines(const struct schedule *s, const struct product *p,
-                      tsr_define defines[SCHEDULE_DEFINES]) {
-    bool hopper = s->path == PATH_WGMMA;
-    const tsr_define all[] = {
-        {"TILE_M", s->tile_m},
-        {"TILE_N", s->tile_n},
-        {"TILE_K", s->tile_k},
-        {"STAGES", s->stages},
-        {"WARPS_M", s->warps_m},
-        {"WARPS_N", s->warps_n},
-        {"SWIZZLE", s->swizzle},
-        {"PADDING", s->padding},
-        {"TEAMS", s->teams},
-        {"CLUSTER", s->cluster},
-        {"SPLIT", s->split},
-        {"BAND", max64(BAND_ROWS / (s->tile_m * s->cluster), 1)},
-        {"STORE_BOXES", hopper ? schedule_store_boxes(s, p) : 0},
-        {"HELD_BOXES", hopper ? schedule_held_boxes(s, p) : 0},
-        {"SHARED_BYTES", schedule_resources(s, p).shared},
-        {"INPUT_DTYPE", p->input},
-        {"OUTPUT_DTYPE", p->output},
-        {"TRANSPOSE_A", p->a.transposed},
-        {"TRANSPOSE_B", p->b.transposed},
-        {"BIAS", p->bias != NULL},
-        {"ACTIVATION", p->activation},
-        {"READS_C", hopper && schedule_reads_c(p)},
-        {"RAGGED", hopper && schedule_is_ragged(p)},
-    };
-    _Static_assert(COUNT_OF(all) == SCHEDULE_DEFINES, "the header must count them");
-    memcpy(defines, all, sizeof all);
+/* The variants ask for an aligned A, B and C. Only C's rows matter for `ragged`. */
+struct specialization schedule_specialization(const struct product *p) {
+    bool is_ragged = p->n * (int64_t)tsr_dtype_size(p->output) % FRAME_ALIGNMENT;
+    return (struct specialization){.aligned = 1 << TILED_A | 1 << TILED_B | 1 << TILED_C,
+                                   .ragged = 1U << TILED_A | 1U << TILED_B |
+                                             (unsigned)is_ragged << TILED_C};
 }
 
-int64_t schedule_blocks(const struct schedule *s, const struct product *p) {
-    int64_t rows = (p->m - 1) / (s->tile_m * s->cluster) + 1;
-    return rows * s->cluster * s->split * ((p->n - 1) / s->tile_n + 1);
+static const struct compiled *find_compiled(const struct schedule *s, const struct product *p,
+                                            bool is_strip, int arch, tsr_tile_error *error) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static struct table all;
+    struct specialization specialization = schedule_specialization(p);
+    const int kind[] = {arch,
+                        is_strip,
+                        (int)p->input,
+                        (int)p->output,
+                        p->a.transposed,
+                        p->b.transposed,
+                        p->bias != NULL,
+                        (int)p->activation,
+                        (int)tiled_update_of(p),
+                        p->batch_dims > 0,
+                        (int)specialization.ragged};
+    struct digest key = digest_bytes(digest_bytes(DIGEST_EMPTY, s, sizeof *s), kind, sizeof kind);
+    pthread_mutex_lock(&lock);
+    struct compiled *found = table_find(&all, key);
+    if (!found) {
+        struct ptx_options options = schedule_options(s, arch);
+        options.is_independent = is_strip;
+        struct compiled made = {.kernel = tiled_gemm(s, p)};
+        if (tile_require_finished(made.kernel, error))
+            made.grids = ptx_make_grids(made.kernel, &specialization, &options, error);
+        if (made.grids)
+            table_insert(&all, key, found = memory_clone(&made, sizeof made));
+        else
+            tsr_tile_destroy(made.kernel);
+    }
+    pthread_mutex_unlock(&lock);
+    return found;
 }
 
-/* A box is no taller than its matrix. TMA is slow to fill rows with zeros, and the sums of those
- * rows would never be stored. */
-static int box_rows(int64_t side, bool rows_are_k) {
-    return rows_are_k ? LOAD_SIDE : (int)min64(side, LOAD_SIDE);
-}
-
-static tsr_status make_maps(tsr_call *call, const struct schedule *s, const struct product *p,
-                            struct problem *problem, tsr_tensor_map *maps) {
-    /* The map covers only whole 16-byte chunks of each row. The kernel stores the rest without
-     * TMA. */
-    tsr_view c = problem->c;
-    int chunk = 16 / c.element_size;
-    if (problem->n > chunk) c.hi[1] -= problem->n % chunk;
-
-    const tsr_view *views[] = {&problem->a, &problem->b, &c};
-    int rows[] = {box_rows(p->m, p->a.transposed), box_rows(p->n, !p->b.transposed), STORE_ROWS};
-    problem->stage_bytes = (s->tile_m * rows[A] + s->tile_n * rows[B]) / LOAD_SIDE * 128;
-    tsr_status status = TSR_OK;
-    for (int i = A; !status && i <= C; i++)
-        status = tsr_call_tensor_map(call, &maps[i], .view = views[i], .swizzle = 128,
-                                     .box = TSR_SHAPE(rows[i], 128 / views[i]->element_size));
-    return status;
-}
-
-static tsr_view slice(tsr_view view, int dim, int64_t start, int64_t count) {
-    view.data = (char *)view.data + start * view.stride[dim] * view.element_size;
-    view.lo[dim] += start;
-    view.hi[dim] = view.lo[dim] + count;
+/* A matrix that is broadcast along a dimension of the batch has an extent of 1 there. */
+static tsr_view view_of(const struct product *p, int which) {
+    const struct matrix *x = which == TILED_A ? &p->a : which == TILED_B ? &p->b : &p->c;
+    int last = p->batch_dims ? BATCH_DIMS + 1 : 1;
+    tsr_view view = {
+        .data = x->data, .dtype = which == TILED_C ? p->output : p->input, .dims = last + 1};
+    view.hi[last - !x->transposed] = which == TILED_B ? p->k : p->m;
+    view.hi[last - x->transposed] = which == TILED_A ? p->k : p->n;
+    view.stride[last] = 1;
+    view.stride[last - 1] = x->pitch;
+    for (int d = last - 2, b = p->batch_dims - 1; d >= 0; d--, b--) {
+        struct batch batch = b < 0 ? (struct batch){0} : p->batches[b];
+        int64_t stride = which == TILED_A ? batch.a : which == TILED_B ? batch.b : batch.c;
+        view.hi[d] = stride ? batch.count : 1;
+        view.stride[d] = stride ? stride : view.stride[d + 1] * view.hi[d + 1];
+    }
     return view;
 }
 
 /* Launches the kernel for `columns` columns of C, starting at `left`. They are a strip unless
  * `left` is 0. */
-static tsr_status launch_columns(const struct schedule *s, struct product p, int64_t left,
-                                 int64_t columns, tsr_call *call) {
+static bool launch_columns(const struct schedule *s, struct product p, int64_t left,
+                           int64_t columns, tsr_call *call, tsr_tile_error *error) {
+    int64_t output_size = (int64_t)tsr_dtype_size(p.output);
     p.n = columns;
-    struct problem problem = {
-        .a = tsr_call_view(call, A),
-        .b = slice(tsr_call_view(call, B), !p.b.transposed, left, columns),
-        .c = slice(tsr_call_view(call, C), 1, left, columns),
-        .bias = p.bias ? p.bias + (size_t)left * tsr_dtype_size(p.output) : NULL,
-        .m = (int)p.m,
-        .n = (int)p.n,
-        .k = (int)p.k,
-        .alpha = (float)p.alpha,
-        .beta = (float)p.beta,
-        .is_strip = left > 0,
-    };
-    bool hopper = s->path == PATH_WGMMA;
-    tsr_tensor_map maps[3];
-    tsr_status status = hopper ? make_maps(call, s, &p, &problem, maps) : TSR_OK;
-    if (status) return status;
-
-    tsr_value args[] = {TSR_VALUE(problem), TSR_VALUE(maps[A]), TSR_VALUE(maps[B]),
-                        TSR_VALUE(maps[C])};
-    tsr_define defines[SCHEDULE_DEFINES];
-    schedule_defines(s, &p, defines);
-    struct resources resources = schedule_resources(s, &p);
-    /* A strip has a block for each tile, which starts wherever a multiprocessor falls idle. */
-    return tsr_call_kernel(
-        call, .grid = TSR_SHAPE(schedule_blocks(s, &p)), .block = TSR_SHAPE(resources.threads),
-        .cluster = TSR_SHAPE(s->cluster * s->split), .shared = (size_t)resources.shared,
-        .persistent = hopper && s->split == 1 && !problem.is_strip,
-        .defines = TSR_ARRAY(defines, SCHEDULE_DEFINES),
-        .args = TSR_ARRAY(args, hopper ? COUNT_OF(args) : 1), .starts_early = hopper);
+    p.b.data += left * (p.b.transposed ? p.b.pitch : 1) * (int64_t)tsr_dtype_size(p.input);
+    p.c.data += left * output_size;
+    if (p.bias) p.bias += left * output_size;
+    tsr_view views[] = {
+        view_of(&p, TILED_A),
+        view_of(&p, TILED_B),
+        view_of(&p, TILED_C),
+        {.data = (void *)p.bias, .dtype = p.output, .dims = 1, .hi = {columns}, .stride = {1}}};
+    const struct compiled *compiled =
+        find_compiled(s, &p, left > 0, tsr_call_gpu(call)->arch, error);
+    frame_word frame[FRAME_MAX_WORDS];
+    if (!compiled || !frame_bind(compiled->kernel, views, 3 + (p.bias != NULL),
+                                 TSR_TILE_ARGS({.real = p.alpha}, {.real = p.beta}), frame, error))
+        return false;
+    int64_t blocks = frame_count_blocks(compiled->kernel, compiled->kernel->grids.at[0], frame);
+    return ptx_run(call, compiled->kernel, compiled->grids, 0, frame, blocks, error);
 }
 
 tsr_status schedule_launch(const struct schedule *s, const struct product *p, tsr_call *call) {
     struct strip strip = schedule_strip(s, p, tsr_call_gpu(call));
     int64_t left = p->n - strip.columns;
-    tsr_status status = launch_columns(s, *p, 0, left, call);
-    if (status || !strip.schedule) return status;
-    return launch_columns(strip.schedule, *p, left, strip.columns, call);
+    tsr_tile_error error;
+    bool good =
+        launch_columns(s, *p, 0, left, call, &error) &&
+        (!strip.schedule || launch_columns(strip.schedule, *p, left, strip.columns, call, &error));
+    return good ? TSR_OK : tsr_call_fail(call, "%s", error.message);
 }

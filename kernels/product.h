@@ -1,16 +1,16 @@
-/* kernels/ implements the built-in GEMM task. It uses only the public headers and base/, as a
- * user's library could.
+/* kernels/ implements the built-in GEMM task. Like compiler/, on which it builds, it calls the
+ * runtime only through the public headers.
  *
  * Every variant starts by checking its call and reading it into a struct product, which describes
  * one point's C = activation(alpha AB + beta C + bias). It then passes the product to one of:
  *
- *   blas.c       OpenBLAS, on a CPU.
+ *   cpu.c        Our own loops or OpenBLAS, on the CPU workers.
  *   lt.c         cuBLASLt, on a GPU.
- *   launch.c     Our own kernels, whose source is in cuda/ and is compiled at run time.
+ *   launch.c     Our own kernels, which tiled.c builds in Tile IR.
  *
  * One of our kernels is defined by a struct schedule (schedule.h): its tile size, pipeline depth
- * and so on. schedule.c ranks the built-in schedules with a cost model, analysis.c computes the
- * resources that a schedule needs, and target.c says what each GPU has. gemm.c lists the variants,
+ * and so on. schedule.c ranks the built-in schedules with a cost model, and
+ * target.c says what each GPU has. gemm.c lists the variants,
  * and says which calls each one serves. */
 #pragma once
 
@@ -24,6 +24,14 @@ struct matrix {
     int64_t pitch;   /* in elements, and at least a row's length */
     bool transposed; /* its rows are the operand's columns */
 };
+
+/* The part that starts at a row and a column of the operand, whether or not it is transposed. */
+static inline struct matrix matrix_at(struct matrix whole, tsr_dtype dtype, int64_t row,
+                                      int64_t column) {
+    int64_t offset = whole.transposed ? column * whole.pitch + row : row * whole.pitch + column;
+    whole.data += offset * (int64_t)dtype_table[dtype].size;
+    return whole;
+}
 
 enum { BATCH_DIMS = TSR_MAX_DIMS - 2 };
 
@@ -57,20 +65,36 @@ int64_t product_count(const struct product *product);
 /* Number `index`, in row-major order, of the products that the first `dims` of the batch count. */
 struct product product_at(const struct product *product, int dims, int64_t index);
 
-/* ---- blas.c: on the host, in the calling thread. Several threads may call it at once ---- */
+/* ---- cpu.c ---- */
 
-size_t blas_scratch_size(const struct product *product);
-tsr_status blas_multiply(const struct product *product, void *scratch, struct error *error);
+/* Computes the product, on up to `workers` threads. An error fails the task. */
+tsr_status cpu_multiply(const struct product *product, int workers, tsr_call *call);
 
-/* ---- rows.c: on the host, for blas.c ---- */
+/* ---- For cpu.c. These work in the calling thread, and leave out the batch and the epilogue ----
+ */
 
-/* These convert between f32 and f16 or bf16, and round to nearest. */
-void row_widen(float *to, const void *from, tsr_dtype dtype, int64_t count);
-void row_narrow(void *to, const float *from, tsr_dtype dtype, int64_t count);
+/* blas.c: C = alpha AB + beta C in f32 or f64, once blas_load has succeeded. k is not 0. */
+tsr_status blas_load(struct error *error);
+void blas_multiply(const struct product *product);
 
-/* C += alpha AB, for a C of f32 that has at most FEW_ROWS rows. */
+/* panels.c: the same for a C of f32, and inputs of f32 or 16 bits. */
+size_t panels_scratch_floats(const struct product *product);
+void panels_multiply(const struct product *product, float *scratch);
+
+/* Whether to prefer them to OpenBLAS for f32. They use AVX-512, which older releases of OpenBLAS do
+ * not on processors that are newer than themselves. */
+bool panels_suit_f32(void);
+
+/* rows.c: C += alpha AB, for a C of f32 that has at most FEW_ROWS rows. */
 enum { FEW_ROWS = 4 };
 void rows_accumulate(const struct product *product);
+
+/* Copies an operand of f32 or 16 bits into rows of f32, which are `pitch` elements apart. */
+void matrix_widen(float *to, int64_t pitch, struct matrix from, tsr_dtype dtype, int64_t rows,
+                  int64_t columns);
+
+/* Rounds to the nearest f16 or bf16. */
+void row_narrow(void *to, const float *from, tsr_dtype dtype, int64_t count);
 
 /* ---- lt.c: on the call's stream, once lt_available has been true ---- */
 

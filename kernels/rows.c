@@ -1,4 +1,4 @@
-/* Loops over rows on a CPU, for what OpenBLAS lacks: conversions between f32 and 16-bit floats, and
+/* Loops over rows on a CPU, which convert between f32 and 16-bit floats, and compute
  * products of few rows. The time of such a product is that of reading B, so B is read once, in its
  * own type, and is widened in registers.
  *
@@ -12,7 +12,7 @@
 
 enum {
     LANES = 8,
-    GROUP = 4,    /* rows of B that are read side by side */
+    GROUP = 8,    /* rows of B that are read side by side */
     CHUNK = 4096, /* elements of each row of A that are widened at once */
 };
 
@@ -57,20 +57,73 @@ static inline void store_f16(void *to, const floats *from) {
         ((uint16_t *)to)[l] = tsr_f16_from_float((*from)[l]);
 }
 
-static float element_at(const void *row, tsr_dtype dtype, int64_t at) {
+INLINE float element_at(const void *row, tsr_dtype dtype, int64_t at) {
     if (dtype == TSR_F32) return ((const float *)row)[at];
     return (dtype == TSR_F16 ? tsr_f16_to_float : tsr_bf16_to_float)(((const uint16_t *)row)[at]);
 }
 
 /* ---- Loops ---- */
 
-INLINE void widen_with(load_fn *load, float *to, const uint16_t *from, tsr_dtype dtype,
-                       int64_t count) {
-    int64_t j = 0;
-    for (; j + LANES <= count; j += LANES)
-        load((floats *)(to + j), from + j);
-    for (; j < count; j++)
-        to[j] = element_at(from, dtype, j);
+/* Interleaves the low or the high halves of each four lanes. */
+#define ZIP(x, y, i)                                                                               \
+    (floats) {                                                                                     \
+        (x)[i], (y)[i], (x)[(i) + 1], (y)[(i) + 1], (x)[(i) + 4], (y)[(i) + 4], (x)[(i) + 5],      \
+            (y)[(i) + 5]                                                                           \
+    }
+#define JOIN(x, y, i)                                                                              \
+    (floats) {                                                                                     \
+        (x)[i], (x)[(i) + 1], (x)[(i) + 2], (x)[(i) + 3], (y)[i], (y)[(i) + 1], (y)[(i) + 2],      \
+            (y)[(i) + 3]                                                                           \
+    }
+
+/* Widens and transposes LANES x LANES elements. `from_pitch` is in bytes. */
+INLINE void turn_with(load_fn *load, float *to, int64_t pitch, const char *from,
+                      int64_t from_pitch) {
+    floats x[LANES], y[LANES];
+#pragma GCC unroll 8
+    for (int r = 0; r < LANES; r++)
+        load(&x[r], from + r * from_pitch);
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; i++) {
+        int r = i / 2 * 4 + i % 2;
+        y[2 * i] = ZIP(x[r], x[r + 2], 0), y[2 * i + 1] = ZIP(x[r], x[r + 2], 2);
+    }
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; i++) {
+        int r = i / 2 * 4 + i % 2;
+        x[2 * i] = ZIP(y[r], y[r + 2], 0), x[2 * i + 1] = ZIP(y[r], y[r + 2], 2);
+    }
+#pragma GCC unroll 4
+    for (int r = 0; r < 4; r++) {
+        *(floats *)(to + r * pitch) = JOIN(x[r], x[r + 4], 0);
+        *(floats *)(to + (r + 4) * pitch) = JOIN(x[r], x[r + 4], 4);
+    }
+}
+
+/* What matrix_widen is given, with the rows and their length as they are stored. */
+struct block {
+    float *to;
+    struct matrix from;
+    int64_t pitch, rows, length;
+};
+
+INLINE void widen_with(load_fn *load, struct block b, tsr_dtype dtype) {
+    int64_t size = dtype == TSR_F32 ? 4 : 2, from_pitch = b.from.pitch * size;
+    int64_t whole = b.length - b.length % LANES;
+    for (int64_t r = 0; !b.from.transposed && r < b.rows; r++) {
+        for (int64_t j = 0; j < whole; j += LANES)
+            load((floats *)(b.to + r * b.pitch + j), b.from.data + r * from_pitch + j * size);
+        for (int64_t j = whole; j < b.length; j++)
+            b.to[r * b.pitch + j] = element_at(b.from.data + r * from_pitch, dtype, j);
+    }
+    for (int64_t r = 0; b.from.transposed && r < b.rows; r++) {
+        const char *row = b.from.data + r * from_pitch;
+        bool is_in_square = r < b.rows - b.rows % LANES;
+        for (int64_t j = 0; is_in_square && r % LANES == 0 && j < whole; j += LANES)
+            turn_with(load, b.to + j * b.pitch + r, b.pitch, row + j * size, from_pitch);
+        for (int64_t j = is_in_square ? whole : 0; j < b.length; j++)
+            b.to[j * b.pitch + r] = element_at(row, dtype, j);
+    }
 }
 
 INLINE void narrow_with(store_fn *store, uint16_t *to, const float *from, tsr_dtype dtype,
@@ -95,10 +148,12 @@ struct strip {
 INLINE void combine_with(load_fn *load, struct strip s, tsr_dtype dtype, int rows) {
     int64_t size = dtype == TSR_F32 ? 4 : 2, j = 0;
     float a[GROUP];
-    memcpy(a, s.a, (size_t)rows * sizeof *a);
+#pragma GCC unroll 8
+    for (int r = 0; r < rows; r++)
+        a[r] = s.a[r];
     for (; j + LANES <= s.length; j += LANES) {
         floats sum = {0}, b;
-#pragma GCC unroll 4
+#pragma GCC unroll 8
         for (int r = 0; r < rows; r++) {
             load(&b, s.b + r * s.pitch + j * size);
             sum += a[r] * b;
@@ -115,13 +170,13 @@ INLINE void dot_with(load_fn *load, struct strip s, tsr_dtype dtype, int rows) {
     int64_t size = dtype == TSR_F32 ? 4 : 2, l = 0;
     floats sums[GROUP] = {0}, b;
     for (; l + LANES <= s.length; l += LANES) {
-#pragma GCC unroll 4
+#pragma GCC unroll 8
         for (int r = 0; r < rows; r++) {
             load(&b, s.b + r * s.pitch + l * size);
             sums[r] += *(const floats *)(s.a + l) * b;
         }
     }
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (int r = 0; r < rows; r++) {
         floats x = sums[r];
         float sum = ((x[0] + x[1]) + (x[2] + x[3])) + ((x[4] + x[5]) + (x[6] + x[7]));
@@ -144,31 +199,53 @@ INLINE void strip_with(load_fn *load, struct strip s, tsr_dtype dtype, bool tran
         }
 }
 
+/* Adds the product of `depth` widened elements of each row of A, and B from its row `first` on. */
+INLINE void rows_with(load_fn *load, const struct product *p, const float *a, int64_t first,
+                      int64_t depth, tsr_dtype dtype) {
+    const char *b = matrix_at(p->b, dtype, first, 0).data;
+    int64_t pitch = p->b.pitch * (dtype == TSR_F32 ? 4 : 2), rows = p->b.transposed ? p->n : depth;
+    float alpha = (float)p->alpha;
+    for (int64_t row = 0; row < rows; row += GROUP, b += GROUP * pitch)
+        for (int64_t i = 0; i < p->m; i++) {
+            float *c = (float *)(void *)p->c.data + i * p->c.pitch;
+            int64_t count = min64(GROUP, rows - row);
+            if (p->b.transposed)
+                strip_with(load,
+                           (struct strip){a + i * CHUNK, b, c + row, count, depth, pitch, alpha},
+                           dtype, true);
+            else
+                strip_with(load,
+                           (struct strip){a + i * CHUNK + row, b, c, count, p->n, pitch, alpha},
+                           dtype, false);
+        }
+}
+
 /* ---- The loops for each kind of processor ---- */
 
 struct loops {
-    void (*widen)(float *to, const uint16_t *from, tsr_dtype dtype, int64_t count);
+    void (*widen)(const struct block *b, tsr_dtype dtype);
     void (*narrow)(uint16_t *to, const float *from, tsr_dtype dtype, int64_t count);
-    void (*strip)(const struct strip *s, tsr_dtype dtype, bool transposed);
+    void (*rows)(const struct product *p, const float *a, int64_t first, int64_t depth);
 };
 
 #define DEFINE_LOOPS(name, target, from_f16, from_bf16, to_f16)                                    \
-    target static void name##_widen(float *to, const uint16_t *from, tsr_dtype dtype,              \
-                                    int64_t count) {                                               \
-        if (dtype == TSR_F16) widen_with(from_f16, to, from, TSR_F16, count);                      \
-        if (dtype == TSR_BF16) widen_with(from_bf16, to, from, TSR_BF16, count);                   \
+    target static void name##_widen(const struct block *b, tsr_dtype dtype) {                      \
+        if (dtype == TSR_F16) widen_with(from_f16, *b, TSR_F16);                                   \
+        if (dtype == TSR_BF16) widen_with(from_bf16, *b, TSR_BF16);                                \
+        if (dtype == TSR_F32) widen_with(load_f32, *b, TSR_F32);                                   \
     }                                                                                              \
     target static void name##_narrow(uint16_t *to, const float *from, tsr_dtype dtype,             \
                                      int64_t count) {                                              \
         if (dtype == TSR_F16) narrow_with(to_f16, to, from, TSR_F16, count);                       \
         if (dtype == TSR_BF16) narrow_with(store_bf16, to, from, TSR_BF16, count);                 \
     }                                                                                              \
-    target static void name##_strip(const struct strip *s, tsr_dtype dtype, bool transposed) {     \
-        if (dtype == TSR_F16) strip_with(from_f16, *s, TSR_F16, transposed);                       \
-        if (dtype == TSR_BF16) strip_with(from_bf16, *s, TSR_BF16, transposed);                    \
-        if (dtype == TSR_F32) strip_with(load_f32, *s, TSR_F32, transposed);                       \
+    target static void name##_rows(const struct product *p, const float *a, int64_t first,         \
+                                   int64_t depth) {                                                \
+        if (p->input == TSR_F16) rows_with(from_f16, p, a, first, depth, TSR_F16);                 \
+        if (p->input == TSR_BF16) rows_with(from_bf16, p, a, first, depth, TSR_BF16);              \
+        if (p->input == TSR_F32) rows_with(load_f32, p, a, first, depth, TSR_F32);                 \
     }                                                                                              \
-    static const struct loops name = {name##_widen, name##_narrow, name##_strip};
+    static const struct loops name = {name##_widen, name##_narrow, name##_rows};
 
 DEFINE_LOOPS(portable, , load_f16, load_bf16, store_f16)
 
@@ -198,8 +275,11 @@ static const struct loops *best_loops(void) {
     return &portable;
 }
 
-void row_widen(float *to, const void *from, tsr_dtype dtype, int64_t count) {
-    best_loops()->widen(to, from, dtype, count);
+void matrix_widen(float *to, int64_t pitch, struct matrix from, tsr_dtype dtype, int64_t rows,
+                  int64_t columns) {
+    best_loops()->widen(&(struct block){to, from, pitch, from.transposed ? columns : rows,
+                                        from.transposed ? rows : columns},
+                        dtype);
 }
 
 void row_narrow(void *to, const float *from, tsr_dtype dtype, int64_t count) {
@@ -207,26 +287,10 @@ void row_narrow(void *to, const float *from, tsr_dtype dtype, int64_t count) {
 }
 
 void rows_accumulate(const struct product *p) {
-    const struct loops *loops = best_loops();
-    int64_t size = (int64_t)tsr_dtype_size(p->input), pitch = p->b.pitch * size;
     float a[FEW_ROWS][CHUNK];
     for (int64_t first = 0; first < p->k; first += CHUNK) {
         int64_t depth = min64(CHUNK, p->k - first);
-        for (int64_t i = 0; i < p->m; i++)
-            for (int64_t l = 0, at = first; l < depth; l++, at++)
-                a[i][l] = element_at(p->a.data, p->input,
-                                     p->a.transposed ? at * p->a.pitch + i : i * p->a.pitch + at);
-        int64_t rows = p->b.transposed ? p->n : depth;
-        for (int64_t row = 0; row < rows; row += GROUP)
-            for (int64_t i = 0; i < p->m; i++) {
-                float *c = (float *)(void *)p->c.data + i * p->c.pitch;
-                int64_t count = min64(GROUP, rows - row);
-                float alpha = (float)p->alpha;
-                const char *b = p->b.data + row * pitch + first * (p->b.transposed ? size : pitch);
-                struct strip s = p->b.transposed
-                                     ? (struct strip){a[i], b, c + row, count, depth, pitch, alpha}
-                                     : (struct strip){a[i] + row, b, c, count, p->n, pitch, alpha};
-                loops->strip(&s, p->input, p->b.transposed);
-            }
+        matrix_widen(*a, CHUNK, matrix_at(p->a, p->input, 0, first), p->input, p->m, depth);
+        best_loops()->rows(p, *a, first, depth);
     }
 }

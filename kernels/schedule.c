@@ -1,4 +1,5 @@
-/* The built-in schedules, and a cost model that ranks them. The model was fitted on an H100. */
+/* The built-in schedules, what each needs, and a cost model that ranks them. The model was fitted
+ * on an H100. */
 #include "kernels/schedule.h"
 
 const char *const path_names[PATHS] = {"wmma", "mma", "wgmma"};
@@ -59,6 +60,94 @@ int schedule_count(enum path path) {
 const struct schedule *schedule_at(enum path path, int index) {
     return &schedules[path][index];
 }
+
+/* ---- What a schedule needs ---- */
+
+enum { CHUNK = 16, HOPPER = 90, MOST_WARPS = 16 };
+
+static int stage_bytes(const struct schedule *s, const struct product *p) {
+    int rows =
+        (p->a.transposed ? s->tile_k : s->tile_m) + (p->b.transposed ? s->tile_n : s->tile_k);
+    return 2 * (s->tile_m + s->tile_n) * s->tile_k + rows * s->padding;
+}
+
+static int threads_of(const struct schedule *s) {
+    return s->path == PATH_WGMMA ? 128 + 32 * s->warps_m * s->teams : 32 * s->warps_m * s->warps_n;
+}
+
+static int sums_of_thread(const struct schedule *s) {
+    return s->tile_m * s->tile_n / (32 * s->warps_m * s->warps_n);
+}
+
+static bool is_power_of_two(int n) {
+    return n > 0 && !(n & (n - 1));
+}
+
+static const char *wgmma_why_invalid(const struct schedule *s) {
+    if (s->tile_k != 64 || s->swizzle != 128)
+        return "WGMMA needs a step of 64 along K, and a swizzle of 128";
+    if (s->tile_n % 64 || s->tile_n > 256) return "a WGMMA tile has 64, 128, 192 or 256 columns";
+    if ((s->warps_m != 4 && s->warps_m != 8) || s->warps_n != 1)
+        return "WGMMA's warps are 4x1 or 8x1";
+    if (s->tile_m % (16 * s->warps_m)) return "each four warps need a multiple of 64 rows";
+    if (s->teams < 1 || s->warps_m * s->teams > 8) return "there is one team, or two of 4x1 warps";
+    if (s->cluster != 1 && s->cluster != 2) return "a cluster has 1 or 2 blocks";
+    if (s->split == 1) return NULL;
+    if (s->split != 2 || s->cluster != 1 || s->teams != 1)
+        return "K is split in two at most, and then with one team and a cluster of 1";
+    return s->tile_m * s->tile_n > s->stages * s->tile_k * (s->tile_m + s->tile_n)
+               ? "a split needs stages with room for half of the tile's sums"
+               : NULL;
+}
+
+static const char *warps_why_invalid(const struct schedule *s) {
+    if (s->teams != 1 || s->cluster != 1 || s->split != 1)
+        return "only WGMMA has teams, clusters and splits";
+    if (s->path == PATH_WMMA && s->swizzle) return "WMMA cannot read swizzled tiles: pad them";
+    if (!is_power_of_two(s->tile_m) || !is_power_of_two(s->tile_n) || !is_power_of_two(s->tile_k))
+        return "the tile's sides must be powers of two";
+    if (s->warps_m * s->warps_n > MOST_WARPS || !is_power_of_two(s->warps_m * s->warps_n))
+        return "a block has 1, 2, 4, 8 or 16 warps";
+    if (s->tile_m % (16 * s->warps_m) || s->tile_n % (16 * s->warps_n) || s->tile_k % 16)
+        return "each side of a warp's part must be a multiple of 16";
+    return NULL;
+}
+
+const char *schedule_why_invalid(const struct schedule *s, const struct product *p, int arch) {
+    if (p->input != TSR_F16 && p->input != TSR_BF16) return "A and B must be f16 or bf16";
+    if (s->path == PATH_WGMMA && arch != HOPPER) return "WGMMA exists only on sm_90";
+    if (arch < 70) return "tensor cores came with sm_70";
+    if (arch < 80 && s->path == PATH_MMA) return "mma.sync needs sm_80 or later";
+    if (arch < 80 && p->input == TSR_BF16) return "bf16 needs sm_80 or later: use f16";
+    if (s->stages < 2 || s->stages > 16) return "there must be 2 to 16 stages";
+    if (s->swizzle && s->swizzle != 32 && s->swizzle != 64 && s->swizzle != 128)
+        return "a swizzle is 0, 32, 64 or 128";
+    if (s->padding % CHUNK || (s->padding && s->swizzle))
+        return "padding is a multiple of 16, and goes without a swizzle";
+    return s->path == PATH_WGMMA ? wgmma_why_invalid(s) : warps_why_invalid(s);
+}
+
+/* WGMMA stores through at least 2 KiB for each warp, and has 1 KiB for barriers. WMMA's sums pass
+ * through 1.5 KiB for each warp. */
+struct resources schedule_resources(const struct schedule *s, const struct product *p) {
+    int warps = s->warps_m * s->warps_n * s->teams;
+    int extra = s->path == PATH_WGMMA  ? 2048 * warps + 1024
+                : s->path == PATH_WMMA ? 1536 * warps
+                                       : 0;
+    struct resources resources = {threads_of(s), sums_of_thread(s) + 16,
+                                  s->stages * stage_bytes(s, p) + extra, 1};
+    /* With eight warps, the block starts with the whole register file, and redistributes it. */
+    if (s->path == PATH_WGMMA && warps == 8 && resources.registers <= 240)
+        resources.registers = 168;
+    return resources;
+}
+
+int64_t schedule_blocks(const struct schedule *s, const struct product *p) {
+    int64_t rows = (p->m - 1) / (s->tile_m * s->cluster) + 1;
+    return product_count(p) * rows * s->cluster * s->split * ((p->n - 1) / s->tile_n + 1);
+}
+
+/* ---- The cost model ---- */
 
 static double larger(double x, double y) {
     return x > y ? x : y;
@@ -194,7 +283,7 @@ const struct schedule *schedule_choose(enum path path, int number, const struct 
     const struct schedule *rival = path == PATH_WGMMA ? NULL : fastest(PATH_WGMMA, p, gpu);
     double least = cycles_of(rival ? rival : best, p, gpu);
     bool promising = s != best && can_run(s, p, gpu) && cycles_of(s, p, gpu) < worth_timing * least;
-    return promising && schedule_worst_conflict(s, p) == 1 ? s : NULL;
+    return promising ? s : NULL;
 }
 
 /* cuBLASLt has many more tile sizes, so it may win where ours leave much of the GPU idle. But it
@@ -203,7 +292,7 @@ const struct schedule *schedule_choose(enum path path, int number, const struct 
 bool schedule_beats_library(const struct product *p, const tsr_gpu_info *gpu) {
     const struct schedule *s = fastest(PATH_WGMMA, p, gpu);
     if (!s) return false;
-    double products = (double)p->m * (double)p->n * (double)p->k;
+    double products = (double)product_count(p) * (double)p->m * (double)p->n * (double)p->k;
     int64_t a_row = p->a.transposed ? p->m : p->k;
     int64_t b_row = p->b.transposed ? p->k : p->n;
     if ((a_row | b_row | p->n) % 8) return products >= 0x1p27;

@@ -1,13 +1,14 @@
 /* A schedule says how one of our GEMM kernels divides a product among blocks and warps. tsr-lint
  * uses this header too.
  *
- * Each block computes tiles of C. A round (or wave) is one tile on every multiprocessor. A box is
- * the part of a matrix that one TMA copy moves. */
+ * Each block computes tiles of C. A round (or wave) is one tile on every multiprocessor. */
 #pragma once
 
-#include "kernels/cuda/problem.h"
+#include "compiler/backends/ptx/grid.h"
 #include "kernels/product.h"
 #include "kernels/target.h"
+
+enum path { PATH_WMMA, PATH_MMA, PATH_WGMMA, PATHS };
 
 struct schedule {
     enum path path;
@@ -48,45 +49,23 @@ struct strip schedule_strip(const struct schedule *schedule, const struct produc
 /* Whether to choose WGMMA over cuBLASLt when the call is not tuned. */
 bool schedule_beats_library(const struct product *product, const tsr_gpu_info *gpu);
 
-/* ---- analysis.c: what follows from a schedule, with no compiler or GPU ---- */
-
 /* Returns why the kernels cannot be built with this schedule, or NULL if they can. The functions
  * below need a valid schedule. */
 const char *schedule_why_invalid(const struct schedule *schedule, const struct product *product,
                                  int arch);
 
-/* Returns a block's threads and shared memory, and a lower bound on its registers. */
+/* Returns a block's threads, and lower bounds on its registers and shared memory. */
 struct resources schedule_resources(const struct schedule *schedule, const struct product *product);
-
-/* For WGMMA: whether the kernel must read C because TMA cannot apply beta, and whether C's rows end
- * in a partial chunk that TMA cannot store. */
-bool schedule_reads_c(const struct product *product);
-bool schedule_is_ragged(const struct product *product);
-
-/* For WGMMA: how many boxes of results each warp keeps in shared memory, and in spare registers. */
-int schedule_store_boxes(const struct schedule *schedule, const struct product *product);
-int schedule_held_boxes(const struct schedule *schedule, const struct product *product);
-
-/* The worst bank conflict in one operand's stages: n for an n-way conflict, and 1 for none. */
-struct conflicts {
-    int fill, read;
-};
-
-struct conflicts schedule_conflicts(const struct schedule *schedule, const struct product *product,
-                                    int operand);
-int schedule_worst_conflict(const struct schedule *schedule, const struct product *product);
-
-/* ---- launch.c ---- */
-
-enum { SCHEDULE_DEFINES = 23 };
-
-/* The source of all the kernels, and the macros that, together with PATH, select one kernel. */
-tsr_code schedule_code(void);
-void schedule_defines(const struct schedule *schedule, const struct product *product,
-                      tsr_define defines[SCHEDULE_DEFINES]);
 
 /* The number of blocks: one for each tile or part of a split tile, rounded up to whole clusters. */
 int64_t schedule_blocks(const struct schedule *schedule, const struct product *product);
 
+/* ---- launch.c ---- */
+
+/* How the kernel of tiled_gemm is compiled. */
+struct ptx_options schedule_options(const struct schedule *schedule, int arch);
+struct specialization schedule_specialization(const struct product *product);
+
+/* The call's variant has ptx_variant_code, and aligns A, B and C to 16 bytes. */
 tsr_status schedule_launch(const struct schedule *schedule, const struct product *product,
                            tsr_call *call);

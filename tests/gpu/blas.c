@@ -1,4 +1,5 @@
-/* How the GEMM uses OpenBLAS: its threads, concurrent callers, and pitches past 32 bits. */
+/* The GEMM's loops on CPUs, and how it uses OpenBLAS: its threads, concurrent callers, and pitches
+ * past 32 bits. */
 #include <dlfcn.h>
 #include <glob.h>
 #include <math.h>
@@ -29,7 +30,8 @@ static void *square(void *number) {
     struct product product = {N,       N,       N,         input, input, {(char *)c, N, false},
                               TSR_F64, TSR_F64, .alpha = 1};
     struct error failure;
-    *(double *)number = blas_multiply(&product, NULL, &failure) ? -1 : c[CELLS - 1] / N;
+    if (!blas_load(&failure)) blas_multiply(&product);
+    *(double *)number = c[CELLS - 1] / N;
     free(a);
     free(c);
     return NULL;
@@ -64,6 +66,12 @@ static void many_threads_may_multiply_at_once(void **state) {
         assert_true(numbers[t] == t * t);
 }
 
+static void multiply_by_panels(const struct product *p) {
+    float *scratch = NEW_ARRAY(float, panels_scratch_floats(p));
+    panels_multiply(p, scratch);
+    free(scratch);
+}
+
 /* Three 2 x 2 matrices side by side, in two rows that only take memory where they are touched. */
 static void pitches_may_pass_32_bits(void **state) {
     const int64_t pitch = (1LL << 31) + 3;
@@ -87,17 +95,16 @@ static void pitches_may_pass_32_bits(void **state) {
             element_set(p.b.data, input, i / 2 * pitch + i % 2, 5 + i);
             element_set(p.c.data, TSR_F32, i / 2 * pitch + i % 2, -1);
         }
-        void *scratch = memory_zeroed(blas_scratch_size(&p), 1);
-        assert_ok(blas_multiply(&p, scratch, &error));
-        free(scratch);
+        assert_ok(blas_load(&error));
+        (input == TSR_F32 ? blas_multiply : multiply_by_panels)(&p);
         assert_memory_equal(p.c.data, ((float[]){19, 22}), 2 * sizeof(float));
         assert_memory_equal((float *)p.c.data + pitch, ((float[]){43, 50}), 2 * sizeof(float));
     }
     munmap(data, size);
 }
 
-/* Small whole numbers make every sum exact. The depth passes a chunk of rows.c. */
-static void check_few_rows(tsr_dtype input, int m, int n, int k, bool a_turned, bool b_turned) {
+/* Small whole numbers make every sum exact. */
+static void check_exact(tsr_dtype input, int m, int n, int k, bool a_turned, bool b_turned) {
     struct product p = {
         m,
         n,
@@ -108,7 +115,7 @@ static void check_few_rows(tsr_dtype input, int m, int n, int k, bool a_turned, 
         input,
         TSR_F32,
         .alpha = 2,
-        .beta = 3};
+        .beta = m > FEW_ROWS ? 3 : 1};
     float *c = (float *)p.c.data;
     for (int l = 0; l < k; l++) {
         for (int i = 0; i < m; i++)
@@ -120,26 +127,27 @@ static void check_few_rows(tsr_dtype input, int m, int n, int k, bool a_turned, 
     }
     for (int at = 0; at < m * (n + 1); at++)
         c[at] = 1;
-    void *scratch = memory_zeroed(blas_scratch_size(&p) + 1, 1);
-    assert_ok(blas_multiply(&p, scratch, &error));
+    (m > FEW_ROWS ? multiply_by_panels : rows_accumulate)(&p);
     for (int at = 0; at < m * (n + 1); at++) {
         int i = at / (n + 1), j = at % (n + 1), sum = 0;
         for (int l = 0; l < k; l++)
             sum += ((i + l) % 7 - 2) * ((3 * j + l) % 11 - 4);
-        assert_int_equal((int)c[at], j < n ? 2 * sum + 3 : 1);
+        assert_int_equal((int)c[at], j < n ? 2 * sum + (int)p.beta : 1);
     }
-    free(scratch);
     free(p.a.data);
     free(p.b.data);
     free(c);
 }
 
-static void products_of_few_rows_are_exact(void **state) {
+/* The sizes pass a chunk of rows.c, and each kind of block of panels.c. */
+static void own_loops_are_exact(void **state) {
     for (tsr_dtype input = TSR_F16; input <= TSR_F32; input++)
         for (int turned = 0; turned < 4; turned++) {
-            check_few_rows(input, 1, 19, 4096 + 11, turned & 1, turned & 2);
-            check_few_rows(input, FEW_ROWS, 8, 5, turned & 1, turned & 2);
-            check_few_rows(input, FEW_ROWS + 1, 21, 30, turned & 1, turned & 2);
+            check_exact(input, 1, 19, 4096 + 11, turned & 1, turned & 2);
+            check_exact(input, FEW_ROWS, 8, 5, turned & 1, turned & 2);
+            check_exact(input, FEW_ROWS + 1, 21, 30, turned & 1, turned & 2);
+            check_exact(input, 31, 512 + 40, 256 + 9, turned & 1, turned & 2);
+            check_exact(input, 12, 64 + 8 * input + 16 * turned, 16, turned & 1, turned & 2);
         }
 }
 
@@ -152,7 +160,7 @@ static void rows_convert_as_single_elements_do(void **state) {
         uint16_t (*narrow)(float) = dtype == TSR_F16 ? tsr_f16_from_float : tsr_bf16_from_float;
         for (int b = 0; b < COUNT; b++)
             bits[b] = (uint16_t)b;
-        row_widen(wide, bits, dtype, COUNT);
+        matrix_widen(wide, COUNT, (struct matrix){(char *)bits, COUNT, false}, dtype, 1, COUNT);
         for (int b = 0; b < COUNT; b++) {
             assert_true(isnan(wide[b]) ? isnan(widen(bits[b]))
                                        : narrow(wide[b]) == b && wide[b] == widen(bits[b]));
@@ -170,7 +178,7 @@ int main(void) {
         cmocka_unit_test(it_loads_at_first_use_and_starts_no_thread),
         cmocka_unit_test(many_threads_may_multiply_at_once),
         cmocka_unit_test(pitches_may_pass_32_bits),
-        cmocka_unit_test(products_of_few_rows_are_exact),
+        cmocka_unit_test(own_loops_are_exact),
         cmocka_unit_test(rows_convert_as_single_elements_do),
     };
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;

@@ -57,10 +57,18 @@ static void transposes_scales_and_epilogues(void **state) {
 }
 
 static void sides_may_be_longer_than_a_panel(void **state) {
-    static const struct shape shapes[] = {{1030, 2, 515}, {2, 2050, 515}};
+    static const struct shape shapes[] = {
+        {1030, 2, 515}, {2, 2050, 515}, {1030, 9, 260}, {9, 530, 260}};
     for (size_t s = 0; s < COUNT_OF(shapes); s++)
         for (int i = 0; i < 4; i++)
             check_product(tsr_gemm_task(rt), fused_kinds[i], shapes[s], (struct shape){0});
+}
+
+static void large_products_are_divided_among_workers(void **state) {
+    check_product(tsr_gemm_task(rt), fused_kinds[1], (struct shape){200, 330, 70},
+                  (struct shape){0});
+    check_product(tsr_gemm_task(rt), plain_kind(TSR_F64, TSR_PRIVILEGE_READ_WRITE),
+                  (struct shape){650, 700, 600}, (struct shape){0});
 }
 
 /* There are more shapes than the cuBLASLt variant keeps plans for. */
@@ -277,13 +285,14 @@ static const struct mistake {
 
 static void make_mistake(const char *name) {
 #define IS(text) (!strcmp(name, text))
-    tsr_region *a = tsr_region_create(rt, .dtype = TSR_F32,
+    tsr_dtype real = IS("none") ? TSR_F64 : TSR_F32; /* only f64 always needs a library */
+    tsr_region *a = tsr_region_create(rt, .dtype = real,
                                       .shape = IS("batch") ? TSR_SHAPE(2, 4, 4) : TSR_SHAPE(4, 4));
-    tsr_region *b = tsr_region_create(rt, .dtype = IS("mixed") ? TSR_F16 : TSR_F32,
+    tsr_region *b = tsr_region_create(rt, .dtype = IS("mixed") ? TSR_F16 : real,
                                       .shape = IS("dims") ? TSR_SHAPE(4) : TSR_SHAPE(5, 4));
     tsr_region *c =
-        tsr_region_create(rt, .dtype = IS("result") ? TSR_F64 : TSR_F32, .shape = TSR_SHAPE(4, 4));
-    tsr_region *bias = tsr_region_create(rt, .dtype = IS("bias type") ? TSR_F16 : TSR_F32,
+        tsr_region_create(rt, .dtype = IS("result") ? TSR_F64 : real, .shape = TSR_SHAPE(4, 4));
+    tsr_region *bias = tsr_region_create(rt, .dtype = IS("bias type") ? TSR_F16 : real,
                                          .shape = TSR_SHAPE(4 + IS("bias length")));
     int shift = IS("shifted") || IS("transposed");
     if (!IS("dims"))
@@ -363,6 +372,7 @@ static int run_group(void) {
         cmocka_unit_test(pieces_may_start_at_any_element),
         cmocka_unit_test(transposes_scales_and_epilogues),
         cmocka_unit_test(sides_may_be_longer_than_a_panel),
+        cmocka_unit_test(large_products_are_divided_among_workers),
         cmocka_unit_test(shapes_may_be_many),
         cmocka_unit_test(a_loop_of_thin_products_adds_up),
         cmocka_unit_test(shards_sum_over_k_and_may_be_empty),

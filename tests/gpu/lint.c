@@ -101,22 +101,6 @@ static void occupancy_agrees_with_the_calculator(void **state) {
         }
 }
 
-/* Eight rows of 128 bytes start in one bank, and of 64 in two. */
-static void conflicts_follow_from_the_layout(void **state) {
-    static const struct {
-        int tile_k, swizzle, padding, fill, read;
-    } cases[] = {{64, 0, 0, 1, 8},   {64, 32, 0, 4, 1}, {64, 64, 0, 2, 1}, {64, 128, 0, 1, 1},
-                 {64, 0, 16, 1, 1},  {64, 0, 32, 1, 2}, {32, 0, 0, 1, 4},  {32, 0, 16, 2, 1},
-                 {32, 128, 0, 1, 1}, {16, 0, 0, 1, 2}};
-    for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        struct schedule s = {PATH_MMA,        128, 128, cases[i].tile_k, 3, 2, 2, cases[i].swizzle,
-                             cases[i].padding};
-        struct conflicts got = schedule_conflicts(&s, &(struct product){0}, 0);
-        assert_int_equal(got.fill, cases[i].fill);
-        assert_int_equal(got.read, cases[i].read);
-    }
-}
-
 static void every_path_compiles_without_spills(void **state) {
     need_nvrtc();
     struct outcome runs[] = {
@@ -131,6 +115,7 @@ static void every_path_compiles_without_spills(void **state) {
     assert_contains(runs[0].out, "1 block of 384 threads");
     assert_contains(runs[0].out, "745.2 FLOP a byte");
     assert_contains(runs[0].out, "bound by arithmetic: at most 989.0 TFLOP/s");
+    assert_contains(runs[1].out, "8-way to read");
     assert_contains(runs[1].out, "with --swizzle 128 they do not");
     assert_contains(runs[1].out, "bound by memory: at most 8.0 TFLOP/s");
     for (size_t i = 0; i < COUNT_OF(runs); i++)
@@ -291,7 +276,6 @@ int main(int argc, char **argv) {
     const struct CMUnitTest anywhere[] = {
         cmocka_unit_test(it_agrees_with_nvcc),
         cmocka_unit_test(occupancy_agrees_with_the_calculator),
-        cmocka_unit_test(conflicts_follow_from_the_layout),
         cmocka_unit_test(every_path_compiles_without_spills),
         cmocka_unit_test(the_tuner_gets_only_what_fits_and_may_win),
         cmocka_unit_test(k_is_split_and_strips_fill_the_last_round),

@@ -122,15 +122,13 @@ static int run_one(void) {
     if (tsr_wait(rt)) return 1;
     if (refused) return EXIT_SKIP;
 
-    tsr_code code = schedule_code();
-    task = tsr_task_create(rt, .name = "gemm",
-                           .variants = TSR_VARIANTS(
-                               {.cuda = run,
-                                .code = &code,
-                                .overwrites = true,
-                                .parameters = TSR_PARAMETERS({"PATH", TSR_CHOICES(schedule->path)}),
-                                .layouts = TSR_LAYOUTS({0, .alignment = 16}, {1, .alignment = 16},
-                                                       {2, .alignment = 16})}));
+    task = tsr_task_create(
+        rt, .name = "gemm",
+        .variants = TSR_VARIANTS({.cuda = run,
+                                  .code = &ptx_variant_code,
+                                  .overwrites = true,
+                                  .layouts = TSR_LAYOUTS({0, .alignment = 16}, {1, .alignment = 16},
+                                                         {2, .alignment = 16})}));
     const struct CMUnitTest tests[] = {cmocka_unit_test(small_shapes),
                                        cmocka_unit_test(large_shapes),
                                        cmocka_unit_test(a_strip_has_the_last_columns),

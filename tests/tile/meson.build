@@ -24,6 +24,13 @@ foreach name : ['ir', 'functions', 'operations', 'layouts', 'random', 'tasks', '
   endif
 endforeach
 
+tiled = executable('test-tile-tiled', 'test_tiled.c', dependencies: tile_test_dep)
+test('tile-tiled', tiled, timeout: 120)
+foreach schedule : ['0', '1', '2', '3']
+  test('tile-tiled-@0@-gpu'.format(schedule), tiled, args: schedule, env: ['TILE_TEST_GPU=1'],
+    suite: 'gpu', timeout: 120)
+endforeach
+
 test('tile-gpu-jobs', executable('test-tile-gpu-jobs', 'test_gpu_jobs.c', dependencies: tile_test_dep),
   suite: 'gpu', timeout: 120)
 

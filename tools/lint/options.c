@@ -135,7 +135,7 @@ static struct schedule read_schedule(void) {
     if (given[SWIZZLE] || given[PADDING]) s.swizzle = s.padding = 0;
     if (given[SPLIT] && strcmp(given[SPLIT], "1") != 0) s.cluster = 1;
     READ_NUMBERS(TILE, 16, 1024, &s.tile_m, &s.tile_n, &s.tile_k);
-    READ_NUMBERS(STAGES, 2, 32, &s.stages);
+    READ_NUMBERS(STAGES, 2, 16, &s.stages);
     READ_NUMBERS(WARPS, 1, 32, &s.warps_m, &s.warps_n);
     READ_NUMBERS(SWIZZLE, 0, 128, &s.swizzle);
     READ_NUMBERS(PADDING, 0, 1024, &s.padding);

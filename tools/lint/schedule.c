@@ -1,47 +1,53 @@
 /* The report on a schedule of the built-in GEMM. */
 #include <inttypes.h>
 
+#include "kernels/tiled.h"
 #include "tools/lint/lint.h"
 
-static tsr_status compile_schedule(const struct request *request, usage_list *usages,
-                                   struct error *error) {
-    tsr_define defines[SCHEDULE_DEFINES];
-    schedule_defines(&request->schedule, &request->product, defines);
-    char options[(SCHEDULE_DEFINES + 1) * 48];
-    char *end = options + sprintf(options, "-DPATH=%d", request->schedule.path);
-    for (int i = 0; i < SCHEDULE_DEFINES; i++)
-        end += sprintf(end, " -D%s=%" PRId64, defines[i].name, defines[i].value);
-    tsr_code code = schedule_code();
-    return compile_source(
-        (struct jit_source){"gemm", code.source, code.includes.items, code.includes.count, options,
-                            request->target->arch, NULL},
-        schedule_resources(&request->schedule, &request->product).threads, usages, error);
+/* Compiles the GEMM's Tile IR as the runtime would. Returns its bytes of shared memory. */
+static int compile_schedule(const struct request *request, const struct schedule *s,
+                            usage_list *usages) {
+    int arch = request->target->arch;
+    tsr_tile_kernel *kernel = tiled_gemm(s, &request->product);
+    struct specialization specialization = schedule_specialization(&request->product);
+    struct ptx_options options = schedule_options(s, arch);
+    struct ptx_launch launch;
+    tsr_tile_error mistake;
+    char *text = tile_require_finished(kernel, &mistake)
+                     ? ptx_source_with(kernel, &specialization, 0, &options, &launch, &mistake)
+                     : NULL;
+    if (!text) fail("%s", mistake.message);
+    struct error error;
+    struct jit_source source = {.name = "gemm", .text = text, .options = "", .arch = arch};
+    if (compile_source(source, launch.threads, usages, &error)) fail("%s", error.text);
+    free(text);
+    tsr_tile_destroy(kernel);
+    return (int)launch.shared;
 }
 
-/* A swizzle costs no memory, so the narrowest swizzle without conflicts is preferred to padding. */
-static void suggest_layout(const struct request *request) {
-    static const int layouts[][2] = {{32, 0}, {64, 0}, {128, 0}, {0, 16}, {0, 32}, {0, 48}};
-    for (size_t i = 0; i < COUNT_OF(layouts); i++) {
-        struct schedule s = request->schedule;
-        s.swizzle = layouts[i][0];
-        s.padding = layouts[i][1];
-        if (schedule_why_invalid(&s, &request->product, request->target->arch) ||
-            schedule_worst_conflict(&s, &request->product) > 1)
-            continue;
+static int worst_conflict(const struct usage *usage, bool writes) {
+    int ways = 1;
+    VEC_EACH(conflict, &usage->conflicts)
+        if (conflict->writes == writes) ways = (int)max64(ways, conflict->ways);
+    return ways;
+}
+
+/* The remedy that it tries is the layout of the path's built-in schedules. */
+static void report_conflicts(const struct request *request, const struct usage *usage) {
+    REPORT("banks", "%d-way to write, %d-way to read", worst_conflict(usage, true),
+           worst_conflict(usage, false));
+    if (!usage->conflicts.count) return;
+    struct schedule s = request->schedule;
+    s.swizzle = schedule_at(s.path, 0)->swizzle;
+    s.padding = schedule_at(s.path, 0)->padding;
+    usage_list usages = {0};
+    compile_schedule(request, &s, &usages);
+    if (usages.at->conflicts.count)
+        WARN("banks conflict: give the tiles rows of 128 bytes or more");
+    else
         WARN("banks conflict, and with --%s %d they do not", s.swizzle ? "swizzle" : "padding",
              s.swizzle + s.padding);
-        return;
-    }
-    WARN("banks conflict, whatever the swizzle or padding: give the tiles rows of 128 bytes or "
-         "more");
-}
-
-static void report_conflicts(const struct request *request) {
-    for (int operand = 0; operand < 2; operand++) {
-        struct conflicts c = schedule_conflicts(&request->schedule, &request->product, operand);
-        REPORT(operand ? "banks, B" : "banks, A", "%d-way to fill, %d-way to read", c.fill, c.read);
-    }
-    if (schedule_worst_conflict(&request->schedule, &request->product) > 1) suggest_layout(request);
+    usages_free(&usages);
 }
 
 void lint_schedule(const struct request *request) {
@@ -59,15 +65,15 @@ void lint_schedule(const struct request *request) {
     usage_list usages = {0};
     bool fits = target_occupancy(target, resources).blocks;
     if (fits && !nvrtc_compiler.load(0, &error)) {
-        if (compile_schedule(request, &usages, &error)) fail("%s", error.text);
-        report_usage(target, usages.at, resources.shared);
+        int shared = compile_schedule(request, s, &usages);
+        report_usage(target, usages.at, shared);
+        report_conflicts(request, usages.at);
     } else {
         REPORT("registers", "at least %d for each thread", resources.registers);
-        REPORT("spills", "not known, as %s", fits ? error.text : "it was not compiled");
+        REPORT("spills, banks", "not known, as %s", fits ? error.text : "it was not compiled");
         report_occupancy(target, resources);
     }
     usages_free(&usages);
-    report_conflicts(request);
 }
 
 void report_tiles(const struct request *request) {

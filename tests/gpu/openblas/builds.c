@@ -15,7 +15,10 @@ static void *multiply(void *result) {
     struct product product = {1,       2,       1,         input, input, {result, 2, false},
                               TSR_F64, TSR_F64, .alpha = 1};
     struct error error;
-    if (blas_multiply(&product, NULL, &error)) fprintf(stderr, "%s\n", error.text);
+    if (blas_load(&error))
+        fprintf(stderr, "%s\n", error.text);
+    else
+        blas_multiply(&product);
     return NULL;
 }
 

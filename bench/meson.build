@@ -42,7 +42,7 @@ subdir('empty_tasks')
 subdir('nested')
 subdir('taskbench')
 
-foreach name : ['bandwidth', 'collectives', 'empty_job', 'gpu_overlap', 'idle', 'overlap', 'scale', 'steady',
+foreach name : ['bandwidth', 'collectives', 'empty_job', 'gpu_overlap', 'idle', 'overlap', 'scale', 'steady', 'step_call', 'sums',
   'temporaries']
   executable(name, name + '.c', c_args: strict_args, dependencies: [tessera_dep, example_dep])
 endforeach
@@ -50,7 +50,7 @@ endforeach
 # The peers that the scripts here race against the examples.
 mpi = mpi.found() ? mpi : disabler()
 foreach name : ['bandwidth_mpi', 'collectives_mpi', 'empty_job_mpi', 'heat_mpi',
-  'multigrid_mpi', 'particles_mpi']
+  'multigrid_mpi', 'particles_mpi', 'sums_mpi']
   executable(name, name + '.c',
     c_args: strict_args,
     include_directories: public_include,

@@ -32,7 +32,7 @@ struct op_list {
     struct step_schedule *schedule;
     int core;
     uint32_t count;
-    struct op **ops;
+    struct op *ops;
     uint32_t lookahead;
 
     /* The first operation that has not ended. */
@@ -51,11 +51,11 @@ struct step_schedule {
     uint64_t depth_mask; /* arguments and renewed nodes are kept for 1 more iteration than this */
     size_t args_size;
     char *args;
-    size_t op_count;
+    size_t op_count; /* with the gaps between lists */
     struct op *ops;
     int list_count;
     struct op_list *lists; /* the first is that of core 0, even if it is empty */
-    struct op **listed;
+    struct op **in_order;  /* as they were given; on the GPU, so are `ops` */
     struct op_wait *waits;
     char *nodes;
     bool on_gpu;
@@ -66,6 +66,7 @@ struct step_schedule {
     uint64_t call; /* the next one of that iteration */
     uint64_t room; /* calls below this may be released */
     uint64_t window;
+    bool has_stalled;
     struct renewal {
         void (*renew)(struct node *node);
         const struct op *op;

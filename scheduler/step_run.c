@@ -97,7 +97,7 @@ static inline bool has_ended(const struct op *op, uint64_t iteration) {
 /* ---- Lists ---- */
 
 static inline uint64_t call_at(const struct op_list *list, uint32_t at, uint64_t iteration) {
-    return iteration * list->schedule->period + list->ops[at]->call;
+    return iteration * list->schedule->period + list->ops[at].call;
 }
 
 /* The first call that the list has not finished. */
@@ -118,7 +118,7 @@ static bool look_ahead(struct op_list *list, bool spins) {
         if (++at == list->count) at = 0, iteration++;
         if (call_at(list, at, iteration) >= list->released) break;
         any |=
-            !has_ended(list->ops[at], iteration) && try_op(list, list->ops[at], iteration, spins);
+            !has_ended(&list->ops[at], iteration) && try_op(list, &list->ops[at], iteration, spins);
     }
     return any;
 }
@@ -127,7 +127,7 @@ static bool look_ahead(struct op_list *list, bool spins) {
 static bool advance(struct op_list *list, bool spins) {
     bool any = false;
     for (uint64_t call = next_call(list); is_released(list, call); any = true) {
-        struct op *op = list->ops[list->at];
+        struct op *op = &list->ops[list->at];
         if (!has_ended(op, list->iteration) && !try_op(list, op, list->iteration, spins))
             return look_ahead(list, spins) || any;
         if (++list->at == list->count) list->at = 0, list->iteration++;
@@ -254,6 +254,7 @@ bool step_run_open(struct step_schedule *schedule, int call) {
     struct graph *graph = schedule->graph;
     struct workers *workers = graph->workers;
     if (!graph_empty_at_once(graph)) return false;
+    schedule->has_stalled = false;
     if (schedule->call != (uint64_t)call) skip_to(schedule, (uint64_t)call);
     atomic_store_explicit(&schedule->is_closed, false, memory_order_relaxed);
     atomic_store_explicit(&schedule->unfinished, schedule->list_count + schedule->on_gpu,
@@ -305,13 +306,19 @@ __attribute__((noinline)) static bool wait_for_room(struct step_schedule *schedu
             until = 0;
             continue;
         }
-        if (!workers->spin) return false;
+        if (!workers->spin) break;
         wake_if_seen_asleep(workers, list);
         pause_or_poll(workers, list);
         if (turn % TURNS_A_VISIT) continue;
         if (!until) until = clock_ns() + STALL_NS;
-        if (clock_ns() > until) return false;
+        if (clock_ns() > until) break;
     }
+    schedule->has_stalled = true;
+    return false;
+}
+
+bool step_run_stalled(const struct step_schedule *schedule) {
+    return schedule->has_stalled;
 }
 
 char *step_run_begin_call(struct step_schedule *schedule, int slot) {

@@ -8,14 +8,19 @@ enum { LEAST_WINDOW = 32 };
 /* A worker looks this many operations ahead, or if need be to the end of a call. */
 enum { LOOKAHEAD = 16 };
 
+/* A core fetches ahead of what it reads. Without gaps it would keep taking the lines that the next
+ * worker writes. */
+enum { GAP_OPS = 8, GAP_BYTES_AN_OP = 512 };
+
 static size_t node_size(const struct step_op_desc *op) {
-    return op->model ? round_up(op->model->size, CACHE_LINE) : 0;
+    return op->model ? round_up(op->model->size, CACHE_LINE) + round_up(op->room, CACHE_LINE) : 0;
 }
 
 static size_t copies_of(const struct step_schedule *schedule, const struct step_op_desc *op) {
     return op->renew ? schedule->depth_mask + 1 : 1;
 }
 
+/* Each worker's operations lie together, in program order, and a gap follows them. */
 static void make_lists(struct step_schedule *schedule, const struct step_desc *desc) {
     int workers = schedule->graph->setup.workers;
     uint32_t *counts = NEW_ARRAY(uint32_t, (size_t)workers);
@@ -24,18 +29,21 @@ static void make_lists(struct step_schedule *schedule, const struct step_desc *d
     for (int core = 0; core < workers; core++)
         schedule->list_count += !core || counts[core];
     schedule->lists = memory_lines((size_t)schedule->list_count * sizeof *schedule->lists);
-    schedule->listed = NEW_ARRAY(struct op *, desc->ops.count);
+    schedule->op_count = desc->ops.count + GAP_OPS * (size_t)(schedule->list_count - 1);
+    schedule->ops = memory_lines(schedule->op_count * sizeof *schedule->ops);
 
     struct op_list **list_of = NEW_ARRAY(struct op_list *, (size_t)workers);
     struct op_list *list = schedule->lists;
-    struct op **listed = schedule->listed;
-    for (int core = 0; core < workers; listed += counts[core++]) {
+    for (size_t core = 0, first = 0; core < (size_t)workers; core++) {
         if (core && !counts[core]) continue;
-        *(list_of[core] = list++) = (struct op_list){schedule, core, .ops = listed};
+        *(list_of[core] = list++) =
+            (struct op_list){schedule, (int)core, .ops = schedule->ops + first};
+        first += counts[core] + GAP_OPS;
     }
-    for (size_t o = 0; !desc->on_gpu && o < desc->ops.count; o++) {
+    schedule->in_order = NEW_ARRAY(struct op *, desc->ops.count);
+    for (size_t o = 0; o < desc->ops.count; o++) {
         list = list_of[desc->ops.at[o].worker];
-        list->ops[list->count++] = &schedule->ops[o];
+        schedule->in_order[o] = desc->on_gpu ? &schedule->ops[o] : &list->ops[list->count++];
     }
     free((void *)list_of);
     free(counts);
@@ -44,7 +52,7 @@ static void make_lists(struct step_schedule *schedule, const struct step_desc *d
 static void choose_lookahead(struct op_list *list) {
     uint32_t most = LOOKAHEAD;
     for (uint32_t first = 0, end = 0; first < list->count; first = end) {
-        while (end < list->count && list->ops[end]->call == list->ops[first]->call)
+        while (end < list->count && list->ops[end].call == list->ops[first].call)
             end++;
         if (end - first > most) most = end - first;
     }
@@ -58,19 +66,26 @@ static struct op_wait *add_waits(struct op_wait *waits, const struct step_schedu
         for (size_t w = op->first_wait; w < op->end_wait; w++) {
             struct step_wait wait = desc->waits.at[w];
             if ((desc->ops.at[wait.op].worker != op->worker) == is_remote)
-                *waits++ = (struct op_wait){&schedule->ops[wait.op].ended, wait.lag};
+                *waits++ = (struct op_wait){&schedule->in_order[wait.op]->ended, wait.lag};
         }
     return waits;
 }
 
 static void make_ops(struct step_schedule *schedule, const struct step_desc *desc) {
-    size_t bytes = CACHE_LINE;
-    VEC_EACH(op, &desc->ops)
+    const struct step_op_desc **descs = NEW_ARRAY(const struct step_op_desc *, schedule->op_count);
+    size_t bytes = CACHE_LINE + (schedule->op_count - desc->ops.count) * GAP_BYTES_AN_OP;
+    VEC_EACH(op, &desc->ops) {
+        descs[schedule->in_order[op - desc->ops.at] - schedule->ops] = op;
         bytes += node_size(op) * copies_of(schedule, op);
+    }
     char *nodes = schedule->nodes = memory_lines(bytes);
     struct op_wait *waits = schedule->waits = NEW_ARRAY(struct op_wait, desc->waits.count);
-    struct op *op = schedule->ops;
-    VEC_EACH(given, &desc->ops) {
+    for (struct op *op = schedule->ops; op < schedule->ops + schedule->op_count; op++) {
+        const struct step_op_desc *given = descs[op - schedule->ops];
+        if (!given) {
+            nodes += GAP_BYTES_AN_OP;
+            continue;
+        }
         *op =
             (struct op){.call = (uint32_t)given->call,
                         .wait_count = (uint32_t)(given->end_wait - given->first_wait),
@@ -89,8 +104,8 @@ static void make_ops(struct step_schedule *schedule, const struct step_desc *des
             ((struct node *)nodes)->graph = schedule->graph;
             nodes += node_size(given);
         }
-        op++;
     }
+    free((void *)descs);
 }
 
 static void list_renewals(struct step_schedule *schedule, const struct step_desc *desc) {
@@ -102,7 +117,7 @@ static void list_renewals(struct step_schedule *schedule, const struct step_desc
         for (; o < desc->ops.count && desc->ops.at[o].call == call; o++)
             if (desc->ops.at[o].renew)
                 schedule->renewals[count++] =
-                    (struct renewal){desc->ops.at[o].renew, &schedule->ops[o]};
+                    (struct renewal){desc->ops.at[o].renew, schedule->in_order[o]};
 }
 
 bool step_schedule_suits_gpu(const struct graph *graph, const struct node_model *model) {
@@ -114,8 +129,6 @@ struct step_schedule *step_schedule_create(struct graph *graph, const struct ste
     schedule->graph = graph;
     schedule->on_gpu = desc->on_gpu;
     schedule->period = (uint64_t)desc->period;
-    schedule->op_count = desc->ops.count;
-    schedule->ops = memory_lines(desc->ops.count * sizeof *schedule->ops);
     make_lists(schedule, desc);
 
     schedule->window = (uint64_t)max64(LEAST_WINDOW, 2 * (int64_t)schedule->list_count);
@@ -132,7 +145,7 @@ struct step_schedule *step_schedule_create(struct graph *graph, const struct ste
     for (struct op_list *list = schedule->lists; list < schedule->lists + schedule->list_count;
          list++) {
         choose_lookahead(list);
-        if (list->count) list->retired = list->ops[0]->call;
+        if (list->count) list->retired = list->ops->call;
     }
     return schedule;
 }
@@ -142,7 +155,7 @@ static void schedule_free(void *object) {
     if (schedule->on_gpu) schedule->graph->gpu_steps->forget(schedule->graph->gpu_thread, schedule);
     free(schedule->ops);
     free(schedule->lists);
-    free((void *)schedule->listed);
+    free((void *)schedule->in_order);
     free(schedule->waits);
     free(schedule->nodes);
     free(schedule->args);
@@ -158,5 +171,5 @@ void step_schedule_destroy(struct step_schedule *schedule) {
 }
 
 struct node *step_schedule_node(const struct step_schedule *schedule, size_t op) {
-    return (struct node *)schedule->ops[op].nodes;
+    return (struct node *)schedule->in_order[op]->nodes;
 }

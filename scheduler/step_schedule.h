@@ -46,6 +46,7 @@ struct step_op_desc {
     void (*prepare)(struct node *node, const void *args, uint64_t iteration);
     enum try_result (*try_node)(struct node *node);
     size_t args_at;
+    size_t room; /* bytes for `prepare` to use, from the first cache line after the node */
 };
 
 struct step_desc {
@@ -74,3 +75,4 @@ bool step_run_open(struct step_schedule *schedule, int call);
  * calls in flight and they have stopped ending. No node may be made between the two. */
 char *step_run_begin_call(struct step_schedule *schedule, int slot);
 void step_run_end_call(struct step_schedule *schedule);
+bool step_run_stalled(const struct step_schedule *schedule); /* that is why the last was closed */

@@ -67,14 +67,19 @@ __attribute__((noinline)) static tsr_view first_view(tsr_call *call, int access)
     return operand ? view_of(call, operand) : (tsr_view){0};
 }
 
-/* The usual case is a function of its own, since GCC then builds the view directly in the return
- * slot. */
+/* The usual case is a function of its own, and names every member. GCC then builds the view
+ * directly in the return slot, and not on the stack, from where copying it would stall. */
 __attribute__((noinline)) static tsr_view usual_view(const struct instance *instance,
                                                      const struct box *box) {
-    return instance_view(instance, box);
+    const tsr_view *shape = &instance->shape;
+#define EACH_OF(array) {(array)[0], (array)[1], (array)[2], (array)[3]}
+    return (tsr_view){instance_data(instance, box), EACH_OF(box->lo), EACH_OF(box->hi), EACH_OF(shape->stride),
+                      EACH_OF(shape->tile), shape->element_size, shape->swizzle, shape->dims, shape->dtype, shape->order,
+                      shape->reserved_, shape->misuse_};
+#undef EACH_OF
 }
 
-tsr_view tsr_call_view(tsr_call *call, int access) {
+__attribute__((noinline)) static tsr_view make_view(tsr_call *call, int access) {
     const struct task_node *node = call->node;
     if ((unsigned)access < node->operand_count && node->operand_count == node->access_count) {
         const struct operand *operand = &node->operands[access];
@@ -85,6 +90,21 @@ tsr_view tsr_call_view(tsr_call *call, int access) {
             return usual_view(operand->instance, box);
     }
     return first_view(call, access);
+}
+
+tsr_view tsr_call_view(tsr_call *call, int access) {
+    const struct task_node *node = call->node;
+    if (!node->views || (unsigned)access >= node->access_count || call->copies)
+        return make_view(call, access);
+    return node->views[(size_t)call->at * node->access_count + (size_t)access];
+}
+
+void task_node_list_views(struct task_node *node, tsr_view *views) {
+    tsr_view *view = views;
+    for (tsr_call call = {.node = node}; call.at < node->count; call.at++)
+        for (int access = 0; access < node->access_count; access++)
+            *view++ = make_view(&call, access);
+    node->views = views;
 }
 
 tsr_view tsr_call_field(tsr_call *call, int access, const char *name) {

@@ -63,6 +63,7 @@ struct task_node {
     const struct launch_domain *domain; /* NULL for a single task */
     const int *points;                  /* likewise; or else a part of the domain's */
     const struct box *boxes;            /* for each point, for each operand */
+    const tsr_view *views;              /* for each point, for each access; or NULL */
     const void *args;
     uint32_t args_size;
     uint32_t args_at; /* within the node, if they are small */
@@ -169,6 +170,9 @@ bool call_consult(const struct task_node *node, bool (*ask)(tsr_call *call, void
 
 /* Runs a function within the call, with another view for each operand. */
 tsr_status call_on_copies(tsr_call *call, tsr_task_fn function, const tsr_view *copies);
+
+/* Makes the `views` of a node on the host, which is to run many times. */
+void task_node_list_views(struct task_node *node, tsr_view *views);
 
 /* For the runtime's own tasks. */
 int call_operand_count(const tsr_call *call);

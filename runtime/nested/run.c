@@ -165,6 +165,7 @@ static struct error *run_share(struct share *share) {
     node->args_size = launch->args_size;
     node->site = launch->site;
     node->ragged = NULL;
+    node->views = NULL;
     for (int p = 0; p < launch->part_count; p++)
         node->operands[p] = launch->parts[p].operand;
 

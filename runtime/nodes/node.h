@@ -72,6 +72,7 @@ static inline void task_node_describe(struct task_node *draft, struct variant *v
     draft->domain = NULL;
     draft->points = NULL;
     draft->boxes = boxes;
+    draft->views = NULL;
     draft->args = NULL;
     draft->args_size = (uint32_t)desc->args.size;
     draft->args_at = (uint32_t)(sizeof *draft + (size_t)operand_count * sizeof(struct operand));

@@ -11,6 +11,9 @@
  * ones, which is taken to save one part in so many. */
 enum { GRAPH_NODE_NS = 400, STEALING_GAIN = 20 };
 
+/* Views that are made ahead save time only while they stay in a core's cache. */
+enum { VIEW_BYTES_A_WORKER = 128 << 10 };
+
 enum { MOST_NODES = 1 << 17, NO_WORKER_YET = -1 };
 
 /* Nodes are known by their position, counted from the start of the first iteration. */
@@ -37,6 +40,7 @@ struct compiler {
     struct table uses, indexes, joins;
     struct index_counts index_counts;
     position_list found, waits;
+    size_t *view_bytes; /* for each worker */
 };
 
 static struct digest key_of_address(const void *address) {
@@ -124,6 +128,24 @@ static void prepare_task(struct node *node, const void *args, uint64_t iteration
     struct task_node *task = (struct task_node *)node;
     if (task->args_size) task->args = args;
     task->timed = (uint32_t)iteration * 0x9e3779b9U < UINT32_MAX / 32;
+}
+
+/* The views are made by the worker, and only once a replay has shown that the instances exist. */
+static void prepare_task_with_views(struct node *node, const void *args, uint64_t iteration) {
+    struct task_node *task = (struct task_node *)node;
+    prepare_task(node, args, iteration);
+    if (task->views) return;
+    size_t size = round_up(task->args_at + task->args_size, CACHE_LINE);
+    task_node_list_views(task, (tsr_view *)((char *)task + size));
+}
+
+/* Returns the bytes for a task's views, or 0 if it is to make them as it runs. */
+static size_t take_room_for_views(struct compiler *compiler, const struct task_node *task) {
+    size_t size = (size_t)task->count * task->access_count * sizeof(tsr_view);
+    size_t *used = &compiler->view_bytes[task->node.worker];
+    if (compiler->desc.on_gpu || *used + size > VIEW_BYTES_A_WORKER) return 0;
+    *used += size;
+    return size;
 }
 
 /* ---- Dependences ---- */
@@ -234,17 +256,18 @@ static void add_node_op(struct compiler *compiler, struct source_node *source) {
     for (size_t u = recorded->first; u < recorded->end; u++)
         find_predecessors(compiler, know_use(compiler, source->stores->uses.at[u]), source->call);
     tidy_waits(&compiler->waits, (uint32_t)(source - compiler->nodes.at));
-    bool is_task = recorded_task(source->stores, recorded) != NULL;
+    const struct task_node *task = recorded_task(source->stores, recorded);
+    size_t room = task ? take_room_for_views(compiler, task) : 0;
     source->op = add_op(
         compiler,
         (struct step_op_desc){
             .model = model,
             .call = source->call,
-            .worker = is_task ? model->node->worker : NO_WORKER_YET,
+            .worker = task ? model->node->worker : NO_WORKER_YET,
             .renew = recorded->renew,
-            .prepare = is_task ? prepare_task : NULL,
-            .try_node = !is_task && exchange_node_is_direct(model->node) ? exchange_node_try : NULL,
-            .args_at = source->args_at},
+            .prepare = room ? prepare_task_with_views : task ? prepare_task : NULL,
+            .try_node = !task && exchange_node_is_direct(model->node) ? exchange_node_try : NULL,
+            .args_at = source->args_at, .room = room},
         &compiler->waits);
 }
 
@@ -306,11 +329,13 @@ static void compiler_free(struct compiler *compiler) {
     VEC_FREE(&compiler->nodes);
     VEC_FREE(&compiler->found);
     VEC_FREE(&compiler->waits);
+    free(compiler->view_bytes);
 }
 
 struct step_schedule *loop_compile(tsr_runtime *rt, struct loop_call *calls, int period) {
     struct compiler compiler = {.desc.on_gpu = is_all_on_gpu(rt, calls, period)};
     if (!compiler.desc.on_gpu && !is_worthwhile(rt, calls, period)) return NULL;
+    compiler.view_bytes = NEW_ARRAY(size_t, (size_t)rt->workers);
     for (int c = 0; c < period; c++) {
         list_nodes(&compiler, &calls[c]);
         compiler.desc.period += calls[c].slot != NO_NODES;

@@ -12,8 +12,9 @@ enum { LEAST_HISTORY = 24, FIRST_LIMIT = 64, LAST_LIMIT = 1 << 16 };
 /* A loop that has lasted this many calls would gain little from being part of a longer one. */
 enum { LONG_ENOUGH = 256 };
 
-/* A run of fewer calls than this does not repay its opening. */
-enum { LEAST_RUN = 4, LONGEST_BACKOFF = 1024 };
+/* A run of fewer calls than this does not repay its opening. One that stalls, as when a worker has
+ * lost its core and no other can take its part, must have lasted much longer. */
+enum { LEAST_RUN = 4, LEAST_STALLED_RUN = 1024, LONGEST_BACKOFF = 1 << 14 };
 
 /* A steady loop looks at its tasks' times in one lap of so many. */
 enum { LAPS_A_PACING = 8 };
@@ -152,8 +153,11 @@ static inline bool release(struct loop *loop, const struct loop_call *call,
 __attribute__((noinline)) static bool
 release_in_new_run(struct loop *loop, const struct loop_call *call, const tsr_launch_desc *descs) {
     if (loop->run_length) {
-        loop->backoff =
-            loop->run_length < LEAST_RUN ? (int)min64(2 * loop->backoff + 1, LONGEST_BACKOFF) : 0;
+        bool stalled = step_run_stalled(loop->schedule);
+        int64_t longer = stalled ? 4 * loop->backoff + 16 : 2 * loop->backoff + 1;
+        loop->backoff = loop->run_length < (stalled ? LEAST_STALLED_RUN : LEAST_RUN)
+                            ? (int)min64(longer, LONGEST_BACKOFF)
+                            : 0;
         loop->skips_left = loop->backoff / 2;
         loop->run_length = 0;
     }

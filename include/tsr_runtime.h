@@ -362,6 +362,16 @@ TSR_API_ void tsr_partition_dispose(tsr_runtime *rt, tsr_partition *partition);
 TSR_API_ void tsr_task_dispose(tsr_runtime *rt, tsr_task *task);
 TSR_API_ void tsr_lease_dispose(tsr_runtime *rt, tsr_lease *lease);
 
+/* Blocks until every rank has called it, but not for launched work. Each of the flags then stays
+ * true only if it was true on every rank. So ranks can agree on what their collectors have freed.
+ */
+TSR_API_ tsr_status tsr_all_true(tsr_runtime *rt, bool *flags, size_t count, tsr_site site);
+#define tsr_all_true(rt, flags, count) tsr_all_true(rt, flags, count, TSR_SITE)
+
+/* Local. The place where a library keeps its state for this runtime, which starts as NULL. The
+ * function identifies the library. tsr_finalize first calls it with any state that is not NULL. */
+TSR_API_ void **tsr_library_state(tsr_runtime *rt, void (*on_finalize)(void *state));
+
 /* ---- Elements: local, on any thread, in tasks too, and with no runtime ---- */
 
 TSR_API_ size_t tsr_dtype_size(tsr_dtype dtype);      /* 0 for TSR_OPAQUE or an invalid type */

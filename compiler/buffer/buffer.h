@@ -12,7 +12,7 @@
 #include "base/base.h"
 
 #include <stdatomic.h>
-#include <tsr_tensor.h>
+#include <tsr_array.h>
 
 #define HEADER(type, site) .header = {sizeof(type), site}
 

@@ -284,6 +284,9 @@ expr expr_rebuild(struct expr_builder *b, const struct expr *like, const expr *i
 
 struct index_map index_map_identity(int dims);
 
+/* `outer` indexes something by loops that are the dimensions which `inner` indexes. */
+struct index_map index_map_compose(const struct index_map *outer, const struct index_map *inner);
+
 expr expr_broadcast(struct expr_builder *b, expr x, tsr_coords shape); /* by NumPy's rule */
 tsr_coords expr_common_shape(struct expr_builder *b, const expr *xs, int count);
 expr expr_full(struct expr_builder *b, double value, tsr_dtype dtype, tsr_coords shape);

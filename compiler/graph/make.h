@@ -35,9 +35,6 @@ expr expr_fold(struct expr_builder *b, struct expr *prototype);
 
 int expr_map_count(const struct expr *x);
 
-/* `outer` indexes something by loops that are the dimensions which `inner` indexes. */
-struct index_map index_map_compose(const struct index_map *outer, const struct index_map *inner);
-
 /* A bit for each loop that the map uses. */
 uint32_t index_map_loops(const struct index_map *map);
 

@@ -186,7 +186,8 @@ expr expr_make(struct expr_builder *b, struct expr x) {
     }
     expr simpler = rewrite(b, &x);
     bool serves = simpler && !((simpler->flags ^ x.flags) & EXPR_IS_WEAK);
-    return serves ? simpler : expr_fold(b, &x);
+    /* It may be part of an input's definition, which goes when that input is computed. */
+    return serves ? expr_keep(b, simpler) : expr_fold(b, &x);
 }
 
 expr expr_rebuild(struct expr_builder *b, const struct expr *like, const expr *inputs) {

@@ -1,71 +1,353 @@
 /* Tensors.
  *
- * A tensor that *shares* memory with the program cannot rely on its own region, because the program
- * may write that memory between any two calls. So every call brackets its work with array_open and
- * array_close. For such a tensor they attach the memory to a temporary region, and destroy that
- * region again, which waits for the work. An exported tensor shares the memory of a lease on its
- * own region, and goes back to that region at the first call after the last export has ended. */
+ * A tensor is a mutable handle on an expression of Graph IR. An operation builds a new expression,
+ * and an assignment points the handle at one. A *view* holds no expression. It holds its *base*,
+ * and the steps that lead from the base's elements to its own, so it follows the base and writes
+ * through to it. After `v = u[1:]; v *= 2`, u's expression is `update u0, (multiply (view u0), 2)`.
+ *
+ * Small expressions are folded as they are built. The others are *pending* (pending.c) until a
+ * *flush* runs them as one *plan* (plan.c), and gives each that is still in use its value. A trace
+ * (trace.c) collects expressions into a function instead.
+ *
+ * On several ranks, each must launch the same work, although one rank may keep a tensor that the
+ * others have dropped, or compute with small values alone. Two rules ensure that:
+ *   - A call whose operands are all small and replicated is *local*. It reads them and folds, and
+ *     changes nothing that a later launch depends on.
+ *   - Whatever follows from a reference count is first agreed with tsr_all_true.
+ *
+ * Each public call runs in a builder (call.c), so the functions here leave by longjmp on a mistake
+ * or a refusal. What they make or allocate lasts until the call ends. */
 #pragma once
 
-#include "compiler/buffer/buffer.h"
+#include "compiler/graph/graph.h"
 
-struct tsr_array {
-    tsr_array_info info;
-    tsr_runtime *rt;
-    atomic_long references;
-    struct sharding sharding;
-    struct buffer *own; /* NULL if tsr_array_share made the tensor */
+#include <tsr_tensor.h>
 
-    bool is_shared;
+/* ---- Handles ---- */
+
+struct view_step {
+    bool is_reshape;
+    tsr_coords shape;     /* after the step */
+    struct index_map map; /* it indexes the shape before the step */
+};
+
+enum complex_part { PART_BOTH, PART_REAL, PART_IMAGINARY };
+
+/* The program may write shared memory between any two calls. So each call copies from it or to it,
+ * or attaches it to a temporary buffer. */
+struct shared_memory {
     tsr_strided memory;
-    struct buffer *temporary; /* between array_open and array_close */
-    bool is_being_written;    /* likewise */
-    tsr_lease *lease;
+    tsr_lease *lease; /* on the tensor's own buffer, if it was exported */
     atomic_long exports;
+    bool is_imported;
     void (*on_release)(void *user);
     void *user;
 };
 
-/* ---- array.c ---- */
+struct tsr_array {
+    tsr_array_info info;
+    atomic_long references;
+    struct context *context;
+    bool is_read_only;
+    tsr_array *next_made, **destination; /* during the call that makes it */
+
+    /* Of a base. */
+    expr value;                   /* NULL if its memory is imported */
+    struct sharding *stated;      /* the layout that assignments keep, or NULL */
+    struct shared_memory *shared; /* or NULL */
+    bool is_exclusive;            /* on no rank does anything else use its buffer */
+    uint64_t trace;               /* the serial number of the trace that made it, or 0 */
+    int input;                    /* one more than its number among that trace's inputs, or 0 */
+    uint64_t visit;
+
+    /* Of a view. */
+    tsr_array *base;
+    enum complex_part part;
+    int step_count;
+    struct view_step steps[];
+};
+
+/* ---- What the tensors of one runtime share ---- */
+
+struct pending {
+    VEC(struct pending_entry {
+        expr x;
+        uint32_t signature; /* it is the same in each iteration of a loop */
+    })
+    entries;
+    int64_t added;     /* entries, ever */
+    int64_t bytes;     /* of the buffers that were made since the first entry */
+    bool is_due;       /* the next operation is to flush first */
+    uint32_t ends[16]; /* signatures after which a loop's iteration ends */
+};
+
+struct context {
+    tsr_runtime *rt;
+    bool has_peers;
+    tsr_array_error *catcher;
+    struct compiler *compiler; /* NULL until it is needed */
+    struct pending pending;
+    struct cache plans;
+    struct table operations; /* by name */
+    uint64_t serial;         /* the last that was given to a trace or a visit */
+    int64_t launches_recorded;
+    struct spec_text spec; /* for tsr_array_find_layout */
+};
+
+/* ---- call.c ---- */
+
+struct array_call {
+    struct expr_builder builder;
+    struct context *context;
+    tsr_trace *trace; /* the innermost, or NULL */
+    tsr_tape *tape;   /* the innermost within that trace, or NULL */
+    bool is_local, must_flush, needs_traced_value;
+    int64_t largest_remote; /* the size of the largest operand that is not local */
+    tsr_array *made;
+    VEC(struct buffer *) attached;
+    VEC(void *) allocations;
+    struct expr_tape own_tape; /* for gradients that the call takes by itself */
+    size_t room_used;
+    _Alignas(16) char room[2048];
+    struct error error;
+};
+
+struct thread_state {
+    tsr_trace *trace;
+    tsr_tape *tape;
+    int chunks;
+};
+
+extern _Thread_local struct thread_state array_thread;
+
+#define CALL ((struct array_call *)b->user)
+
+typedef void array_body(struct expr_builder *b, void *argument);
+
+/* Runs the body of a public call, and reports any mistake. */
+tsr_status array_run(tsr_runtime *rt, tsr_site site, array_body *body, void *argument);
+
+/* The same from inside a running plan. It is outside any trace, and a mistake is a refusal. */
+tsr_status array_run_nested(tsr_runtime *rt, tsr_site site, array_body *body, void *argument);
+
+/* The arguments of a call_kind's `run`, for the body that it passes to array_run_nested. */
+struct nested_run {
+    const struct expr *call;
+    struct buffer *const *inputs;
+    struct buffer **results;
+};
 
 /* Copies a descriptor, or refuses it. Also returns any error that stands. */
 tsr_status array_read_desc(tsr_runtime *rt, void *desc, size_t size, const void *given);
 
-/* Refuses a list whose items are not of this size, and a tensor that is NULL or not `rt`'s. */
-tsr_status array_check_list(tsr_runtime *rt, const tsr_list *list, size_t item_size, tsr_site site);
-tsr_status array_check(tsr_runtime *rt, const tsr_array *array, tsr_site site);
+/* Leaves the call if the runtime has refused something. */
+void array_check_runtime(struct expr_builder *b);
 
-/* A tensor with no buffer yet. It folds only dimensions in the bit set `foldable`. */
-tsr_array *array_new(tsr_runtime *rt, const tsr_array_desc *desc, unsigned foldable);
-struct buffer *array_new_buffer(const tsr_array *array, const char *name, tsr_site site);
+/* Runs part of a call in a builder of its own, whose references end with it. */
+void array_build_apart(struct expr_builder *b, array_body *body, void *argument);
 
-/* Follows each change of a tensor's values. */
-tsr_status array_deliver(tsr_array *array, tsr_site site);
+/* Leaves the call with the message that is already in the builder's error. */
+_Noreturn void array_fail_again(struct expr_builder *b, enum mistake mistake);
+_Noreturn void array_fail_traced(struct expr_builder *b, const char *what);
 
-/* ---- create.c ---- */
+/* The items of a list, which must be of this type. */
+const void *array_items(struct expr_builder *b, const tsr_list *list, size_t item_size);
+#define ITEMS(type, list) ((type const *)array_items(b, &(list), sizeof(type)))
 
-/* Copies between two tensors of one type and shape. If they are folded differently, or `to` is not
- * split, one rank moves all the elements. */
-tsr_status array_copy(tsr_array *to, tsr_array *from, tsr_site site);
+void *array_allocate(struct expr_builder *b, size_t size); /* not zeroed */
+#define ALLOCATE(type, count) ((type *)array_allocate(b, (size_t)(count) * sizeof(type)))
+
+struct compiler *array_compiler(struct expr_builder *b);
+
+/* ---- array.c ---- */
+
+static inline bool has_value(const struct expr *x) {
+    return x->data || x->buffer;
+}
+
+static inline bool is_tracked(const struct expr *x) {
+    return x->flags & EXPR_IS_TRACKED;
+}
+
+/* A handle with nothing in it, and room for some steps. */
+tsr_array *array_blank(struct expr_builder *b, tsr_dtype dtype, const tsr_coords *shape, int steps);
+tsr_array *array_new(struct expr_builder *b, expr x);
+
+/* An operation first notes each operand, and then begins, which may flush. */
+void array_note(struct expr_builder *b, const tsr_array *array);
+void array_note_operand(struct expr_builder *b, const tsr_operand *operand);
+void array_begin(struct expr_builder *b);
+
+/* Fails if the tensor is NULL, or is of another runtime. */
+void array_check(struct expr_builder *b, const tsr_array *array);
+
+/* The tensor's base or the tensor itself; in a trace, the handle that stands for that. */
+tsr_array *array_root(struct expr_builder *b, tsr_array *array);
+
+/* The builder holds no reference to these, so an assignment may free them. */
+expr array_value(struct expr_builder *b, tsr_array *array);
+expr array_operand(struct expr_builder *b, const tsr_operand *operand);
+
+void array_check_writable(struct expr_builder *b, tsr_array *array);
+
+/* x has the tensor's type and shape. The second is for a base, and ignores any layout. */
+void array_assign(struct expr_builder *b, tsr_array *array, expr x);
+void array_store(struct expr_builder *b, tsr_array *root, expr x);
+
+/* As tsr_array_find_layout. It returns whether the layout was stated. */
+bool array_layout(struct expr_builder *b, tsr_array *array, bool computes,
+                  struct sharding *sharding);
+
+/* As array_value, but it reads a few elements of a computed base at once, with no kernel. */
+expr array_copy_of_view(struct expr_builder *b, tsr_array *view);
+
+/* Writes dense values. It is the builder's `read`. */
+void array_read_dense(struct expr_builder *b, expr x, void *to);
+
+/* Leaves. The first takes over the reference, and leaves the call if the buffer is NULL. The second
+ * holds zeros, and has the default layout if `sharding` is NULL. The third is a buffer if the
+ * values are many. The last is always one, and is x itself if that has one. */
+expr leaf_of_buffer(struct expr_builder *b, struct buffer *buffer);
+expr leaf_create(struct expr_builder *b, tsr_dtype dtype, const tsr_coords *shape,
+                 const struct sharding *sharding, const char *name);
+expr leaf_of_host(struct expr_builder *b, const tsr_strided *values);
+expr leaf_upload(struct expr_builder *b, expr x);
+
+/* Fails if a leaf's buffer was being overwritten by a call that was refused. */
+void leaf_check(struct expr_builder *b, const struct expr *leaf);
+
+/* Copies x, which has a value, to the buffer of a leaf. */
+void leaf_write(struct expr_builder *b, expr leaf, expr x);
+
+/* ---- create.c and local.c ---- */
+
+/* Checks a descriptor's type, shape and layout, and returns the layout. */
+struct sharding array_sharding(struct expr_builder *b, const tsr_array_desc *desc);
+
+/* Joins `desc->local` of all ranks. It sets the type, the shape and the sharding. */
+expr leaf_of_local_parts(struct expr_builder *b, tsr_array_desc *desc, struct sharding *sharding);
+
+/* ---- view.c ---- */
+
+/* A view of `array`, or a copy where NumPy makes one. `step` may be NULL. */
+tsr_array *view_create(struct expr_builder *b, tsr_array *array, const struct view_step *step,
+                       enum complex_part part);
+
+/* The elements of `base` that a tensor has; and `base` with those replaced by x. */
+expr view_read(struct expr_builder *b, const tsr_array *array, expr base);
+expr view_write(struct expr_builder *b, const tsr_array *array, expr base, expr x);
+
+/* Narrows the memory of a tensor's base, which has strides, to the tensor's own elements. */
+bool view_narrow(const tsr_array *array, tsr_strided *memory);
+
+void strided_index(tsr_strided *memory, const tsr_coords *shape, const struct index_map *map);
+
+bool views_equal(const tsr_array *x, const tsr_array *y);
+
+/* ---- pending.c ---- */
+
+void pending_add(struct expr_builder *b, expr x);
+void pending_flush(struct expr_builder *b);
+void pending_clear(struct pending *pending);
+
+/* Gives each a value, or replaces it by an equal leaf. The builder then holds them. */
+void pending_compute(struct expr_builder *b, expr *xs, int count);
+
+/* Sets `is_exclusive` of those bases that have a buffer to themselves. It may flush. */
+void pending_find_exclusive(struct expr_builder *b, tsr_array *const *roots, int count);
+
+/* ---- plan.c ---- */
+
+/* What to compute. It is a function, or a listing with `inputs[i]` at the position `places[i]`. */
+struct plan_request {
+    const char *name;
+    struct digest digest; /* of the function or the listing */
+    const struct function *function;
+    const struct expr_listing *listing;
+    const int *places;
+    const expr *inputs;                    /* each has a value */
+    const bool *is_dead;                   /* its buffer may be overwritten; NULL if none may */
+    const struct sharding *const *layouts; /* of each result; NULL, or NULL entries, for any */
+    int input_count, result_count;
+};
+
+void plan_run(struct expr_builder *b, const struct plan_request *request, expr *results);
+char *plan_explain(struct expr_builder *b, const struct plan_request *request, const char *stage);
+void plan_release(void *unused, void *plan);
+
+/* Fills in what is NULL in `made`: each leaf as it is, and each other node from its new inputs. */
+void listing_rebuild(struct expr_builder *b, const struct expr_listing *listing, expr *made);
+
+/* As function_digest. It also has the lines, which errors and explanations name. */
+struct digest function_digest_with_lines(const struct function *function);
+
+/* A function that holds references to copies of the two lists. */
+struct function function_of(const expr *parameters, int parameter_count, const expr *results,
+                            int result_count);
+
+/* ---- interpreter.c ---- */
+
+/* Up to this much work, the precompiled loops take less time than a launch. */
+enum { TINY_WORK = 16384 };
+
+/* Prepares to run a simplified function on the precompiled loops. Returns NULL if it has a layout,
+ * a call that they lack, or more work than `most`. Work is counted in elements. */
+struct interpreter *interpreter_create(const struct function *function, int64_t most);
+void interpreter_free(struct interpreter *interpreter); /* it ignores NULL */
+int64_t interpreter_work(const struct interpreter *interpreter);
+
+/* Each input has a value. The results are new leaves. */
+void interpreter_run(struct expr_builder *b, struct interpreter *interpreter, const expr *inputs,
+                     expr *results);
 
 /* ---- share.c ---- */
 
 /* Attaches `memory` as a piece of the target. Only the ranks in `ranks` give any. */
-tsr_status share_attach(const tsr_array *array, tsr_target target, tsr_list ranks, int64_t piece,
-                        const tsr_strided *memory, bool writes, tsr_site site);
+void share_attach(const struct buffer *buffer, tsr_target target, tsr_list ranks, int64_t piece,
+                  const tsr_strided *memory, bool writes, tsr_site site);
+
+/* Whether a base that has `shared` still shares it. If not, it goes back to its own buffer. */
+bool share_is_active(struct expr_builder *b, tsr_array *root);
+
+static inline bool array_is_shared(struct expr_builder *b, tsr_array *root) {
+    return root->shared && share_is_active(b, root);
+}
+
+/* These are for a tensor whose base is shared. The first gives a copy of its values. */
+expr share_read(struct expr_builder *b, const tsr_array *array);
+void share_write(struct expr_builder *b, const tsr_array *array, expr x);
+
+/* A buffer with the tensor's memory attached. The end of the call waits for its work. */
+struct buffer *share_open(struct expr_builder *b, const tsr_array *array, bool writes);
+void share_check_work(struct expr_builder *b, const tsr_array *array, struct buffer *buffer);
 
 /* Waits for the work on a buffer with attached memory, and frees the buffer. */
-tsr_status share_destroy(struct buffer *buffer, tsr_site site);
+void share_detach(struct buffer *buffer, tsr_site site);
 
-struct buffer *share_open(tsr_array *array, bool writes, tsr_site site);
-tsr_status share_close(tsr_array *array, tsr_site site);
+/* ---- storage.c ---- */
 
-/* Returns the storage that a call is to use, or NULL if it is refused. Opening a tensor that is
- * open changes nothing, so a call opens first those that it writes. */
-static inline struct buffer *array_open(tsr_array *array, bool writes, tsr_site site) {
-    return array->is_shared ? share_open(array, writes, site) : array->own;
-}
+/* A tensor as a buffer, for the runtime's own calls. A view goes through a copy. */
+struct storage {
+    tsr_array *array;
+    bool writes;
+    struct buffer *buffer; /* storage_open sets these two */
+    tsr_array *holder;
+};
 
-static inline tsr_status array_close(tsr_array *array, tsr_site site) {
-    return array->temporary ? share_close(array, site) : TSR_OK;
-}
+void storage_open(struct expr_builder *b, struct storage *items, int count);
+void storage_close(struct expr_builder *b, const struct storage *items, int count);
+
+/* ---- trace.c ---- */
+
+/* The handle that stands for a tensor's base, which was made outside the call's trace. */
+tsr_array *trace_capture(struct expr_builder *b, tsr_array *array);
+
+/* As array_layout, for a handle that stands for an input. */
+bool trace_layout(struct expr_builder *b, tsr_array *root, struct sharding *sharding);
+
+uint64_t trace_serial(const tsr_trace *trace);
+
+/* Is told of each reference that a call returns. */
+void trace_note_result(tsr_trace *trace, tsr_array *array);
+
+_Noreturn void trace_fail_escaped(struct expr_builder *b, const tsr_array *root);

@@ -21,56 +21,54 @@ static tsr_status call_runtime(tsr_runtime *rt, enum file_call call,
     return (tsr_restore)(rt, &file);
 }
 
+struct file_request {
+    tsr_array_file_desc desc;
+    enum file_call call;
+};
+
 /* A checkpoint records a region's shape, which must not depend on the layout. So a tensor that is
  * not folded as one with no layout would be goes through a copy that is. */
-static tsr_array *with_usual_folds(tsr_array *array, tsr_site site) {
-    if (!(array->info.form.folded & ((1U << TSR_MAX_DIMS) - 1))) return tsr_array_retain(array);
-    tsr_array_desc copy = {HEADER(copy, site), .source = array};
-    return (tsr_array_create)(array->rt, &copy);
+static struct buffer *with_usual_folds(struct expr_builder *b, struct buffer *buffer) {
+    if (!(buffer->form.folded & ((1U << TSR_MAX_DIMS) - 1))) return buffer;
+    tsr_coords shape = form_shape(&buffer->form);
+    struct buffer *copy =
+        leaf_create(b, buffer->dtype, &shape, &(struct sharding){0}, NULL)->buffer;
+    buffer_copy(copy, buffer, b->site);
+    return copy;
 }
 
-static tsr_tensor open_entry(enum file_call call, const char *name, tsr_array *array,
-                             tsr_site site) {
-    struct buffer *storage = array_open(array, call == RESTORE, site);
-    tsr_tensor entry = {.name = name};
-    if (storage) entry.target = buffer_distinct(storage, site);
-    if (call == SAVE) {
-        entry.shape = form_shape(&array->info.form);
-        entry.scalar = !entry.shape.count;
+static void move_buffers(struct expr_builder *b, void *argument) {
+    const tsr_array_file_desc *desc = &((struct file_request *)argument)->desc;
+    enum file_call call = ((struct file_request *)argument)->call;
+    const tsr_named_array *items = ITEMS(tsr_named_array, desc->arrays);
+    int count = (int)desc->arrays.count;
+    struct storage *storages = ALLOCATE(struct storage, count);
+    for (int t = 0; t < count; t++)
+        storages[t] = (struct storage){items[t].array, .writes = call == RESTORE};
+    storage_open(b, storages, count);
+
+    tsr_tensor *tensors = ALLOCATE(tsr_tensor, count);
+    struct buffer **moved = ALLOCATE(struct buffer *, count);
+    for (int t = 0; t < count; t++) {
+        moved[t] = call == SAVE ? storages[t].buffer : with_usual_folds(b, storages[t].buffer);
+        tensors[t] = (tsr_tensor){items[t].name, .target = buffer_distinct(moved[t], b->site)};
+        if (call != SAVE) continue;
+        tensors[t].shape = items[t].array->info.shape;
+        tensors[t].scalar = !tensors[t].shape.count;
     }
-    return entry;
+    array_check_runtime(b);
+    call_runtime(CALL->context->rt, call, desc, TSR_ARRAY(tensors, count));
+    array_check_runtime(b);
+    for (int t = 0; call == RESTORE && t < count; t++)
+        if (moved[t] != storages[t].buffer) buffer_copy(storages[t].buffer, moved[t], b->site);
+    storage_close(b, storages, count);
 }
 
 static tsr_status move_arrays(tsr_runtime *rt, enum file_call call,
                               const tsr_array_file_desc *given) {
-    tsr_array_file_desc desc;
-    tsr_status status = array_read_desc(rt, &desc, sizeof desc, given);
-    tsr_site site = desc.header.site;
-    if (!status) status = array_check_list(rt, &desc.arrays, sizeof(tsr_named_array), site);
-    const tsr_named_array *items = desc.arrays.items;
-    size_t count = desc.arrays.count;
-    for (size_t t = 0; !status && t < count; t++)
-        status = array_check(rt, items[t].array, site);
-    if (status) return status;
-
-    tsr_tensor *tensors = NEW_ARRAY(tsr_tensor, count + 1);
-    tsr_array **moved = NEW_ARRAY(tsr_array *, count + 1);
-    for (size_t t = 0; t < count && !tsr_error(rt); t++) {
-        moved[t] = call == SAVE ? tsr_array_retain(items[t].array)
-                                : with_usual_folds(items[t].array, site);
-        if (moved[t]) tensors[t] = open_entry(call, items[t].name, moved[t], site);
-    }
-    if (!tsr_error(rt)) call_runtime(rt, call, &desc, TSR_ARRAY(tensors, count));
-    for (size_t t = 0; t < count && moved[t]; t++) {
-        array_close(moved[t], site);
-        if (call == RESTORE && moved[t] != items[t].array && !tsr_error(rt))
-            array_copy(items[t].array, moved[t], site);
-        if (call == RESTORE) array_deliver(items[t].array, site);
-        tsr_array_release(moved[t]);
-    }
-    free(moved);
-    free(tensors);
-    return tsr_error(rt);
+    struct file_request request = {.call = call};
+    return array_read_desc(rt, &request.desc, sizeof request.desc, given)
+               ?: array_run(rt, request.desc.header.site, move_buffers, &request);
 }
 
 tsr_status(tsr_array_save)(tsr_runtime *rt, const tsr_array_file_desc *desc) {

@@ -16,141 +16,201 @@ static tsr_coords fold_strides(const tsr_array_form *form, const tsr_strided *me
     return strides;
 }
 
-tsr_status share_attach(const tsr_array *array, tsr_target target, tsr_list ranks, int64_t piece,
-                        const tsr_strided *memory, bool writes, tsr_site site) {
-    tsr_buffer buffer = {.piece = piece, .data = memory->data};
-    tsr_coords strides = fold_strides(&array->info.form, memory);
-    bool has_buffer = piece >= 0;
-    for (int d = 0; d < memory->shape.count; d++)
-        has_buffer &= memory->shape.at[d] > 0;
+void share_attach(const struct buffer *buffer, tsr_target target, tsr_list ranks, int64_t piece,
+                  const tsr_strided *memory, bool writes, tsr_site site) {
+    tsr_buffer own = {.piece = piece, .data = memory->data};
+    tsr_coords strides = fold_strides(&buffer->form, memory);
+    bool has_own = piece >= 0 && shape_elements(&memory->shape);
     tsr_attach_desc desc = {HEADER(desc, site),
                             .ranks = ranks,
-                            .buffers = TSR_ARRAY(&buffer, has_buffer),
+                            .buffers = TSR_ARRAY(&own, has_own),
                             .on_gpu = memory->on_gpu,
                             .cuda_stream = memory->on_gpu ? DEFAULT_STREAM : NULL,
                             .read_only = !writes};
-    if (has_buffer && !strided_is_dense(memory)) desc.strides = TSR_ARRAY(&strides, 1);
-    return (tsr_attach)(target, &desc) ? TSR_OK : tsr_error(array->rt);
+    if (has_own && !strided_is_dense(memory)) desc.strides = TSR_ARRAY(&strides, 1);
+    (tsr_attach)(target, &desc);
 }
 
-/* Goes back to the tensor's own region, if the last export has ended. */
-static tsr_status end_exports(tsr_array *array, tsr_site site) {
-    if (!array->lease || atomic_load(&array->exports)) return TSR_OK;
-    tsr_lease *lease = array->lease;
-    array->lease = NULL;
-    array->is_shared = false;
-    return (tsr_release)(lease, site);
+/* ---- Using shared memory ---- */
+
+bool share_is_active(struct expr_builder *b, tsr_array *root) {
+    struct shared_memory *shared = root->shared;
+    if (shared->is_imported || atomic_load(&shared->exports)) return true;
+    tsr_lease *lease = shared->lease;
+    shared->lease = NULL;
+    if (lease) (tsr_release)(lease, b->site);
+    array_check_runtime(b);
+    return false;
 }
 
-struct buffer *share_open(tsr_array *array, bool writes, tsr_site site) {
-    if (array->temporary) return array->temporary;
-    if (end_exports(array, site)) return NULL;
-    if (!array->is_shared) return array->own;
-    if (writes && array->memory.read_only) {
-        array_refuse(array->rt, site,
-                     "the tensor shares read-only memory, so it cannot be written");
-        return NULL;
-    }
-    array->is_being_written = writes;
-    array->temporary = array_new_buffer(array, NULL, site);
-    if (!array->temporary) return NULL;
-    if (!share_attach(array, TSR_TARGET(array->temporary->region), TSR_RANKS(0),
-                      tsr_rank(array->rt) ? -1 : 0, &array->memory, writes, site))
-        return array->temporary;
-    share_close(array, site);
-    return NULL;
+bool tsr_array_memory(const tsr_array *array, tsr_strided *memory) {
+    const struct shared_memory *shared = array ? (array->base ?: array)->shared : NULL;
+    if (!shared || !memory || (!shared->is_imported && !atomic_load(&shared->exports)))
+        return false;
+    *memory = shared->memory;
+    return view_narrow(array, memory);
+}
+
+static tsr_strided memory_of(const tsr_array *array) {
+    tsr_strided memory = (array->base ?: array)->shared->memory;
+    view_narrow(array, &memory);
+    return memory;
+}
+
+struct buffer *share_open(struct expr_builder *b, const tsr_array *array, bool writes) {
+    tsr_runtime *rt = CALL->context->rt;
+    tsr_strided memory = memory_of(array);
+    const struct sharding *sharding = array->value ? &array->value->buffer->sharding : NULL;
+    struct buffer *buffer = buffer_create_folded(rt, memory.dtype, memory.shape, sharding,
+                                                 strided_foldable(&memory), NULL, b->site);
+    if (!buffer) array_fail_again(b, MISTAKE_VALUE);
+    buffer->is_small = false;
+    VEC_PUSH(&CALL->attached, buffer);
+    share_attach(buffer, TSR_TARGET(buffer->region), TSR_RANKS(0), tsr_rank(rt) ? -1 : 0, &memory,
+                 writes, b->site);
+    array_check_runtime(b);
+    return buffer;
 }
 
 /* Detaching does not report a failed task, but a lease does. A lease would copy memory that is not
  * row-major, so for that there is only a wait for all work. */
-static void report_failure(tsr_array *array, tsr_site site) {
-    tsr_lease_desc desc = {HEADER(desc, site),
-                           .access = TSR_ACCESS(TSR_READ(array->temporary->region)),
-                           .on_gpu = array->memory.on_gpu};
-    if (!strided_is_dense(&array->memory)) {
-        (tsr_wait)(array->rt, site);
+void share_check_work(struct expr_builder *b, const tsr_array *array, struct buffer *buffer) {
+    tsr_strided memory = memory_of(array);
+    tsr_lease_desc desc = {HEADER(desc, b->site), .access = TSR_ACCESS(TSR_READ(buffer->region)),
+                           .on_gpu = memory.on_gpu};
+    tsr_lease *lease = strided_is_dense(&memory) ? (tsr_acquire)(buffer->rt, &desc) : NULL;
+    if (lease) (tsr_release)(lease, b->site);
+    if (!strided_is_dense(&memory)) (tsr_wait)(buffer->rt, b->site);
+    array_check_runtime(b);
+}
+
+/* The memory is detached at once, so that the same call can attach it again to write it. */
+expr share_read(struct expr_builder *b, const tsr_array *array) {
+    tsr_strided memory = memory_of(array);
+    if (!memory.on_gpu && !CALL->context->has_peers) return leaf_of_host(b, &memory);
+    expr copy = leaf_create(b, memory.dtype, &memory.shape, NULL, NULL);
+    struct buffer *attached = share_open(b, array, false);
+    if (!buffer_copy(copy->buffer, attached, b->site)) buffer_deliver(copy->buffer, b->site);
+    CALL->attached.count--;
+    share_detach(attached, b->site);
+    array_check_runtime(b);
+    return copy;
+}
+
+void share_detach(struct buffer *buffer, tsr_site site) {
+    if (!(tsr_region_destroy)(buffer->region, site)) buffer->region = NULL;
+    buffer_release(buffer);
+}
+
+void share_write(struct expr_builder *b, const tsr_array *array, expr x) {
+    tsr_strided memory = memory_of(array);
+    if (is_tracked(x))
+        EXPR_FAIL(VALUE, "a gradient cannot pass through shared memory, so assign to a copy");
+    if (memory.on_gpu || CALL->context->has_peers) {
+        pending_compute(b, &x, 1);
+        struct buffer *from = leaf_upload(b, x)->buffer, *attached = share_open(b, array, true);
+        if (!buffer_copy(attached, from, b->site)) share_check_work(b, array, attached);
+        array_check_runtime(b);
         return;
     }
-    tsr_lease *lease = (tsr_acquire)(array->rt, &desc);
-    if (lease) (tsr_release)(lease, site);
+    tsr_strided dense = {memory.data, x->dtype, .shape = x->shape};
+    if (!strided_is_dense(&memory))
+        dense.data = array_allocate(b, (size_t)x->size * dtype_table[x->dtype].size);
+    if (x->size) array_read_dense(b, x, dense.data);
+    if (dense.data != memory.data) tsr_strided_copy(&memory, &dense);
 }
 
-tsr_status share_destroy(struct buffer *buffer, tsr_site site) {
-    tsr_status status = (tsr_region_destroy)(buffer->region, site);
-    if (!status) buffer->region = NULL;
-    buffer_release(buffer);
-    return status;
-}
+/* ---- Imports ---- */
 
-tsr_status share_close(tsr_array *array, tsr_site site) {
-    if (array->is_being_written) report_failure(array, site);
-    tsr_status status = share_destroy(array->temporary, site);
-    array->temporary = NULL;
-    return status;
+struct import {
+    tsr_share_desc desc;
+    tsr_array *result;
+};
+
+static void import(struct expr_builder *b, void *argument) {
+    struct import *import = argument;
+    const tsr_strided *memory = import->desc.memory;
+    if (!strided_is_valid(memory)) EXPR_FAIL(VALUE, ".memory must be an array of numbers");
+    if (CALL->trace)
+        EXPR_FAIL(TYPE, "a traced function cannot share memory, so pass it the tensor");
+    struct error error;
+    if (buffer_check(memory->dtype, &memory->shape, &(int64_t){0}, &error) ||
+        form_init(&(tsr_array_form){0}, &memory->shape, &(struct sharding){0},
+                  strided_foldable(memory), &error))
+        EXPR_FAIL(VALUE, "cannot make a tensor of shape %s: %s", coords_text(&memory->shape).text,
+                  error.text);
+    array_compiler(b);
+    tsr_array *array = array_blank(b, memory->dtype, &memory->shape, 0);
+    array->shared = NEW(struct shared_memory);
+    *array->shared = (struct shared_memory){strided_with_strides(memory), .is_imported = true,
+                                            import->desc.on_release, import->desc.user};
+    array->destination = &import->result;
 }
 
 tsr_array *(tsr_array_share)(tsr_runtime *rt, const tsr_share_desc *given) {
-    tsr_share_desc desc;
-    if (array_read_desc(rt, &desc, sizeof desc, given) ||
-        (tsr_allow_disposal)(rt, desc.header.site))
-        return NULL;
-    if (!strided_is_valid(desc.memory)) {
-        array_refuse(rt, desc.header.site, ".memory must be an array of numbers");
-        return NULL;
-    }
-    tsr_array_desc like = {desc.header, .dtype = desc.memory->dtype, .shape = desc.memory->shape};
-    tsr_array *array = array_new(rt, &like, strided_foldable(desc.memory));
-    if (!array) return NULL;
-    array->is_shared = true;
-    array->memory = strided_with_strides(desc.memory);
-    array->on_release = desc.on_release;
-    array->user = desc.user;
-    return array;
+    struct import all;
+    if (array_read_desc(rt, &all.desc, sizeof all.desc, given)) return NULL;
+    return array_run(rt, all.desc.header.site, import, &all) ? NULL : all.result;
 }
 
-const tsr_strided *tsr_array_memory(const tsr_array *array) {
-    bool is_shared = array && array->is_shared && (!array->lease || atomic_load(&array->exports));
-    return is_shared ? &array->memory : NULL;
-}
+/* ---- Exports ---- */
 
-static tsr_status lend(tsr_array *array, bool on_gpu, tsr_site site) {
-    tsr_lease_desc desc = {HEADER(desc, site),
-                           .access = TSR_ACCESS(TSR_READ_WRITE(array->own->region)),
-                           .on_gpu = on_gpu};
-    tsr_lease *lease = (tsr_acquire)(array->rt, &desc);
+static void lend(struct expr_builder *b, tsr_array *root, bool on_gpu) {
+    if (is_tracked(root->value))
+        EXPR_FAIL(VALUE, "a gradient cannot pass through shared memory, so export a copy");
+    bool was_assigned = root->info.was_assigned;
+    struct storage storage = {root, .writes = true};
+    storage_open(b, &storage, 1);
+    root->info.was_assigned = was_assigned;
+    struct buffer *buffer = storage.buffer;
+    tsr_lease_desc desc = {HEADER(desc, b->site),
+                           .access = TSR_ACCESS(TSR_READ_WRITE(buffer->region)), .on_gpu = on_gpu};
+    tsr_lease *lease = (tsr_acquire)(buffer->rt, &desc);
     if (lease && on_gpu) {
         /* The first lease waited for the values. This one makes later tasks follow the stream. */
-        (tsr_release)(lease, site);
+        (tsr_release)(lease, b->site);
         desc.cuda_stream = DEFAULT_STREAM;
-        lease = (tsr_acquire)(array->rt, &desc);
+        lease = (tsr_acquire)(buffer->rt, &desc);
     }
-    if (!lease) return tsr_error(array->rt);
+    array_check_runtime(b);
+    if (!root->shared) root->shared = NEW(struct shared_memory);
     tsr_view view = tsr_lease_view(lease, 0);
-    array->memory = tsr_array_unfold(&array->info.form, &view, NULL);
-    array->memory.shape = form_shape(&array->info.form);
-    array->memory.dtype = array->info.dtype;
-    array->memory.on_gpu = on_gpu;
-    array->lease = lease;
-    array->is_shared = true;
-    return TSR_OK;
+    tsr_strided *memory = &root->shared->memory;
+    *memory = tsr_array_unfold(&buffer->form, &view, NULL);
+    memory->shape = root->info.shape;
+    memory->dtype = root->info.dtype;
+    memory->on_gpu = on_gpu;
+    root->shared->lease = lease;
 }
 
-const tsr_strided *(tsr_array_export)(tsr_array *array, bool on_gpu, tsr_site site) {
-    if (!array || end_exports(array, site)) return NULL;
-    tsr_status status = TSR_OK;
-    if (tsr_rank_count(array->rt) > 1)
-        status = array_refuse(array->rt, site, "a tensor's memory can be shared only on one rank");
-    else if (!array->is_shared)
-        status = lend(array, on_gpu, site);
-    else if (array->memory.on_gpu != on_gpu)
-        status = array_refuse(array->rt, site, "the tensor already shares %s memory",
-                              on_gpu ? "host" : "GPU");
-    if (status) return NULL;
-    atomic_fetch_add(&tsr_array_retain(array)->exports, 1);
-    return &array->memory;
+struct export {
+    tsr_array *array;
+    bool on_gpu;
+    tsr_strided *memory;
+};
+
+static void export(struct expr_builder *b, void *argument) {
+    const struct export *export = argument;
+    if (!export->memory) EXPR_FAIL(VALUE, "the address for the memory's description is NULL");
+    if (CALL->context->has_peers)
+        EXPR_FAIL(VALUE, "a tensor's memory can be shared only on one rank");
+    if (CALL->trace) array_fail_traced(b, "a tensor cannot be exported");
+    tsr_array *root = array_root(b, export->array);
+    if (!array_is_shared(b, root))
+        lend(b, root, export->on_gpu);
+    else if (root->shared->memory.on_gpu != export->on_gpu)
+        EXPR_FAIL(VALUE, "the tensor already shares %s memory", export->on_gpu ? "host" : "GPU");
+    *export->memory = memory_of(export->array);
+    tsr_array_retain(export->array);
+    atomic_fetch_add(&root->shared->exports, 1);
+}
+
+tsr_status(tsr_array_export)(tsr_array *array, bool on_gpu, tsr_strided *memory, tsr_site site) {
+    if (!array) return TSR_ERROR_ARGUMENT;
+    return array_run(array->context->rt, site, export, &(struct export){array, on_gpu, memory});
 }
 
 void tsr_array_unexport(tsr_array *array) {
-    if (array) atomic_fetch_sub(&array->exports, 1);
+    if (array) atomic_fetch_sub(&(array->base ?: array)->shared->exports, 1);
     tsr_array_release(array);
 }

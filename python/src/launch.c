@@ -14,6 +14,7 @@ typedef struct {
     PyObject_HEAD tsr_runtime *rt;
     tsr_task *task;
     bool is_borrowed; /* from a library, which may keep the handle for itself */
+    bool has_effects;
 } Task;
 
 static PyTypeObject *task_type;
@@ -30,6 +31,11 @@ PyObject *task_borrow(tsr_runtime *rt, tsr_task *task) {
     PyObject *self = task_wrap(rt, task);
     if (self) ((Task *)self)->is_borrowed = true;
     return self;
+}
+
+static PyObject *with_effects(PyObject *task, bool has_effects) {
+    if (task) ((Task *)task)->has_effects = has_effects;
+    return task;
 }
 
 static void task_dealloc(PyObject *object) {
@@ -101,7 +107,7 @@ static PyObject *python_task(PyObject *module, PyObject *args) {
         is_made = leave(&entry);
     }
     if (!task) Py_DECREF(function);
-    return is_made ? task_wrap(entry.rt, task) : NULL;
+    return with_effects(is_made ? task_wrap(entry.rt, task) : NULL, effects);
 }
 
 static int to_address(PyObject *number, void *address) {
@@ -127,7 +133,7 @@ static PyObject *library_task(PyObject *module, PyObject *args) {
                            : (tsr_task_create)(entry.rt, &desc);
     if (!leave(&entry)) return NULL;
     if (!task) return PyErr_Format(PyExc_RuntimeError, "the library made no task %s", desc.name);
-    return (maker ? task_borrow : task_wrap)(entry.rt, task);
+    return with_effects((maker ? task_borrow : task_wrap)(entry.rt, task), effects);
 }
 
 /* ---- Bindings ---- */
@@ -140,7 +146,7 @@ static PyObject *name_bind, *name_resolve;
 
 static Tensor *tensor_of(PyObject *argument) {
     if (Py_IS_TYPE(argument, parts_type)) return ((Parts *)argument)->tensor;
-    return PyObject_TypeCheck(argument, tensor_type) ? (Tensor *)argument : NULL;
+    return is_tensor(argument) ? (Tensor *)argument : NULL;
 }
 
 /* The key has each tensor's type and shapes, and each other argument's class. */
@@ -151,11 +157,14 @@ static PyObject *key_of(PyObject *args, Py_ssize_t count) {
         const Tensor *tensor = tensor_of(argument);
         *end++ = (intptr_t)Py_TYPE(argument);
         if (!tensor) continue;
-        const tsr_array_form *form = &tensor->info.form;
-        *end++ = form->dims | (int64_t)form->folded << 8 | (int64_t)tensor->info.dtype << 16 |
-                 (int64_t)tensor->info.order << 24;
-        for (int d = 0; d < form->dims; d++) {
-            *end++ = form->shape[d];
+        const tsr_coords *shape = &tensor->info->shape;
+        tsr_array_layout layout = {0};
+        if (shape->count > TSR_MAX_DIMS && !find_layout((PyObject *)tensor, true, &layout, NULL))
+            return NULL;
+        *end++ =
+            shape->count | (int64_t)layout.form.folded << 8 | (int64_t)tensor->info->dtype << 16;
+        for (int d = 0; d < shape->count; d++) {
+            *end++ = shape->at[d];
             if ((PyObject *)tensor == argument) continue;
             *end++ = ((Parts *)argument)->shape.at[d];
             *end++ = ((Parts *)argument)->halo.at[d];
@@ -229,6 +238,10 @@ static bool add_argument(struct arguments *all, PyObject *argument, char code) {
 
 static bool launch_bound(PyObject *binding, PyObject *args, Py_ssize_t count,
                          tsr_array_launch_desc *desc) {
+    Task *task = (Task *)PyTuple_GetItem(binding, 0);
+    if (task->has_effects && tsr_is_tracing())
+        return PyErr_Format(PyExc_TypeError,
+                            "a task with effects cannot be launched in a traced function");
     struct arguments all;
     all.access_count = all.word_count = 0;
     const char *codes = PyBytes_AsString(PyTuple_GetItem(binding, 1));
@@ -249,7 +262,10 @@ static bool launch_bound(PyObject *binding, PyObject *args, Py_ssize_t count,
             value = (tsr_value){all.words, all.word_count * sizeof *all.words + value.size, 0};
         }
         desc->header = (tsr_header){sizeof *desc, entry.site};
-        desc->task = ((Task *)PyTuple_GetItem(binding, 0))->task;
+        desc->task = task->task;
+        desc->on_record = retain_object;
+        desc->on_forget = release_object;
+        desc->user = task;
         if (value.size) desc->args = tsr_unpadded(value);
         desc->access = TSR_ARRAY(all.accesses, all.access_count);
         (tsr_array_launch)(entry.rt, desc);

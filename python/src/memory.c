@@ -176,8 +176,7 @@ static void export_end(struct export *export) {
     if (Py_IsInitialized()) {
         PyGILState_STATE state = PyGILState_Ensure();
         const Tensor *tensor = (Tensor *)export->owner;
-        if (PyObject_TypeCheck(export->owner, tensor_type) && is_current(tensor->rt))
-            tsr_array_unexport(tensor->array);
+        if (is_tensor(export->owner) && is_current(tensor->rt)) tsr_array_unexport(tensor->array);
         Py_DECREF(export->owner);
         PyGILState_Release(state);
     }
@@ -200,16 +199,20 @@ static void delete_unused(PyObject *capsule) {
         delete_versioned(PyCapsule_GetPointer(capsule, versioned_name));
 }
 
-static const tsr_strided *lend(PyObject *owner, bool on_gpu) {
-    const tsr_strided *strided = NULL;
-    if (!PyObject_TypeCheck(owner, tensor_type)) return to_memory(owner, &strided) ? strided : NULL;
+static bool lend(PyObject *owner, bool on_gpu, tsr_strided *lent) {
+    if (!is_tensor(owner)) {
+        const tsr_strided *memory;
+        if (!to_memory(owner, &memory)) return false;
+        *lent = *memory;
+        return true;
+    }
     tsr_array *array;
     struct entry entry;
-    if (!to_array(owner, &array) || !enter(&entry)) return NULL;
-    strided = (tsr_array_export)(array, on_gpu, entry.site);
-    if (leave(&entry)) return strided;
-    if (strided) tsr_array_unexport(array);
-    return NULL;
+    if (!to_array(owner, &array) || !enter(&entry)) return false;
+    tsr_status status = (tsr_array_export)(array, on_gpu, lent, entry.site);
+    if (leave(&entry)) return true;
+    if (!status) tsr_array_unexport(array);
+    return false;
 }
 
 static PyObject *to_dlpack(PyObject *module, PyObject *args) {
@@ -217,12 +220,11 @@ static PyObject *to_dlpack(PyObject *module, PyObject *args) {
     int on_gpu, is_versioned, is_copy;
     if (!PyArg_ParseTuple(args, "Oppp", &owner, &on_gpu, &is_versioned, &is_copy)) return NULL;
     struct export *export = calloc(1, sizeof *export);
-    const tsr_strided *lent = export ? lend(owner, on_gpu) : NULL;
-    if (!lent) {
+    if (!export || !lend(owner, on_gpu, &export->strided)) {
         free(export);
         return PyErr_Occurred() ? NULL : PyErr_NoMemory();
     }
-    export->strided = *lent;
+    const tsr_strided *lent = &export->strided;
     export->owner = Py_NewRef(owner);
     struct dl_tensor tensor = {.data = lent->data,
                                .device_type = lent->on_gpu ? DL_CUDA : DL_CPU,

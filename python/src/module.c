@@ -40,6 +40,12 @@ void free_object(PyObject *object) {
     Py_DECREF(type);
 }
 
+void retain_object(void *object) {
+    PyGILState_STATE state = PyGILState_Ensure();
+    Py_INCREF(object);
+    PyGILState_Release(state);
+}
+
 void release_object(void *object) {
     PyGILState_STATE state = PyGILState_Ensure();
     Py_DECREF(object);
@@ -66,12 +72,29 @@ int to_mesh(PyObject *object, void *mesh) {
     return require_current(((Mesh *)object)->rt);
 }
 
-static PyObject *leave_with_mesh(struct entry *entry, tsr_mesh *mesh) {
-    Mesh *self = leave(entry) ? (Mesh *)PyType_GenericAlloc(mesh_type, 0) : NULL;
+PyObject *mesh_wrap(tsr_runtime *rt, tsr_mesh *mesh) {
+    Mesh *self = (Mesh *)PyType_GenericAlloc(mesh_type, 0);
     if (!self) return NULL;
-    self->rt = entry->rt;
+    self->rt = rt;
     self->mesh = mesh;
     return (PyObject *)self;
+}
+
+static PyObject *leave_with_mesh(struct entry *entry, tsr_mesh *mesh) {
+    return leave(entry) ? mesh_wrap(entry->rt, mesh) : NULL;
+}
+
+/* Returns the mesh's number, and a dict of the sizes of its axes. */
+static PyObject *mesh_describe(PyObject *module, PyObject *object) {
+    tsr_mesh *mesh;
+    PyObject *sizes = to_mesh(object, &mesh) ? PyDict_New() : NULL;
+    for (int a = 0; sizes && tsr_mesh_axis(mesh, a).name; a++) {
+        PyObject *size = PyLong_FromLongLong(tsr_mesh_axis(mesh, a).size);
+        if (!size || PyDict_SetItemString(sizes, tsr_mesh_axis(mesh, a).name, size))
+            Py_CLEAR(sizes);
+        Py_XDECREF(size);
+    }
+    return sizes ? Py_BuildValue("KN", (unsigned long long)tsr_mesh_id(mesh), sizes) : NULL;
 }
 
 /* The ranks come as the bytes of an array of ints. */
@@ -132,6 +155,7 @@ PyMODINIT_FUNC PyInit__core(void);
 
 PyMODINIT_FUNC PyInit__core(void) {
     static PyMethodDef functions[] = {{"mesh_create", mesh_create, METH_VARARGS, NULL},
+                                      {"mesh_describe", mesh_describe, METH_O, NULL},
                                       {"mesh_slice", mesh_slice, METH_VARARGS, NULL},
                                       {"mesh_balance", mesh_balance, METH_VARARGS, NULL},
                                       {"dtype_info", dtype_info, METH_VARARGS, NULL},
@@ -147,7 +171,8 @@ PyMODINIT_FUNC PyInit__core(void) {
         (!(mesh_type = add_type(module, &mesh)) ||
          PyModule_AddStringConstant(module, "version", TESSERA_VERSION) || runtime_add(module) ||
          tensor_add(module) || memory_add(module) || launch_add(module) || mapper_add(module) ||
-         files_add(module) || tile_add(module)))
+         files_add(module) || tile_add(module) || guards_add(module) || operators_add(module) ||
+         traces_add(module) || jit_add(module)))
         Py_CLEAR(module);
     return module;
 }

@@ -59,9 +59,11 @@ void task_end(PyGILState_STATE state);
 int to_coords(PyObject *sequence, void *result); /* a tsr_coords */
 int to_mesh(PyObject *object, void *mesh);       /* a tsr_mesh *, from a _core.Mesh */
 
+PyObject *mesh_wrap(tsr_runtime *rt, tsr_mesh *mesh);
 PyObject *tuple_of(const int64_t *numbers, int count);
 PyTypeObject *add_type(PyObject *module, PyType_Spec *spec);
 void free_object(PyObject *object); /* the end of every tp_dealloc */
+void retain_object(void *object);   /* Py_INCREF, with or without the GIL */
 void release_object(void *object);  /* Py_DECREF, with or without the GIL */
 
 /* ---- tensor.c ---- */
@@ -69,7 +71,7 @@ void release_object(void *object);  /* Py_DECREF, with or without the GIL */
 typedef struct {
     PyObject_HEAD tsr_runtime *rt;
     tsr_array *array;
-    tsr_array_info info; /* a copy, for launches */
+    const tsr_array_info *info;
 } Tensor;
 
 typedef struct {
@@ -79,9 +81,33 @@ typedef struct {
     bool periodic;
 } Parts;
 
-extern PyTypeObject *tensor_type, *parts_type;
+extern PyTypeObject *parts_type;
+
+/* What python/tessera/_tensor.py gives the extension. */
+extern struct package {
+    PyTypeObject *tensor_class;
+    PyObject *dtypes;    /* a list, by code */
+    PyObject *dtype_of;  /* as in _dtypes.py */
+    PyObject *to_tensor; /* it converts an operand, or returns NotImplemented */
+    PyObject *numpy_bool;
+} package;
+
+static inline bool is_tensor(PyObject *object) {
+    return Py_IS_TYPE(object, package.tensor_class);
+}
+
+/* The type that holds the elements as Python does: bool, i64, u64, f64 or complex128. */
+tsr_dtype widest_of_kind(tsr_dtype dtype);
 
 int to_array(PyObject *object, void *array); /* a tsr_array *, for "O&" */
+
+/* These take over the references, even if they fail. The last returns a tuple. */
+PyObject *tensor_wrap(tsr_runtime *rt, tsr_array *array);
+PyObject *leave_with_tensor(struct entry *entry, tsr_array *array);
+PyObject *leave_with_tensors(struct entry *entry, tsr_array *const *arrays, int count);
+
+/* With `spec`, it also gives a copy of the layout's spec, for the caller to free. */
+bool find_layout(PyObject *tensor, bool compute, tsr_array_layout *layout, char **spec);
 
 /* ---- memory.c ---- */
 
@@ -95,10 +121,43 @@ PyObject *task_wrap(tsr_runtime *rt, tsr_task *task);
 /* One that never does, since others may have the same handle. */
 PyObject *task_borrow(tsr_runtime *rt, tsr_task *task);
 
-/* ---- tile.c ---- */
+/* ---- operators.c ---- */
 
-/* Whether the outer values that a kernel read are unchanged. It never raises. */
+enum { FEW_OPERANDS = 8 };
+
+/* Tensors and numbers for a call. Arrays and lists become tensors, which it keeps alive. */
+struct operands {
+    tsr_operand *at, few[FEW_OPERANDS];
+    Py_ssize_t count;
+    PyObject *kept;
+    bool has_huge_integer;
+};
+
+bool operands_init(struct operands *all, Py_ssize_t room);
+bool operands_add(struct operands *all, PyObject *object);
+void operands_free(struct operands *all);
+
+extern const PyType_Slot operator_slots[];
+
+/* ---- traces.c ---- */
+
+typedef struct {
+    PyObject_HEAD tsr_runtime *rt;
+    tsr_function *function;
+    int result_count;
+} Function;
+
+tsr_array **new_array_list(Py_ssize_t count); /* NULLs, for PyMem_Free; or it raises */
+
+/* ---- guards.c ---- These never raise. */
+
+/* Whether the outer values that a kernel or a traced function read are unchanged. */
 bool guards_hold(PyObject *guards);
+
+/* What is now in the place that a guard watches, or NULL. */
+PyObject *guard_value(PyObject *guard);
+
+bool is_same(PyObject *a, PyObject *b);
 
 /* ---- mapper.c ---- */
 
@@ -113,3 +172,7 @@ int launch_add(PyObject *module);
 int mapper_add(PyObject *module);
 int files_add(PyObject *module);
 int tile_add(PyObject *module);
+int guards_add(PyObject *module);
+int operators_add(PyObject *module);
+int traces_add(PyObject *module);
+int jit_add(PyObject *module);

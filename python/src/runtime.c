@@ -14,7 +14,8 @@ static _Atomic(tsr_runtime *) runtime;
 static atomic_bool has_started, has_ended, is_abandoned;
 static atomic_int running_tasks;
 static long forks;
-static PyObject *task_error;
+static PyObject *task_error, *traced_error;
+static tsr_array_error mistake; /* of the call that holds the lock */
 
 /* Tasks may ask for this while the runtime is ending. */
 static struct job {
@@ -23,9 +24,10 @@ static struct job {
 } job;
 
 static _Thread_local struct {
-    bool is_inside;        /* a call into the runtime, or a task */
-    PyObject *deferred[3]; /* the type, value and traceback of an exception */
-    tsr_status status;     /* of the latest error that was reported on this thread */
+    bool is_inside;            /* a call into the runtime, or a task */
+    PyObject *deferred[3];     /* the type, value and traceback of an exception */
+    tsr_status status;         /* of the latest error that was reported on this thread */
+    tsr_array_error_kind kind; /* if that was a mistake in a call on tensors */
     char message[MESSAGE_SIZE];
 } thread;
 
@@ -85,8 +87,10 @@ tsr_site user_site(void) {
 
 static void on_error(void *user, tsr_status status, const char *message) {
     thread.status = status;
+    thread.kind = 0;
     snprintf(thread.message, sizeof thread.message, "%s", message);
-    if (status == TSR_ERROR_DIVERGENCE && strstr(message, "tsr_region_read"))
+    if (status == TSR_ERROR_DIVERGENCE &&
+        (strstr(message, "tsr_region_read") || strstr(message, "tsr_all_true")))
         fputs("tessera: reading a large or sharded tensor needs every rank. Write `values = "
               "np.asarray(t)` on all ranks and use `values` on one, or use tessera.print(t).\n",
               stderr);
@@ -95,7 +99,13 @@ static void on_error(void *user, tsr_status status, const char *message) {
 static void raise_error(void) {
     PyObject *type = PyExc_RuntimeError;
     tsr_status status = thread.status;
-    if (status == TSR_ERROR_ARGUMENT || status == TSR_ERROR_CONFLICT || status == TSR_ERROR_MAPPER)
+    PyObject *const mistakes[] = {
+        NULL,        PyExc_ValueError, PyExc_TypeError, PyExc_IndexError, PyExc_OverflowError,
+        traced_error};
+    if (thread.kind)
+        type = mistakes[thread.kind];
+    else if (status == TSR_ERROR_ARGUMENT || status == TSR_ERROR_CONFLICT ||
+             status == TSR_ERROR_MAPPER)
         type = PyExc_ValueError;
     else if (status == TSR_ERROR_FILE)
         type = strstr(thread.message, strerror(ENOENT))   ? PyExc_FileNotFoundError
@@ -152,6 +162,7 @@ static void start(tsr_site site) {
                           .interrupted = interrupted, .isolate_failures = true};
     tsr_runtime *rt = (tsr_init)(&desc);
     if (rt) (tsr_allow_disposal)(rt, site);
+    tsr_array_catch(rt, &mistake);
     job = (struct job){tsr_rank(rt), tsr_rank_count(rt), tsr_has_gpu(rt), tsr_is_dry_run(rt)};
     runtime = rt;
     has_started = rt != NULL;
@@ -190,11 +201,17 @@ bool leave(struct entry *entry) {
     tsr_status status = tsr_error(entry->rt);
     if (status && entry->rt) {
         thread.status = status;
+        thread.kind = 0;
         snprintf(thread.message, sizeof thread.message, "%s", tsr_error_message(entry->rt));
         tsr_error_clear(entry->rt);
     } else if (status && has_ended) {
         on_error(NULL, TSR_ERROR_SYSTEM, "Tessera's runtime has ended");
+    } else if (mistake.kind) {
+        status = TSR_ERROR_ARGUMENT;
+        thread.kind = mistake.kind;
+        snprintf(thread.message, sizeof thread.message, "%s", mistake.message);
     }
+    mistake.kind = 0;
     return return_to_python(entry, status);
 }
 
@@ -226,7 +243,7 @@ static PyObject *describe(PyObject *module, PyObject *unused) {
 static PyObject *wait_for_work(PyObject *module, PyObject *unused) {
     struct entry entry;
     if (!enter(&entry)) return NULL;
-    (tsr_wait)(entry.rt, entry.site);
+    if (!(tsr_array_flush)(entry.rt, entry.site)) (tsr_wait)(entry.rt, entry.site);
     return leave(&entry) ? Py_NewRef(Py_None) : NULL;
 }
 
@@ -304,6 +321,10 @@ int runtime_add(PyObject *module) {
     task_error = PyErr_NewExceptionWithDoc(
         "tessera.TaskError", "A task failed. The message has its launch's line and its traceback.",
         PyExc_RuntimeError, NULL);
+    traced_error = PyErr_NewExceptionWithDoc(
+        "tessera.TracedValueError",
+        "A tensor's value was needed while a function was being traced.", PyExc_TypeError, NULL);
     return PyErr_Occurred() || PyModule_AddObjectRef(module, "TaskError", task_error) ||
+           PyModule_AddObjectRef(module, "TracedValueError", traced_error) ||
            PyModule_AddFunctions(module, functions);
 }

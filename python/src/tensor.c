@@ -1,10 +1,17 @@
 /* Tensors, and the parts of them that launches take. */
 #include "module.h"
 
-PyTypeObject *tensor_type, *parts_type;
+PyTypeObject *parts_type;
+struct package package;
+
+tsr_dtype widest_of_kind(tsr_dtype dtype) {
+    if (dtype == TSR_BOOL || dtype == TSR_U64) return dtype;
+    if (dtype == TSR_COMPLEX64 || dtype == TSR_COMPLEX128) return TSR_COMPLEX128;
+    return strchr("iu", *tsr_dtype_name(dtype)) ? TSR_I64 : TSR_F64;
+}
 
 int to_array(PyObject *object, void *array) {
-    if (!PyObject_TypeCheck(object, tensor_type)) {
+    if (!is_tensor(object)) {
         PyErr_Format(PyExc_TypeError, "expected a tensor, not %R", Py_TYPE(object));
         return 0;
     }
@@ -18,16 +25,32 @@ static int to_optional_array(PyObject *object, void *array) {
 
 /* ---- Tensors ---- */
 
-static PyObject *leave_with_tensor(struct entry *entry, PyObject *type, tsr_array *array) {
-    Tensor *self = leave(entry) ? (Tensor *)PyType_GenericAlloc((PyTypeObject *)type, 0) : NULL;
+PyObject *tensor_wrap(tsr_runtime *rt, tsr_array *array) {
+    Tensor *self = (Tensor *)PyType_GenericAlloc(package.tensor_class, 0);
     if (!self) {
         tsr_array_release(array);
         return NULL;
     }
-    self->rt = entry->rt;
+    self->rt = rt;
     self->array = array;
-    self->info = *tsr_array_describe(array);
+    self->info = tsr_array_describe(array);
     return (PyObject *)self;
+}
+
+PyObject *leave_with_tensor(struct entry *entry, tsr_array *array) {
+    if (leave(entry)) return tensor_wrap(entry->rt, array);
+    tsr_array_release(array);
+    return NULL;
+}
+
+PyObject *leave_with_tensors(struct entry *entry, tsr_array *const *arrays, int count) {
+    PyObject *tuple = leave(entry) ? PyTuple_New(count) : NULL;
+    for (int a = 0; a < count; a++) {
+        if (!tuple) tsr_array_release(arrays[a]);
+        PyObject *tensor = tuple ? tensor_wrap(entry->rt, arrays[a]) : NULL;
+        if (!tensor || PyTuple_SetItem(tuple, a, tensor)) Py_CLEAR(tuple);
+    }
+    return tuple;
 }
 
 static void tensor_dealloc(PyObject *object) {
@@ -48,7 +71,7 @@ static PyObject *tensor_create(PyObject *type, PyObject *args, PyObject *keyword
         !enter(&entry))
         return NULL;
     desc.header.site = entry.site;
-    return leave_with_tensor(&entry, type, (tsr_array_create)(entry.rt, &desc));
+    return leave_with_tensor(&entry, (tsr_array_create)(entry.rt, &desc));
 }
 
 static PyObject *tensor_share(PyObject *type, PyObject *memory) {
@@ -58,7 +81,7 @@ static PyObject *tensor_share(PyObject *type, PyObject *memory) {
     if (!to_memory(memory, &desc.memory) || !enter(&entry)) return NULL;
     desc.header.site = entry.site;
     tsr_array *array = (tsr_array_share)(entry.rt, &desc);
-    PyObject *self = leave_with_tensor(&entry, type, tsr_array_retain(array));
+    PyObject *self = leave_with_tensor(&entry, tsr_array_retain(array));
     if (array) Py_INCREF(memory);
     tsr_array_release(array);
     return self;
@@ -73,29 +96,122 @@ static PyObject *tensor_read(PyObject *self, PyObject *memory) {
     return leave(&entry) ? Py_NewRef(Py_None) : NULL;
 }
 
-static PyObject *tensor_shape(PyObject *self, void *unused) {
-    const tsr_array_form *form = &((Tensor *)self)->info.form;
-    return tuple_of(form->shape, form->dims);
+/* ---- Numbers ---- */
+
+static PyObject *tensor_item(PyObject *self, PyObject *unused) {
+    const tsr_array_info *info = ((Tensor *)self)->info;
+    if (info->size != 1) {
+        PyObject *shape = tuple_of(info->shape.at, info->shape.count);
+        if (shape)
+            PyErr_Format(PyExc_ValueError, "a tensor of shape %R is not a single number", shape);
+        Py_XDECREF(shape);
+        return NULL;
+    }
+    union {
+        bool truth;
+        long long integer;
+        unsigned long long natural;
+        double parts[2];
+    } value;
+    tsr_dtype dtype = widest_of_kind(info->dtype);
+    tsr_array *array;
+    struct entry entry;
+    if (!to_array(self, &array) || !enter(&entry)) return NULL;
+    (tsr_array_read)(array, &(tsr_strided){&value, dtype, .shape = info->shape}, entry.site);
+    if (!leave(&entry)) return NULL;
+    if (dtype == TSR_F64) return PyFloat_FromDouble(value.parts[0]);
+    if (dtype == TSR_BOOL) return PyBool_FromLong(value.truth);
+    if (dtype == TSR_I64) return PyLong_FromLongLong(value.integer);
+    if (dtype == TSR_U64) return PyLong_FromUnsignedLongLong(value.natural);
+    return PyComplex_FromDoubles(value.parts[0], value.parts[1]);
 }
 
-static PyObject *tensor_form(PyObject *self, void *unused) {
-    return PyBytes_FromStringAndSize((char *)&((Tensor *)self)->info.form, sizeof(tsr_array_form));
+static PyObject *item_as(PyObject *self, PyObject *(*convert)(PyObject *number)) {
+    PyObject *item = tensor_item(self, NULL), *number = item ? convert(item) : NULL;
+    Py_XDECREF(item);
+    return number;
+}
+
+static PyObject *tensor_float(PyObject *self) {
+    return item_as(self, PyNumber_Float);
+}
+
+static PyObject *tensor_int(PyObject *self) {
+    return item_as(self, PyNumber_Long);
+}
+
+static PyObject *tensor_index(PyObject *self) {
+    const tsr_array_info *info = ((Tensor *)self)->info;
+    tsr_dtype dtype = widest_of_kind(info->dtype);
+    if (!info->shape.count && (dtype == TSR_I64 || dtype == TSR_U64))
+        return tensor_item(self, NULL);
+    return PyErr_Format(PyExc_TypeError,
+                        "only a tensor of integers with no dimensions is an index");
+}
+
+static int tensor_bool(PyObject *self) {
+    PyObject *item = tensor_item(self, NULL);
+    int truth = item ? PyObject_IsTrue(item) : -1;
+    Py_XDECREF(item);
+    return truth;
+}
+
+/* ---- Properties ---- */
+
+static Py_ssize_t tensor_length(PyObject *self) {
+    const tsr_coords *shape = &((Tensor *)self)->info->shape;
+    if (!shape->count)
+        PyErr_SetString(PyExc_TypeError, "a tensor with no dimensions has no length");
+    return shape->count ? shape->at[0] : -1;
+}
+
+static PyObject *tensor_shape(PyObject *self, void *unused) {
+    const tsr_coords *shape = &((Tensor *)self)->info->shape;
+    return tuple_of(shape->at, shape->count);
+}
+
+static PyObject *tensor_ndim(PyObject *self, void *unused) {
+    return PyLong_FromLong(((Tensor *)self)->info->shape.count);
+}
+
+static PyObject *tensor_size(PyObject *self, void *unused) {
+    return PyLong_FromLongLong(((Tensor *)self)->info->size);
 }
 
 static PyObject *tensor_dtype(PyObject *self, void *unused) {
-    return PyLong_FromLong(((Tensor *)self)->info.dtype);
+    return PySequence_GetItem(package.dtypes, ((Tensor *)self)->info->dtype);
 }
 
-static PyObject *tensor_folded(PyObject *self, void *unused) {
-    return PyLong_FromLong(((Tensor *)self)->info.form.folded);
+/* The closure is the offset of a bool in tsr_array_info. */
+static PyObject *tensor_flag(PyObject *self, void *offset) {
+    return PyBool_FromLong(((const bool *)((Tensor *)self)->info)[(size_t)offset]);
 }
 
-static PyObject *tensor_order(PyObject *self, void *unused) {
-    return PyLong_FromLong(((Tensor *)self)->info.order);
+#define FLAG(name)                                                                                 \
+    { "_" #name, tensor_flag, .closure = (void *)offsetof(tsr_array_info, name) }
+
+bool find_layout(PyObject *tensor, bool compute, tsr_array_layout *layout, char **spec) {
+    tsr_array *array;
+    struct entry entry;
+    if (!to_array(tensor, &array) || !enter(&entry)) return false;
+    if (!(tsr_array_find_layout)(array, compute, layout, entry.site) && spec)
+        *spec = strdup(layout->spec);
+    return leave(&entry);
 }
 
-static PyObject *tensor_spec(PyObject *self, void *unused) {
-    return PyUnicode_FromString(((Tensor *)self)->info.spec);
+/* Gives the fields of _tensor.Placement. */
+static PyObject *tensor_layout(PyObject *self, PyObject *compute) {
+    tsr_array_layout layout;
+    char *spec = NULL;
+    PyObject *fields = NULL;
+    if (find_layout(self, compute == Py_True, &layout, &spec))
+        fields = Py_BuildValue(
+            "NsiNIy#",
+            layout.mesh ? mesh_wrap(((Tensor *)self)->rt, layout.mesh) : Py_NewRef(Py_None), spec,
+            layout.order, PyBool_FromLong(layout.is_stated), layout.form.folded,
+            (char *)&layout.form, (Py_ssize_t)sizeof layout.form);
+    free(spec);
+    return fields;
 }
 
 static PyObject *tensor_is_replicated(PyObject *self, void *unused) {
@@ -107,8 +223,9 @@ static PyObject *tensor_is_replicated(PyObject *self, void *unused) {
 }
 
 static PyObject *tensor_shares_gpu(PyObject *self, void *unused) {
-    const tsr_strided *memory = tsr_array_memory(((Tensor *)self)->array);
-    return memory ? PyBool_FromLong(memory->on_gpu) : Py_NewRef(Py_None);
+    tsr_strided memory;
+    if (!tsr_array_memory(((Tensor *)self)->array, &memory)) Py_RETURN_NONE;
+    return PyBool_FromLong(memory.on_gpu);
 }
 
 /* ---- Parts ---- */
@@ -155,27 +272,54 @@ static PyObject *parts_halo(PyObject *self, void *unused) {
     return tuple_of(((Parts *)self)->halo.at, ((Parts *)self)->shape.count);
 }
 
-int tensor_add(PyObject *module) {
+/* ---- The module ---- */
+
+static PyObject *set_package(PyObject *module, PyObject *args) {
+    if (!PyArg_ParseTuple(args, "O!O!OOO!", &PyType_Type, &package.tensor_class, &PyList_Type,
+                          &package.dtypes, &package.dtype_of, &package.to_tensor, &PyType_Type,
+                          &package.numpy_bool))
+        return NULL;
+    Py_INCREF(args);
+    Py_RETURN_NONE;
+}
+
+static PyTypeObject *add_tensor_type(PyObject *module) {
     static PyMethodDef methods[] = {
         {"_create", METHOD(tensor_create), METH_CLASS | METH_VARARGS | METH_KEYWORDS, NULL},
         {"_share", tensor_share, METH_CLASS | METH_O, NULL},
         {"_read", tensor_read, METH_O, NULL},
+        {"_find_layout", tensor_layout, METH_O, NULL},
+        {"item", tensor_item, METH_NOARGS,
+         "item($self, /)\n--\n\nThe value of a tensor of one element, as a Python number.\n\n"
+         ">>> ts.asarray(3).item()\n3\n"},
         {0}};
     static PyGetSetDef properties[] = {
         {"shape", tensor_shape, .doc = "The extent of each dimension."},
+        {"ndim", tensor_ndim, .doc = "The number of its dimensions."},
+        {"size", tensor_size, .doc = "The number of its elements."},
+        {"dtype", tensor_dtype, .doc = "The type of its elements."},
         {"is_replicated", tensor_is_replicated, .doc = "Whether one rank alone may read it."},
-        {"_form", .get = tensor_form},
-        {"_dtype", .get = tensor_dtype},
-        {"_folded", .get = tensor_folded},
-        {"_order", .get = tensor_order},
-        {"_spec", .get = tensor_spec},
         {"_shares_gpu", .get = tensor_shares_gpu},
+        FLAG(is_view),      // NOLINT(performance-no-int-to-ptr)
+        FLAG(is_scalar),    // NOLINT(performance-no-int-to-ptr)
+        FLAG(was_assigned), // NOLINT(performance-no-int-to-ptr)
         {0}};
-    static PyType_Slot slots[] = {
-        {Py_tp_dealloc, tensor_dealloc}, {Py_tp_methods, methods}, {Py_tp_getset, properties}, {0}};
-    static PyType_Spec tensor = {"tessera._core.Tensor", sizeof(Tensor), 0,
-                                 Py_TPFLAGS_BASETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
+    PyType_Slot slots[64] = {{Py_tp_dealloc, tensor_dealloc}, {Py_tp_methods, methods},
+                             {Py_tp_getset, properties},      {Py_nb_float, tensor_float},
+                             {Py_nb_int, tensor_int},         {Py_nb_index, tensor_index},
+                             {Py_nb_bool, tensor_bool},       {Py_mp_length, tensor_length}};
+    PyType_Slot *end = slots;
+    while (end->slot)
+        end++;
+    for (const PyType_Slot *slot = operator_slots; slot->slot; slot++)
+        *end++ = *slot;
+    PyType_Spec spec = {"tessera._core.Tensor", sizeof(Tensor), 0,
+                        Py_TPFLAGS_BASETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
+    return add_type(module, &spec);
+}
 
+int tensor_add(PyObject *module) {
+    static PyMethodDef functions[] = {{"set_package", set_package, METH_VARARGS, NULL}, {0}};
     static PyGetSetDef parts_properties[] = {
         {"tensor", parts_tensor, .doc = "The tensor that these are parts of."},
         {"shape", parts_shape, .doc = "The shape of the first and largest part, without its halo."},
@@ -187,5 +331,6 @@ int tensor_add(PyObject *module) {
                                         {Py_tp_doc, (void *)"The result of Tensor.parts."},
                                         {0}};
     static PyType_Spec parts = {"tessera.Parts", sizeof(Parts), 0, 0, parts_slots};
-    return !(tensor_type = add_type(module, &tensor)) || !(parts_type = add_type(module, &parts));
+    return !add_tensor_type(module) || PyModule_AddFunctions(module, functions) ||
+           !(parts_type = add_type(module, &parts));
 }

@@ -1,7 +1,6 @@
-/* What tessera._kernel needs: the builder of tsr_tile.h, and the check of a kernel's guards. */
+/* What tessera._kernel needs: the builder of tsr_tile.h. */
 #include "module.h"
 
-#include <math.h>
 #include <tsr_tile.h>
 
 /* ---- TileKernel ----
@@ -249,48 +248,8 @@ static PyObject *tile_task(PyObject *module, PyObject *given) {
     return leave(&entry) ? task_borrow(entry.rt, task) : NULL;
 }
 
-/* ---- Guards, which python/tessera/_kernel/source.py describes ---- */
-
-enum { GUARD_ITEM, GUARD_ABSENT, GUARD_ATTRIBUTE, GUARD_LENGTH };
-
-/* A property makes a new number each time, and a method is bound anew. */
-static bool is_same(PyObject *a, PyObject *b) {
-    if (a == b || !Py_IS_TYPE(a, Py_TYPE(b))) return a == b;
-    if (PyFloat_CheckExact(a)) {
-        double x = PyFloat_AsDouble(a), y = PyFloat_AsDouble(b);
-        return x == y && !signbit(x) == !signbit(y);
-    }
-    bool is_comparable = PyLong_CheckExact(a) || PyUnicode_CheckExact(a) || PyCallable_Check(a);
-    return is_comparable && PyObject_RichCompareBool(a, b, Py_EQ) == 1;
-}
-
-static bool guard_holds(PyObject *guard) {
-    long kind = PyLong_AsLong(PyTuple_GetItem(guard, 0));
-    PyObject *holder = PyTuple_GetItem(guard, 1), *key = PyTuple_GetItem(guard, 2);
-    PyObject *value = PyTuple_GetItem(guard, 3);
-    if (kind == GUARD_ABSENT) return !PyDict_Contains(holder, key);
-    if (kind == GUARD_LENGTH) return PyObject_Size(holder) == PyLong_AsSsize_t(value);
-    PyObject *now = (kind == GUARD_ITEM ? PyObject_GetItem : PyObject_GetAttr)(holder, key);
-    bool holds = now && is_same(now, value);
-    Py_XDECREF(now);
-    return holds;
-}
-
-bool guards_hold(PyObject *guards) {
-    Py_ssize_t count = PyTuple_Size(guards), g = 0;
-    while (g < count && guard_holds(PyTuple_GetItem(guards, g)))
-        g++;
-    if (g != count) PyErr_Clear();
-    return g == count;
-}
-
-static PyObject *check_guards(PyObject *module, PyObject *guards) {
-    return PyBool_FromLong(guards_hold(guards));
-}
-
 int tile_add(PyObject *module) {
-    static PyMethodDef functions[] = {
-        {"tile_task", tile_task, METH_O, NULL}, {"guards_hold", check_guards, METH_O, NULL}, {0}};
+    static PyMethodDef functions[] = {{"tile_task", tile_task, METH_O, NULL}, {0}};
     static PyType_Slot slots[] = {
         {Py_tp_new, create}, {Py_tp_dealloc, destroy}, {Py_tp_methods, methods}, {0}};
     static PyType_Spec spec = {"tessera._core.TileKernel", sizeof(struct tile_kernel), 0,

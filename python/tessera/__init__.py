@@ -45,6 +45,19 @@ from ._dtypes import (
     uint64,
 )
 from ._files import checkpoint, load, restore, save
+from ._functions import (
+    TracedValueError,
+    cond,
+    grad,
+    jit,
+    overlap,
+    remat,
+    stop_gradient,
+    value_and_grad,
+    vjp,
+    while_loop,
+    with_gradient,
+)
 from ._kernel.functions import (
     abs,
     acos,
@@ -161,6 +174,17 @@ from .dist import ShardSpec
 from .runtime import print
 
 __all__ = [
+    "TracedValueError",
+    "cond",
+    "grad",
+    "jit",
+    "overlap",
+    "remat",
+    "stop_gradient",
+    "value_and_grad",
+    "vjp",
+    "while_loop",
+    "with_gradient",
     "DType",
     "Kernel",
     "Mapper",

@@ -56,6 +56,6 @@ def export(
         raise BufferError(f"this tensor can be exported only as a copy, because {reason}")
     if on_gpu:
         return _core.to_dlpack(tensor._create(source=tensor), True, versioned, True)
-    snapshot = _core.Memory(np.empty(tensor.shape, tensor.dtype.bits), tensor._dtype)
+    snapshot = _core.Memory(np.empty(tensor.shape, tensor.dtype.bits), tensor.dtype.code)
     tensor._read(snapshot)
     return _core.to_dlpack(snapshot, False, versioned, True)

@@ -69,6 +69,10 @@ def dtype_by_code(code: int) -> DType:
     return _by_code[code]
 
 
+def dtypes_by_code() -> list[DType | None]:
+    return [_by_code.get(code) for code in range(max(_by_code) + 1)]
+
+
 def memory_of(array: Array) -> _core.Memory:
     """Describes a NumPy array, whose type may be one of ml_dtypes' narrow floats."""
     dtype = dtype_of(array.dtype)

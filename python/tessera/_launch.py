@@ -1,7 +1,7 @@
 """Privileges, and what tasks and kernels have in common.
 
 Calling a `Launchable` runs no Python code once it is warm. The C extension makes a key of the
-arguments: each tensor's type, shape, order and parts, and each other argument's class. For a new
+arguments: each tensor's type, shape and parts, and each other argument's class. For a new
 key it calls `_bind`, which checks the arguments, and returns a `Binding` that says how to launch.
 """
 
@@ -123,7 +123,7 @@ class Binding(NamedTuple):
     codes: bytes  # one for each argument
     more: bytes = b""  # follows the scalars in `.args`, as for defaults and folded extents
     pack: Callable[..., bytes] | None = None  # or else this makes all of `.args` from the arguments
-    guards: tuple[Any, ...] = ()  # it is made again once one fails; see _kernel/source.py
+    guards: tuple[Any, ...] = ()  # it is made again once one fails; see _guards.py
 
 
 class Launchable(_core.Launchable):

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import math
 import operator
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from . import _core, _dlpack, runtime
-from ._dtypes import Array, DType, dtype_by_code, dtype_of, float64, memory_of
+from ._dtypes import Array, DType, dtype_of, dtypes_by_code, float64, memory_of
+from ._methods import Methods
 
 if TYPE_CHECKING:
     from .dist import Mesh
@@ -35,7 +35,18 @@ def shape_of(shape: Shape) -> tuple[int, ...]:
     return tuple(map(operator.index, extents))
 
 
-class Tensor(_core.Tensor):
+class Placement(NamedTuple):
+    """As tsr_array_layout."""
+
+    mesh: _core.Mesh | None
+    spec: str
+    order: int
+    is_stated: bool
+    folded: int
+    form: bytes
+
+
+class Tensor(Methods, _core.Tensor):
     """An array of 0 to 8 dimensions, whose elements may be spread over the ranks.
 
     `np.asarray` takes a snapshot of it. Every rank must do so, unless it `is_replicated`.
@@ -47,40 +58,41 @@ class Tensor(_core.Tensor):
     [[1.5, 2.0], [3.0, 4.0]]
     """
 
-    mesh: Mesh | None = None
-    __array_ufunc__ = None  # so that NumPy never gathers a tensor unasked
+    __slots__ = ("__weakref__",)
 
     @classmethod
     def _make(cls, mesh: Mesh | None = None, dtype: Any = None, **options: Any) -> Tensor:
         code = 0 if dtype is None else dtype_of(dtype).code
-        made = cls._create(mesh=mesh._handle if mesh else None, dtype=code, **options)
-        made.mesh = mesh
-        return made
+        return cls._create(mesh=mesh._handle if mesh else None, dtype=code, **options)
+
+    def _placement(self, *, compute: bool = True) -> Placement:
+        return Placement(*self._find_layout(compute))
 
     @property
-    def dtype(self) -> DType:
-        """The type of its elements."""
-        return dtype_by_code(self._dtype)
+    def _form(self) -> bytes:
+        return self._placement(compute=self.ndim > 4).form
 
     @property
-    def ndim(self) -> int:
-        """The number of its dimensions."""
-        return len(self.shape)
+    def _folded(self) -> int:
+        return self._placement().folded if self.ndim > 4 else 0
 
     @property
-    def size(self) -> int:
-        """The number of its elements."""
-        return math.prod(self.shape)
+    def mesh(self) -> Mesh | None:
+        """The mesh of its layout. Asking computes the tensor, so every rank must ask."""
+        from .dist import Mesh
+
+        handle = self._placement().mesh
+        return None if handle is None else Mesh._of(handle)
 
     @property
     def layout(self) -> str:
-        """The mesh axes that split each dimension, as in "dp,*"."""
-        return self._spec
+        """The mesh axes that split each dimension, as in "dp,*". It is found as `mesh` is."""
+        return self._placement().spec
 
     @property
     def order(self) -> str:
         """The order of the elements in each shard: "row", "col" or "blocked"."""
-        return next(name for name, order in ORDERS.items() if order == self._order)
+        return {order: name for name, order in ORDERS.items()}[self._placement().order]
 
     def parts(
         self, *axes: str | Sequence[str], halo: Shape = 0, periodic: bool = False
@@ -97,7 +109,7 @@ class Tensor(_core.Tensor):
         if isinstance(halo, Sequence):
             widths = shape_of(halo)
         else:
-            split = self._spec.split(",")[: self.ndim]
+            split = self.layout.split(",")[: self.ndim]
             widths = tuple(0 if part == "*" else shape_of(halo)[0] for part in split)
         names = ",".join(map(join_axes, axes))
         return _core.Parts(self, names, widths if any(widths) else None, periodic and any(widths))
@@ -123,35 +135,11 @@ class Tensor(_core.Tensor):
     def __dlpack_device__(self) -> tuple[int, int]:
         return _dlpack.device_of(self)
 
-    def item(self) -> Any:
-        """The value of a tensor of one element, as a Python number.
-
-        >>> ts.asarray(3).item()
-        3
-        """
-        if self.size != 1:
-            raise ValueError(f"a tensor of shape {self.shape} is not a single number")
-        return self.__array__().item()
-
-    def __bool__(self) -> bool:
-        return bool(self.item())
-
-    def __int__(self) -> int:
-        return int(self.item())
-
-    def __float__(self) -> float:
-        return float(self.item())
-
     def __complex__(self) -> complex:
         return complex(self.item())
 
-    def __len__(self) -> int:
-        if not self.shape:
-            raise TypeError("a tensor with no dimensions has no length")
-        return self.shape[0]
-
-    def __eq__(self, other: object) -> bool:
-        raise TypeError("tensors cannot be compared; compare np.asarray of them")
+    def __iter__(self) -> Iterator[Tensor]:
+        return map(self.__getitem__, range(len(self)))
 
     __hash__ = None  # type: ignore[assignment]
 
@@ -163,7 +151,8 @@ class Tensor(_core.Tensor):
 
     def __repr__(self) -> str:
         """It reads nothing, so that a debugger or a traceback on one rank can call it."""
-        layout = f", layout={self.layout!r}" if self.mesh else ""
+        placement = self._placement(compute=False)
+        layout = f", layout={placement.spec!r}" if placement.mesh else ""
         return f"Tensor(shape={self.shape}, dtype={self.dtype.name}{layout})"
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -195,6 +184,14 @@ def is_foreign(values: Any) -> bool:
     return hasattr(values, "__dlpack__") and not isinstance(values, np.ndarray | Tensor)
 
 
+def _has_tensor(values: Sequence[Any]) -> bool:
+    kinds = set(map(type, values))
+    nests = not kinds.isdisjoint((list, tuple))
+    return Tensor in kinds or (
+        nests and any(isinstance(row, list | tuple) and _has_tensor(row) for row in values)
+    )
+
+
 def copy_of(values: Any, dtype: Any, mesh: Mesh | None, **options: Any) -> Tensor:
     """A new tensor, from anything that `asarray` takes."""
     if is_foreign(values):
@@ -205,8 +202,11 @@ def copy_of(values: Any, dtype: Any, mesh: Mesh | None, **options: Any) -> Tenso
             return Tensor._make(mesh, values=memory, **options)
         else:
             values = Tensor._make(values=memory)
-    if isinstance(values, Tensor) and (dtype is None or dtype_of(dtype) is values.dtype):
-        return Tensor._make(mesh, source=values, **options)
+    if isinstance(values, Tensor):
+        return Tensor._make(mesh, dtype, source=values, **options)
+    if isinstance(values, list | tuple) and _has_tensor(values):
+        rows = [asarray(row, dtype)[None] for row in values]
+        return Tensor._make(mesh, source=_core.apply("concat", *rows, axis=0), **options)
     return Tensor._make(mesh, dtype, values=memory_of(host_array(values, dtype)), **options)
 
 
@@ -246,7 +246,7 @@ def asarray(
         return copy_of(values, dtype, None, name=name)
     if not copy and (dtype is None or dtype_of(dtype) is values.dtype):
         return values
-    return copy_of(values, dtype, values.mesh, spec=values._spec, order=values._order, name=name)
+    return copy_of(values, dtype, None, name=name)
 
 
 def from_dlpack(array: Any, /, *, copy: bool | None = None) -> Tensor:
@@ -270,3 +270,12 @@ def from_dlpack(array: Any, /, *, copy: bool | None = None) -> Tensor:
     if copy is False:
         raise BufferError("on several ranks, a tensor cannot share one rank's memory")
     return copy_of(array, None, None)
+
+
+def _to_tensor(values: Any) -> Any:
+    """An operand that is neither a tensor nor exactly one of Python's numbers."""
+    kinds = np.ndarray | np.generic | list | tuple | range | int | float | complex
+    return asarray(values) if isinstance(values, kinds) else NotImplemented
+
+
+_core.set_package(Tensor, dtypes_by_code(), dtype_of, _to_tensor, np.bool_)

@@ -4,23 +4,32 @@ package_files = files(
   '_dlpack.py',
   '_dtypes.py',
   '_files.py',
+  '_functions.py',
+  '_guards.py',
+  '_jit.py',
   '_launch.py',
   '_mapper.py',
+  '_methods.py',
   '_task.py',
   '_tensor.py',
+  '_trees.py',
   'dist.py',
   'py.typed',
   'runtime.py',
 )
 extension_sources = files(
   '../src/files.c',
+  '../src/guards.c',
+  '../src/jit.c',
   '../src/launch.c',
   '../src/mapper.c',
   '../src/memory.c',
   '../src/module.c',
+  '../src/operators.c',
   '../src/runtime.c',
   '../src/tensor.c',
   '../src/tile.c',
+  '../src/traces.c',
 )
 
 package_dir = package_python.get_install_dir() / 'tessera'

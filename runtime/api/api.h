@@ -38,6 +38,7 @@ struct api_state {
     struct deferred_collectives collectives;
     _Atomic(struct disposal *) disposals; /* that have not been taken, newest first */
     struct collector *collector;          /* NULL until tsr_allow_disposal */
+    struct library_state *libraries;      /* newest first */
     struct backlog backlog;
     struct table futures, leases, steps;
     VEC(tsr_attachment *) attachments;
@@ -162,6 +163,9 @@ void disposal_settle(tsr_runtime *rt);
 
 /* After a lease has ended: destroys the handles whose disposal had to wait for that. */
 void disposal_retry(tsr_runtime *rt);
+
+/* In tsr_finalize, while calls can still be made. */
+void libraries_end(tsr_runtime *rt);
 
 /* In tsr_finalize: the first before the last barrier, and the second when no callback is left. */
 void disposal_stop(tsr_runtime *rt);

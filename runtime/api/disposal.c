@@ -247,6 +247,61 @@ void disposal_settle(tsr_runtime *rt) {
     finish_round(rt, collector);
 }
 
+/* ---- For libraries ---- */
+
+static bool is_any_key(tsr_runtime *rt, struct digest key) {
+    (void)rt;
+    (void)key;
+    return true;
+}
+
+tsr_status(tsr_all_true)(tsr_runtime *rt, bool *flags, size_t count, tsr_site site) {
+    tsr_status status = api_begin(rt, site);
+    if (status || rt->rank_count == 1) return status;
+    if (count && !flags) return REFUSE(rt, site, "the flags are NULL");
+    call_log_call(rt, "tsr_all_true", NULL, count);
+    key_list keys = {0};
+    for (size_t f = 0; f < count; f++) {
+        if (flags[f]) VEC_PUSH(&keys, (struct digest){digest_add(DIGEST_EMPTY, f).a, f});
+        flags[f] = false;
+    }
+    struct tally *tally = tally_create(rt);
+    tally_start(tally, &keys);
+    keys = tally_finish(tally);
+    VEC_EACH(key, &keys)
+        if (key->b < count) flags[key->b] = true;
+    VEC_FREE(&keys);
+    tally_forget(tally, is_any_key);
+    tally_free(tally);
+    return tsr_error(rt);
+}
+
+struct library_state {
+    struct library_state *next;
+    void (*on_finalize)(void *state);
+    void *state;
+};
+
+void **tsr_library_state(tsr_runtime *rt, void (*on_finalize)(void *state)) {
+    if (!rt || !on_finalize) return NULL;
+    struct library_state **place = &rt->api->libraries, *library = *place;
+    while (library && library->on_finalize != on_finalize)
+        library = library->next;
+    if (!library) {
+        library = NEW(struct library_state);
+        *library = (struct library_state){*place, on_finalize, NULL};
+        *place = library;
+    }
+    return &library->state;
+}
+
+void libraries_end(tsr_runtime *rt) {
+    for (struct library_state *library; (library = rt->api->libraries); free(library)) {
+        if (library->state) library->on_finalize(library->state);
+        rt->api->libraries = library->next;
+    }
+}
+
 /* ---- Starting and ending ---- */
 
 tsr_status(tsr_allow_disposal)(tsr_runtime *rt, tsr_site site) {

@@ -244,6 +244,8 @@ tsr_status(tsr_finalize)(tsr_runtime *rt, tsr_site site) {
     collectives_flush_or_drop(rt, site);
     rt->site = site;
     if (client_await_all(rt) == TSR_ERROR_INTERRUPTED) return TSR_ERROR_INTERRUPTED;
+    libraries_end(rt);
+    rt->site = site;
     hold_standard_descriptors();
     call_log_call(rt, "tsr_finalize", NULL, 0);
     disposal_stop(rt);

@@ -13,6 +13,8 @@ python_depends = [python_package, tsr_launch, tsr_lint, nvl72]
 
 foreach name, args : {
   'values': files('test_values.py'),
+  'tensors': files('test_tensors.py'),
+  'functions': files('test_functions.py'),
   'one-rank': files('test_one_rank.py'),
   'docstrings': files('test_docstrings.py'),
   'traps': [files('test_jobs.py'), 'Traps'],
@@ -24,6 +26,12 @@ foreach name, args : {
 }
   test('python-' + name, package_python, args: args, env: python_env, depends: python_depends,
     suite: 'python', timeout: 180)
+endforeach
+
+foreach name, ranks : {'tensors': '3', 'functions': '2'}
+  test('python-' + name + '-' + ranks, tsr_launch,
+    args: ['-n', ranks, package_python.full_path(), files('test_' + name + '.py')],
+    env: python_env, depends: python_depends, suite: 'python', timeout: 180)
 endforeach
 
 test('python-values-4', tsr_launch,

@@ -33,10 +33,11 @@ static int folded_shards(void) {
     tsr_strided given = {values, TSR_I32, .shape = TSR_SHAPE(2, 3, 2, 5, 3)};
     tsr_array *x = tsr_array_create(rt, .dtype = TSR_F64, .spec = "*,*,*,tp", .values = &given,
                                     .mesh = tsr_mesh_create(rt, .axes = TSR_AXES({"tp", 3})));
-    const tsr_array_info *info = tsr_array_describe(x);
-    REQUIRE(info && info->form.folded == 1 << 4 && !strcmp(info->spec, "*,*,*,tp,*"));
+    tsr_array_layout layout;
+    REQUIRE(tsr_array_find_layout(x, false, &layout) == TSR_OK);
+    REQUIRE(layout.form.folded == 1 << 4 && !strcmp(layout.spec, "*,*,*,tp,*"));
     tsr_array_launch(rt, .task = tsr_task_create(rt, .name = "add_index", .cpu = add_index),
-                     .args = TSR_VALUE(info->form),
+                     .args = TSR_VALUE(layout.form),
                      .access = TSR_ARRAY_ACCESS({x, TSR_PRIVILEGE_READ_WRITE, .parts = "tp"}));
     float result[COUNT];
     tsr_strided into = {result, TSR_F32, .shape = given.shape};
@@ -71,11 +72,14 @@ static void shared_memory_lasts_until_the_last_reference(void **state) {
         tsr_array_share(rt, .memory = &backwards, .on_release = count_release, .user = &releases);
     values[0] = 7;
     tsr_array *copy = tsr_array_create(rt, .source = x);
-    assert_memory_equal(tsr_array_export(copy, false)->data, ((int64_t[]){3, 2, 7}), sizeof values);
+    tsr_strided lent;
+    assert_int_equal(tsr_array_export(copy, false, &lent), TSR_OK);
+    assert_memory_equal(lent.data, ((int64_t[]){3, 2, 7}), sizeof values);
     tsr_array_release(copy);
     tsr_array_unexport(copy);
 
-    assert_ptr_equal(tsr_array_export(x, false)->data, &values[2]);
+    assert_int_equal(tsr_array_export(x, false, &lent), TSR_OK);
+    assert_ptr_equal(lent.data, &values[2]);
     tsr_array_release(x);
     assert_int_equal(releases, 0);
     tsr_array_unexport(x);

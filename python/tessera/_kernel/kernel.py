@@ -19,6 +19,7 @@ import numpy as np
 
 from .. import _core
 from .._dtypes import DType, TensorType, dtype_of
+from .._guards import Guard
 from .._launch import (
     BOOL,
     INTEGER,
@@ -35,7 +36,7 @@ from .._launch import (
 )
 from .._tensor import Tensor, zeros
 from .lowering import Lowering
-from .source import Guard, Guards, definition_of
+from .source import Guards, definition_of
 from .values import ERRORS, Builder, Extent, Memory, NeedsExtents, Tile, current
 
 Constants = dict[str, Any]
@@ -251,6 +252,7 @@ class Kernel(Launchable):
         functools.update_wrapper(self, function)
         definition_of(function)  # now, since the file may be edited later
         self._function = function
+        self._traced_functions = (function,)  # for the guards of a jit function that calls it
         self._candidates = candidates
         self._programs: dict[tuple[Argument, ...], list[Program]] = {}
         self._by_keywords: dict[Any, Kernel] = {}

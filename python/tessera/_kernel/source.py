@@ -15,11 +15,9 @@ from typing import Any
 
 import numpy as np
 
-Definition = ast.FunctionDef | ast.Lambda
+from .._guards import ABSENT, ATTRIBUTE, ITEM, LENGTH, Guard
 
-# A guard is (kind, holder, key, value). These kinds are also listed in tile.c.
-ITEM, ABSENT, ATTRIBUTE, LENGTH = range(4)
-Guard = tuple[int, Any, Any, Any]
+Definition = ast.FunctionDef | ast.Lambda
 
 _definitions: weakref.WeakKeyDictionary[types.CodeType, Definition] = weakref.WeakKeyDictionary()
 

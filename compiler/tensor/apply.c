@@ -1,0 +1,172 @@
+/* tsr_array_op, which applies an operation by name. */
+#include "compiler/tensor/array.h"
+
+#include "compiler/operations/operations.h"
+
+/* What a name means: a row of the table, or else an elementwise function. */
+struct meaning {
+    struct operation row;
+    enum complex_part part; /* of "real" and "imag" */
+};
+
+static void build_elementwise(struct expr_builder *b, const struct operation_call *call,
+                              expr *results) {
+    results[0] = expr_elementwise(b, call->operation->variant, call->operands);
+}
+
+static const struct meaning *meaning_of(struct expr_builder *b, const char *name) {
+    struct table *known = &CALL->context->operations;
+    struct digest key = digest_string(DIGEST_EMPTY, name);
+    struct meaning *meaning = table_find(known, key);
+    if (meaning) return meaning;
+
+    int arity;
+    const struct operation *row = operation_find(name);
+    int found = row ? 0 : expr_elementwise_find(name, &arity);
+    if (!row && !found) EXPR_FAIL(VALUE, "there is no operation \"%.200s\"", name);
+    meaning = memory_zeroed(1, sizeof *meaning + strlen(name) + 1);
+    meaning->row = row ? *row
+                       : (struct operation){strcpy((char *)(meaning + 1), name),
+                                            arity,
+                                            arity,
+                                            build_elementwise,
+                                            OPERATION_GIVES_SCALARS,
+                                            .variant = found};
+    meaning->part = !strcmp(name, "real") ? PART_REAL : !strcmp(name, "imag") ? PART_IMAGINARY : 0;
+    table_insert(known, key, meaning);
+    return meaning;
+}
+
+static void read_options(struct expr_builder *b, const tsr_array_op_desc *desc,
+                         struct operation_call *call) {
+    const struct operation *row = call->operation;
+    if ((unsigned)desc->shape.count > TSR_MAX_AXES || desc->axes.count < -1 ||
+        desc->axes.count > TSR_MAX_AXES)
+        EXPR_FAIL(VALUE, "a tensor has 0 to %d dimensions", TSR_MAX_AXES);
+    if (desc->dtype && !dtype_is_number(desc->dtype))
+        EXPR_FAIL(TYPE, "a tensor holds numbers or bools");
+    call->has_axes = desc->axes.count;
+    if (call->axes.count < 0) call->axes.count = 0;
+    if (row->build == build_elementwise &&
+        (desc->dtype || desc->shape.count || call->has_axes || desc->keepdims))
+        EXPR_FAIL(TYPE, "%s takes no type, shape or axes", row->name);
+    const tsr_option *options = ITEMS(tsr_option, desc->options);
+    for (size_t o = 0; o < desc->options.count; o++) {
+        const char *name = options[o].name ?: "";
+        int n = 0;
+        while (n < MAX_OPTIONS && (!row->options[n] || strcmp(row->options[n], name) != 0))
+            n++;
+        if (n == MAX_OPTIONS) EXPR_FAIL(TYPE, "%s has no option \"%.200s\"", row->name, name);
+        if ((unsigned)options[o].integers.count > TSR_MAX_AXES)
+            EXPR_FAIL(VALUE, "%s has up to %d integers", name, TSR_MAX_AXES);
+        call->options[n] = &options[o];
+    }
+}
+
+static tsr_array *follow_steps(struct expr_builder *b, tsr_array *array, const struct expr *x) {
+    if (x->op == EXPR_PARAMETER) return array;
+    struct view_step step = {x->op == EXPR_RESHAPE, .shape = x->shape};
+    if (x->op == EXPR_VIEW) step.map = *x->maps;
+    return view_create(b, follow_steps(b, array, x->inputs[0]), &step, PART_BOTH);
+}
+
+/* The builder is shown a parameter, and what it makes of that gives the view's steps. */
+static tsr_array *apply_view(struct expr_builder *b, struct operation_call *call,
+                             tsr_array *array) {
+    expr parameter = expr_parameter(b, 0, TSR_F32, array->info.shape, NULL, 0);
+    expr results[TSR_MAX_RESULTS] = {0};
+    call->operands = &parameter;
+    call->operation->build(b, call, results);
+    if (results[0] == parameter) return view_create(b, array, NULL, PART_BOTH);
+    if (results[0]->size) return follow_steps(b, array, results[0]);
+    tsr_array *empty = array_new(b, expr_full(b, 0, array->info.dtype, results[0]->shape));
+    return view_create(b, empty, NULL, PART_BOTH);
+}
+
+static void assign_result(struct expr_builder *b, const char *name, tsr_array *out, expr x) {
+    const tsr_array_info *info = &out->info;
+    if (!shape_equal(&x->shape, &info->shape))
+        EXPR_FAIL(VALUE, "%s gives the shape %s, which cannot be assigned to one of %s", name,
+                  coords_text(&x->shape).text, coords_text(&info->shape).text);
+    if (kind_of(x->dtype) > kind_of(info->dtype))
+        EXPR_FAIL(TYPE, "%s gives %s, which cannot be assigned to %s in place", name,
+                  dtype_table[x->dtype].name, dtype_table[info->dtype].name);
+    array_assign(b, out, expr_convert(b, x, info->dtype));
+}
+
+struct application {
+    tsr_array_op_desc desc;
+    tsr_array *result;
+};
+
+static void give_results(struct expr_builder *b, struct application *application,
+                         const struct operation *row, const expr *results) {
+    const tsr_array_op_desc *desc = &application->desc;
+    if (results[1] && (desc->out || !desc->more))
+        EXPR_FAIL(VALUE, "%s has several results, so it needs `.more` and no `.out`", row->name);
+    if (desc->out) {
+        assign_result(b, row->name, desc->out, results[0]);
+        return;
+    }
+    for (int r = 0; r < TSR_MAX_RESULTS && results[r]; r++) {
+        tsr_array *array = array_new(b, results[r]);
+        array->info.is_scalar = row->flags & OPERATION_GIVES_SCALARS && !results[r]->shape.count;
+        array->destination = r ? &desc->more[r - 1] : &application->result;
+    }
+}
+
+static bool is_given(const tsr_operand *operand) {
+    return operand->array || operand->dtype;
+}
+
+static void apply(struct expr_builder *b, void *argument) {
+    struct application *application = argument;
+    const tsr_array_op_desc *desc = &application->desc;
+    const struct meaning *meaning = meaning_of(b, desc->name ?: "");
+    const struct operation *row = &meaning->row;
+    const tsr_operand *operands = ITEMS(tsr_operand, desc->operands);
+    int count = (int)desc->operands.count;
+    while (count > row->least && !is_given(&operands[count - 1]))
+        count--;
+    if (count < row->least || count > row->most)
+        EXPR_FAIL(TYPE, "%s takes %s%d operand%s, not %d", row->name,
+                  row->least == row->most ? ""
+                  : count < row->least    ? "at least "
+                                          : "up to ",
+                  count < row->least ? row->least : row->most,
+                  plural(count < row->least ? row->least : row->most), count);
+    struct operation_call call = {row,         .count = count, desc->dtype,
+                                  desc->shape, desc->axes,     .keepdims = desc->keepdims};
+    read_options(b, desc, &call);
+    for (int o = 0; o < count; o++)
+        if (o < row->least || is_given(&operands[o])) array_note_operand(b, &operands[o]);
+    if (desc->out) array_note(b, desc->out);
+
+    tsr_array *first = count && !desc->out ? operands[0].array : NULL;
+    bool is_complex = first && dtype_is_complex(first->info.dtype);
+    if (first && (meaning->part == PART_REAL || (meaning->part && is_complex))) {
+        view_create(b, first, NULL, is_complex ? meaning->part : PART_BOTH)->destination =
+            &application->result;
+        return;
+    }
+    if (first && row->flags & OPERATION_IS_VIEW) {
+        apply_view(b, &call, first)->destination = &application->result;
+        return;
+    }
+    array_begin(b);
+    expr *values = ALLOCATE(expr, count), results[TSR_MAX_RESULTS] = {0};
+    for (int o = 0; o < count; o++)
+        values[o] = is_given(&operands[o]) ? array_operand(b, &operands[o]) : NULL;
+    call.operands = values;
+    row->build(b, &call, results);
+    give_results(b, application, row, results);
+}
+
+tsr_array *(tsr_array_op)(tsr_runtime *rt, const tsr_array_op_desc *given) {
+    struct application application;
+    tsr_array_op_desc *desc = &application.desc;
+    if (array_read_desc(rt, desc, sizeof *desc, given)) return NULL;
+    if (desc->more) memset(desc->more, 0, TSR_MAX_RESULTS * sizeof(tsr_array *));
+    application.result = desc->out;
+    return array_run(rt, desc->header.site, apply, &application) ? NULL : application.result;
+}

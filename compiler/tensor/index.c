@@ -1,0 +1,299 @@
+/* Indexing, by NumPy's rules.
+ *
+ * All the subscripts together make one index map. With no tensor among them, that is a view's.
+ * Otherwise it is a gather's or a scatter's. The tensors, and any integers with them, are
+ * *advanced* subscripts, and are broadcast together. Their dimensions take their place in the
+ * result if they are adjacent, and come first if they are not. */
+#include "compiler/tensor/array.h"
+
+#include "compiler/operations/operations.h"
+
+#include <inttypes.h>
+
+struct indexing {
+    tsr_array_index_desc desc;
+    tsr_array *array, *result;
+    const tsr_subscript *subscripts;
+    int count;
+    int skipped; /* the dimensions that an ellipsis, or the end, stands for */
+    bool has_ellipsis, has_tensor;
+
+    struct view_step step;
+    expr indices[2 * TSR_MAX_AXES]; /* those that the map uses come first */
+    int index_count;
+    int advanced_at; /* where their dimensions go; -1 until there is one */
+};
+
+static bool is_mask(const tsr_subscript *subscript) {
+    return subscript->kind == TSR_SUBSCRIPT_ARRAY && subscript->array->info.dtype == TSR_BOOL;
+}
+
+static void count_subscripts(struct expr_builder *b, struct indexing *all) {
+    all->subscripts = ITEMS(tsr_subscript, all->desc.subscripts);
+    all->count = (int)all->desc.subscripts.count;
+    all->has_ellipsis = all->has_tensor = false;
+    if (all->count > 3 * TSR_MAX_AXES) EXPR_FAIL(INDEX, "there are too many subscripts");
+    array_note(b, all->array);
+    int used = 0, dims = all->array->info.shape.count;
+    for (const tsr_subscript *each = all->subscripts; each < all->subscripts + all->count; each++) {
+        if (each->kind == TSR_SUBSCRIPT_ARRAY) {
+            array_note(b, each->array);
+            all->has_tensor = true;
+            used += is_mask(each) ? each->array->info.shape.count : 1;
+        } else if (each->kind == TSR_SUBSCRIPT_ELLIPSIS) {
+            if (all->has_ellipsis) EXPR_FAIL(INDEX, "an index can have only one ellipsis");
+            all->has_ellipsis = true;
+        } else if (each->kind == TSR_SUBSCRIPT_INTEGER || each->kind == TSR_SUBSCRIPT_SLICE) {
+            used++;
+        } else if (each->kind != TSR_SUBSCRIPT_NEW_AXIS) {
+            EXPR_FAIL(INDEX, "a subscript is of no known kind");
+        }
+    }
+    if (used > dims)
+        EXPR_FAIL(INDEX, "too many indices: %d for a tensor of shape %s", used,
+                  coords_text(&all->array->info.shape).text);
+    all->skipped = dims - used;
+}
+
+/* ---- The index map ---- */
+
+static int add_dimension(struct expr_builder *b, tsr_coords *shape, int64_t extent) {
+    if (shape->count == TSR_MAX_AXES)
+        EXPR_FAIL(INDEX, "the result would have more than %d dimensions", TSR_MAX_AXES);
+    shape->at[shape->count] = extent;
+    return shape->count++;
+}
+
+static int64_t checked_index(struct expr_builder *b, int64_t index, int dim, int64_t extent) {
+    if (index < -extent || index >= extent)
+        EXPR_FAIL(INDEX, "index %" PRId64 " is out of range for axis %d, of length %" PRId64, index,
+                  dim, extent);
+    return index < 0 ? index + extent : index;
+}
+
+static int64_t clipped(int64_t bound, int64_t extent, int64_t step) {
+    if (bound < 0) return max64(bound + extent, step < 0 ? -1 : 0);
+    return min64(bound, step < 0 ? extent - 1 : extent);
+}
+
+static void add_slice(struct expr_builder *b, struct indexing *all, const tsr_subscript *slice) {
+    struct index_map *map = &all->step.map;
+    int64_t extent = all->array->info.shape.at[map->count], step = max64(slice->step, -INT64_MAX);
+    if (!step) EXPR_FAIL(VALUE, "the step of a slice cannot be zero");
+    int64_t start = clipped(slice->start, extent, step), stop = clipped(slice->stop, extent, step);
+    int64_t span = step < 0 ? start - stop : stop - start;
+    int64_t count = span > 0 ? (span - 1) / max64(step, -step) + 1 : 0;
+    int loop = add_dimension(b, &all->step.shape, count);
+    map->at[map->count++] = (struct index){loop, count ? start : 0, count > 1 ? step : 1};
+}
+
+static void add_whole(struct expr_builder *b, struct indexing *all, int count) {
+    while (count--)
+        add_slice(b, all, &(tsr_subscript)TSR_SLICE(0, TSR_END, 1));
+}
+
+static void add_indices(struct expr_builder *b, struct indexing *all, expr x) {
+    if (!x->size) x = expr_full(b, 0, TSR_I64, x->shape);
+    if (!dtype_is_integer(x->dtype))
+        EXPR_FAIL(INDEX, "indices must be integers or bools, not %s", dtype_table[x->dtype].name);
+    struct index_map *map = &all->step.map;
+    map->at[map->count++] = (struct index){LOOP_DATA, all->index_count, 0};
+    all->indices[all->index_count++] = x;
+}
+
+static void check_mask(struct expr_builder *b, const tsr_coords *mask, const tsr_coords *shape,
+                       int first) {
+    if (memcmp(mask->at, shape->at + first, (size_t)mask->count * sizeof *mask->at) != 0)
+        EXPR_FAIL(INDEX, "a mask of shape %s does not match the shape %s from axis %d",
+                  coords_text(mask).text, coords_text(shape).text, first);
+}
+
+/* A mask with no dimensions indexes nothing, but has one element or none when it is broadcast. */
+static void add_mask(struct expr_builder *b, struct indexing *all, expr mask, int64_t *scalars) {
+    if (mask->size) check_mask(b, &mask->shape, &all->array->info.shape, all->step.map.count);
+    if (mask->flags & EXPR_IS_TRACED) array_fail_traced(b, "a mask cannot select elements");
+    if (!mask->shape.count) {
+        *scalars = expr_read_integer(b, mask) && *scalars;
+        return;
+    }
+    expr coordinates[TSR_MAX_AXES];
+    expr_nonzero(b, mask, coordinates);
+    for (int d = 0; d < mask->shape.count; d++)
+        add_indices(b, all, coordinates[d]);
+}
+
+/* Inserts the dimensions of the advanced subscripts among the others. */
+static void insert_advanced(struct expr_builder *b, struct indexing *all, int64_t scalars) {
+    tsr_coords common = scalars < 0 ? (tsr_coords){0} : TSR_SHAPE(scalars), shape = {0};
+    for (int i = 0; i < all->index_count; i++)
+        if (!shape_join(&common, all->indices[i]->shape))
+            EXPR_FAIL(INDEX, "cannot broadcast indices of shapes %s and %s together",
+                      coords_text(&common).text, coords_text(&all->indices[i]->shape).text);
+    const tsr_coords *basic = &all->step.shape;
+    int at = all->advanced_at, after = basic->count - at;
+    for (int d = 0; d < basic->count + common.count; d++)
+        add_dimension(b, &shape,
+                      d < at                  ? basic->at[d]
+                      : d < at + common.count ? common.at[d - at]
+                                              : basic->at[d - common.count]);
+    for (int d = 0; d < all->step.map.count; d++)
+        if (all->step.map.at[d].loop >= at) all->step.map.at[d].loop += common.count;
+    for (int i = 0; i < all->index_count; i++) {
+        expr x = all->indices[i];
+        all->indices[i] = expr_expand(b, x, ((1U << after) - 1) << x->shape.count);
+    }
+    all->step.shape = shape;
+}
+
+/* Indices that are known on the host are checked at once, even if the gather runs later. */
+static void check_indices(struct expr_builder *b, const struct indexing *all) {
+    for (int d = 0; d < all->step.map.count && shape_elements(&all->step.shape); d++) {
+        if (all->step.map.at[d].loop != LOOP_DATA) continue;
+        expr x = all->indices[all->step.map.at[d].offset];
+        if (x->op == EXPR_VIEW && x->size == x->inputs[0]->size) x = x->inputs[0];
+        size_t size = dtype_table[x->dtype].size;
+        for (int64_t i = 0; x->data && x->dtype != TSR_U64 && i < x->size; i++)
+            checked_index(b, dtype_read_integer(x->dtype, (const char *)x->data + (size_t)i * size),
+                          d, all->array->info.shape.at[d]);
+    }
+}
+
+static void build_map(struct expr_builder *b, struct indexing *all) {
+    struct index_map *map = &all->step.map;
+    all->step.is_reshape = false;
+    all->step.shape = (tsr_coords){0};
+    all->index_count = map->count = 0;
+    all->advanced_at = -1;
+    int64_t scalars = -1;
+    for (int s = 0, last_advanced = -1; s < all->count; s++) {
+        const tsr_subscript *each = &all->subscripts[s];
+        if (each->kind == TSR_SUBSCRIPT_INTEGER || each->kind == TSR_SUBSCRIPT_ARRAY) {
+            if (last_advanced < 0)
+                all->advanced_at = all->step.shape.count;
+            else if (last_advanced != s - 1)
+                all->advanced_at = 0;
+            last_advanced = s;
+        }
+        if (each->kind == TSR_SUBSCRIPT_INTEGER) {
+            int64_t at =
+                checked_index(b, each->start, map->count, all->array->info.shape.at[map->count]);
+            map->at[map->count++] = (struct index){LOOP_NONE, at, 0};
+        } else if (each->kind == TSR_SUBSCRIPT_SLICE) {
+            add_slice(b, all, each);
+        } else if (each->kind == TSR_SUBSCRIPT_NEW_AXIS) {
+            add_dimension(b, &all->step.shape, 1);
+        } else if (each->kind == TSR_SUBSCRIPT_ELLIPSIS) {
+            add_whole(b, all, all->skipped);
+        } else if (is_mask(each)) {
+            add_mask(b, all, array_value(b, each->array), &scalars);
+        } else {
+            add_indices(b, all, array_value(b, each->array));
+        }
+    }
+    if (!all->has_ellipsis) add_whole(b, all, all->skipped);
+    if (!all->has_tensor) return;
+    insert_advanced(b, all, scalars);
+    check_indices(b, all);
+}
+
+/* ---- Reading ---- */
+
+static void get(struct expr_builder *b, void *argument) {
+    struct indexing *all = argument;
+    count_subscripts(b, all);
+    if (all->has_tensor) array_begin(b);
+    build_map(b, all);
+    const struct view_step *step = &all->step;
+    bool is_scalar = !step->shape.count && !all->has_ellipsis;
+    tsr_array *result;
+    if (all->index_count) {
+        result = array_new(b, expr_gather(b, array_value(b, all->array), step->shape, &step->map,
+                                          all->indices, all->index_count));
+    } else {
+        result = view_create(b, all->array, step, PART_BOTH);
+        if (is_scalar || all->has_tensor) result = array_new(b, array_copy_of_view(b, result));
+    }
+    result->info.is_scalar = is_scalar;
+    result->destination = &all->result;
+}
+
+tsr_array *(tsr_array_get)(tsr_array *array, const tsr_array_index_desc *given) {
+    if (!array) return NULL;
+    struct indexing all;
+    all.array = array;
+    tsr_runtime *rt = array->context->rt;
+    if (array_read_desc(rt, &all.desc, sizeof all.desc, given)) return NULL;
+    return array_run(rt, all.desc.header.site, get, &all) ? NULL : all.result;
+}
+
+/* ---- Writing ---- */
+
+/* The value may have more dimensions than its place, if their extents are 1. */
+static expr value_for(struct expr_builder *b, const struct indexing *all, const tsr_coords *shape) {
+    expr x = expr_convert(b, array_operand(b, &all->desc.value), all->array->info.dtype);
+    int extra = 0;
+    while (extra < x->shape.count - shape->count && x->shape.at[extra] == 1)
+        extra++;
+    return expr_broadcast(b, expr_squeeze(b, x, (1U << extra) - 1), *shape);
+}
+
+static bool is_whole(const tsr_subscript *each) {
+    return each->kind == TSR_SUBSCRIPT_ELLIPSIS ||
+           (each->kind == TSR_SUBSCRIPT_SLICE && !each->start && each->stop == TSR_END &&
+            each->step == 1);
+}
+
+/* `x[mask] = value` is a `where` if the value does not vary along the mask. No shape then depends
+ * on data, so nothing blocks, and a trace can record it. */
+static bool set_where(struct expr_builder *b, struct indexing *all) {
+    const tsr_subscript *mask = NULL;
+    int first = 0;
+    for (const tsr_subscript *each = all->subscripts; each < all->subscripts + all->count; each++) {
+        if (!is_whole(each) && (mask || !is_mask(each))) return false;
+        if (is_mask(each)) mask = each;
+        if (!mask) first += each->kind == TSR_SUBSCRIPT_ELLIPSIS ? all->skipped : 1;
+    }
+    if (!mask || !mask->array->info.size) return false;
+    const tsr_coords *shape = &all->array->info.shape, *masked = &mask->array->info.shape;
+    const tsr_array *value = all->desc.value.array;
+    tsr_coords rest = {shape->count - first - masked->count, {0}};
+    if (value && value->info.size != 1 && value->info.shape.count > rest.count) return false;
+    check_mask(b, masked, shape, first);
+    memcpy(rest.at, shape->at + shape->count - rest.count, (size_t)rest.count * sizeof *rest.at);
+    expr condition =
+        expr_expand(b, array_value(b, mask->array), ((1U << rest.count) - 1) << masked->count);
+    array_assign(b, all->array,
+                 EXPR_WHERE(condition, value_for(b, all, &rest), array_value(b, all->array)));
+    return true;
+}
+
+static void set(struct expr_builder *b, void *argument) {
+    struct indexing *all = argument;
+    count_subscripts(b, all);
+    array_note_operand(b, &all->desc.value);
+    array_check_writable(b, all->array);
+    array_begin(b);
+    if (all->has_tensor && set_where(b, all)) return;
+    build_map(b, all);
+    const struct view_step *step = &all->step;
+    if (all->index_count) {
+        expr x = value_for(b, all, &step->shape);
+        array_assign(b, all->array,
+                     expr_scatter(b, array_value(b, all->array), x, &step->map, all->indices,
+                                  all->index_count, FN_NONE));
+        return;
+    }
+    /* Python ends `x[i] += y` by assigning the view, which is already updated, to itself. */
+    tsr_array *view = view_create(b, all->array, step, PART_BOTH);
+    if (!all->desc.value.array || !views_equal(view, all->desc.value.array))
+        array_assign(b, view, value_for(b, all, &step->shape));
+}
+
+tsr_status(tsr_array_set)(tsr_array *array, const tsr_array_index_desc *given) {
+    if (!array) return TSR_ERROR_ARGUMENT;
+    struct indexing all;
+    all.array = array;
+    tsr_runtime *rt = array->context->rt;
+    return array_read_desc(rt, &all.desc, sizeof all.desc, given)
+               ?: array_run(rt, all.desc.header.site, set, &all);
+}

@@ -1,0 +1,218 @@
+/* Plans: graphs that are ready to run on inputs of certain layouts.
+ *
+ * A plan runs on the precompiled loops if it is tiny, or if it is a small eager graph that has not
+ * yet repeated. Otherwise it is compiled. Every rank finds and runs the same plans in the same
+ * order, so their caches and their choices agree. */
+#include "compiler/tensor/array.h"
+
+#include "compiler/schedule/program.h"
+
+enum {
+    MOST_INTERPRETED_WORK = 1 << 24, /* which takes about as long as one compile */
+    INTERPRETED_RUNS = 2
+};
+
+struct plan {
+    int references; /* the cache's, and one for each run that is under way */
+    int runs;
+    struct function function;
+    struct interpreter *interpreter; /* or NULL */
+    struct program *program;         /* NULL until it is compiled */
+};
+
+/* ---- Graphs ---- */
+
+void listing_rebuild(struct expr_builder *b, const struct expr_listing *listing, expr *made) {
+    for (int n = 0; n < listing->count; n++) {
+        const struct expr_entry *entry = &listing->at[n];
+        if (made[n] || !entry->inputs) {
+            made[n] = made[n] ?: entry->x;
+            continue;
+        }
+        expr *inputs = expr_scratch(b, (size_t)entry->x->input_count, sizeof(expr));
+        for (int i = 0; i < entry->x->input_count; i++)
+            inputs[i] = made[entry->inputs[i]];
+        made[n] = expr_rebuild(b, entry->x, inputs);
+    }
+}
+
+struct digest function_digest_with_lines(const struct function *function) {
+    struct digest digest =
+        digest_add(function_digest(function), (uint64_t)function->parameter_count);
+    struct expr_order order = expr_sort(function->results, function->result_count, NULL);
+    for (int n = 0; n < order.count; n++)
+        if (order.at[n]->input_count) digest = digest_add(digest, (uint64_t)order.at[n]->site.line);
+    free(order.at);
+    return digest;
+}
+
+static expr *retained(const expr *xs, int count) {
+    expr *copy = NEW_ARRAY(expr, (size_t)count + 1);
+    for (int i = 0; i < count; i++)
+        copy[i] = expr_retain(xs[i]);
+    return copy;
+}
+
+struct function function_of(const expr *parameters, int parameter_count, const expr *results,
+                            int result_count) {
+    return (struct function){retained(parameters, parameter_count), retained(results, result_count),
+                             parameter_count, result_count};
+}
+
+/* ---- Finding plans ---- */
+
+void plan_release(void *unused, void *value) {
+    (void)unused;
+    struct plan *plan = value;
+    if (--plan->references) return;
+    program_free(plan->program);
+    interpreter_free(plan->interpreter);
+    function_free(&plan->function);
+    free(plan);
+}
+
+static bool is_dead(const struct plan_request *request, int input) {
+    return request->is_dead && request->is_dead[input] && request->inputs[input]->buffer;
+}
+
+static struct digest key_of(const struct plan_request *request) {
+    struct digest key = request->digest;
+    for (int i = 0; i < request->input_count; i++) {
+        const struct expr *x = request->inputs[i];
+        int kind = !x->buffer ? 2 : is_dead(request, i);
+        key = digest_add(key, (uint64_t)x->size << 8 | x->dtype << 2 | (unsigned)kind);
+        if (x->buffer) key = sharding_digest(key, &x->buffer->sharding);
+    }
+    for (int r = 0; request->layouts && r < request->result_count; r++)
+        key = request->layouts[r] ? sharding_digest(key, request->layouts[r]) : digest_add(key, 1);
+    return key;
+}
+
+/* The precompiled loops would lose an input's layout. One element has none to lose. */
+static bool may_interpret(struct expr_builder *b, const struct plan_request *request) {
+    for (int i = 0; i < request->input_count; i++) {
+        const struct buffer *buffer = request->inputs[i]->buffer;
+        if (buffer && buffer->form.dims &&
+            (buffer->sharding.mesh || buffer->sharding.order > TSR_ROW_MAJOR))
+            return false;
+    }
+    return !tsr_is_dry_run(CALL->context->rt);
+}
+
+static void build_function(struct expr_builder *b, const struct plan_request *request,
+                           struct function *function) {
+    expr *parameters = ALLOCATE(expr, request->input_count);
+    expr *results = ALLOCATE(expr, request->result_count);
+    for (int i = 0; i < request->input_count; i++) {
+        const struct expr *x = request->inputs[i];
+        parameters[i] = expr_parameter(b, i, x->dtype, x->shape,
+                                       x->buffer ? &x->buffer->sharding : NULL, x->flags);
+    }
+    if (request->function) {
+        function_inline(b, request->function, parameters, results);
+    } else {
+        expr *made = expr_scratch(b, (size_t)request->listing->count, sizeof(expr));
+        for (int i = 0; i < request->input_count; i++)
+            made[request->places[i]] = parameters[i];
+        listing_rebuild(b, request->listing, made);
+        for (int r = 0; r < request->result_count; r++)
+            results[r] = made[request->listing->roots[r]];
+    }
+    for (int r = 0; request->layouts && r < request->result_count; r++)
+        if (request->layouts[r]) results[r] = expr_shard(b, results[r], request->layouts[r]);
+    *function = function_of(parameters, request->input_count, results, request->result_count);
+}
+
+/* The plan goes into the cache first, which then frees it even if building it fails. */
+static struct plan *find_plan(struct expr_builder *b, const struct plan_request *request) {
+    struct cache *plans = &CALL->context->plans;
+    struct digest key = key_of(request);
+    struct plan *plan = cache_find(plans, key);
+    if (plan && plan->runs >= 0) return plan;
+    if (plan) cache_erase(plans, key);
+    plan = NEW(struct plan);
+    *plan = (struct plan){.references = 1, .runs = -1};
+    cache_insert(plans, key, plan, 1);
+    build_function(b, request, &plan->function);
+    function_simplify(b, &plan->function);
+    if (may_interpret(b, request))
+        plan->interpreter = interpreter_create(
+            &plan->function, request->listing ? MOST_INTERPRETED_WORK : TINY_WORK);
+    plan->runs = 0;
+    return plan;
+}
+
+static struct program *program_of(struct expr_builder *b, struct plan *plan,
+                                  const struct plan_request *request) {
+    if (plan->program) return plan->program;
+    struct program_parameter *parameters = ALLOCATE(struct program_parameter, request->input_count);
+    for (int i = 0; i < request->input_count; i++)
+        parameters[i] =
+            (struct program_parameter){!request->inputs[i]->buffer, is_dead(request, i)};
+    struct error error;
+    plan->program =
+        program_compile(array_compiler(b), &plan->function, parameters, request->name, &error);
+    if (!plan->program) EXPR_FAIL(VALUE, "%s", error.text);
+    return plan->program;
+}
+
+/* ---- Running them ---- */
+
+/* With a GPU, reading a buffer would wait for all that is queued before it. */
+static bool interprets(struct expr_builder *b, struct plan *plan,
+                       const struct plan_request *request) {
+    if (!plan->interpreter) return false;
+    if (request->listing && plan->runs < INTERPRETED_RUNS) return ++plan->runs;
+    for (int i = 0; i < request->input_count; i++)
+        if (request->inputs[i]->buffer && tsr_has_gpu(CALL->context->rt)) return false;
+    return interpreter_work(plan->interpreter) <= TINY_WORK;
+}
+
+/* A run that was refused may have overwritten some inputs, which must then never be read. */
+static void lose_dead_inputs(const struct plan_request *request) {
+    for (int i = 0; i < request->input_count; i++) {
+        struct buffer *buffer = request->inputs[i]->buffer;
+        if (!is_dead(request, i)) continue;
+        tsr_region_dispose(buffer->rt, buffer->region);
+        buffer->region = NULL;
+    }
+}
+
+void plan_run(struct expr_builder *b, const struct plan_request *request, expr *results) {
+    struct plan *plan = find_plan(b, request);
+    if (interprets(b, plan, request)) {
+        interpreter_run(b, plan->interpreter, request->inputs, results);
+        return;
+    }
+    struct program *program = program_of(b, plan, request);
+    struct program_argument *arguments = ALLOCATE(struct program_argument, request->input_count);
+    for (int i = 0; i < request->input_count; i++) {
+        leaf_check(b, request->inputs[i]);
+        arguments[i] =
+            (struct program_argument){request->inputs[i]->buffer, request->inputs[i]->data};
+    }
+    struct buffer **buffers = ALLOCATE(struct buffer *, request->result_count);
+    plan->references++;
+    tsr_status status = program_run(program, arguments, buffers, b->site);
+    plan_release(NULL, plan);
+    if (status) {
+        lose_dead_inputs(request);
+        EXPR_FAIL(VALUE, "a compiled function could not run");
+    }
+    for (int r = 0; r < request->result_count; r++)
+        results[r] = leaf_of_buffer(b, buffers[r]);
+}
+
+char *plan_explain(struct expr_builder *b, const struct plan_request *request, const char *stage) {
+    struct plan *plan = find_plan(b, request);
+    if (!stage) return program_explain(program_of(b, plan, request));
+    if (!strcmp(stage, "schedule")) return program_print(program_of(b, plan, request));
+    if (!strcmp(stage, "graph")) return function_print(&plan->function, request->name);
+    if (strcmp(stage, "linalg") != 0)
+        EXPR_FAIL(VALUE, "the stage must be \"graph\", \"schedule\" or \"linalg\", not \"%.200s\"",
+                  stage);
+    struct error error;
+    char *text = function_export(&plan->function, request->name, &error);
+    if (!text) EXPR_FAIL(VALUE, "%s", error.text);
+    return text;
+}

@@ -1,0 +1,151 @@
+/* Views: tensors whose elements are some of another's. */
+#include "compiler/tensor/array.h"
+
+/* ---- Views of memory ---- */
+
+/* The address may be NULL, when only the strides matter. */
+static void advance(tsr_strided *memory, int64_t elements) {
+    if (memory->data)
+        memory->data = (char *)memory->data + elements * (int64_t)dtype_table[memory->dtype].size;
+}
+
+void strided_index(tsr_strided *memory, const tsr_coords *shape, const struct index_map *map) {
+    tsr_coords strides = {shape->count, {0}};
+    bool is_empty = !shape_elements(shape);
+    for (int d = 0; d < map->count && !is_empty; d++) {
+        advance(memory, map->at[d].offset * memory->strides.at[d]);
+        if (map->at[d].loop >= 0)
+            strides.at[map->at[d].loop] += map->at[d].step * memory->strides.at[d];
+    }
+    memory->shape = *shape;
+    memory->strides = strides;
+}
+
+/* Works outwards. `left` elements that are `stride` apart remain of the old dimensions so far. */
+static bool strided_reshape(tsr_strided *memory, const tsr_coords *shape) {
+    tsr_coords strides = {shape->count, {0}};
+    int64_t left = 1, stride = 1;
+    for (int d = shape_elements(shape) ? shape->count : 0, old = memory->shape.count; d--;) {
+        while (left % shape->at[d]) {
+            if (memory->shape.at[--old] == 1) continue;
+            if (left == 1) stride = memory->strides.at[old];
+            if (memory->strides.at[old] != stride * left) return false;
+            left *= memory->shape.at[old];
+        }
+        strides.at[d] = stride;
+        stride *= shape->at[d];
+        left /= shape->at[d];
+    }
+    memory->shape = *shape;
+    memory->strides = strides;
+    return true;
+}
+
+bool view_narrow(const tsr_array *array, tsr_strided *memory) {
+    for (const struct view_step *step = array->steps; step < array->steps + array->step_count;
+         step++)
+        if (!step->is_reshape)
+            strided_index(memory, &step->shape, &step->map);
+        else if (!strided_reshape(memory, &step->shape))
+            return false;
+    memory->read_only |= array->is_read_only;
+    if (!array->part) return true;
+    memory->dtype = array->info.dtype;
+    advance(memory, array->part == PART_IMAGINARY);
+    for (int d = 0; d < memory->strides.count; d++)
+        memory->strides.at[d] *= 2;
+    return true;
+}
+
+/* ---- Making views ---- */
+
+/* Whether NumPy would reshape without a copy, given a base that is row-major unless it is shared.
+ */
+static bool can_reshape(const tsr_array *array, const tsr_coords *shape) {
+    const tsr_array *base = array->base ?: array;
+    tsr_strided memory = {.dtype = base->info.dtype, .shape = base->info.shape};
+    memory = base->shared ? base->shared->memory : strided_with_strides(&memory);
+    return view_narrow(array, &memory) && strided_reshape(&memory, shape);
+}
+
+static bool repeats_elements(const struct view_step *step) {
+    unsigned used = 0;
+    for (int d = 0; d < step->map.count; d++)
+        if (step->map.at[d].loop >= 0) used |= 1U << step->map.at[d].loop;
+    for (int d = 0; d < step->shape.count; d++)
+        if (step->shape.at[d] > 1 && !(used >> d & 1)) return true;
+    return false;
+}
+
+static void add_step(tsr_array *view, const struct view_step *step) {
+    struct view_step *last = view->step_count ? &view->steps[view->step_count - 1] : NULL;
+    view->is_read_only |= !step->is_reshape && repeats_elements(step);
+    if (!last || last->is_reshape != step->is_reshape) {
+        view->steps[view->step_count++] = *step;
+        return;
+    }
+    last->shape = step->shape;
+    if (!step->is_reshape) last->map = index_map_compose(&last->map, &step->map);
+}
+
+tsr_array *view_create(struct expr_builder *b, tsr_array *array, const struct view_step *step,
+                       enum complex_part part) {
+    if (step && step->is_reshape && !can_reshape(array, &step->shape))
+        return array_new(b, expr_reshape(b, array_value(b, array), step->shape));
+    tsr_dtype dtype = part ? dtype_table[array->info.dtype].part : array->info.dtype;
+    tsr_array *view =
+        array_blank(b, dtype, step ? &step->shape : &array->info.shape, array->step_count + 1);
+    view->info.is_view = true;
+    view->base = tsr_array_retain(array->base ?: array);
+    view->part = part ?: array->part;
+    view->is_read_only = array->base && array->is_read_only;
+    view->step_count = array->step_count;
+    memcpy(view->steps, array->steps, (size_t)array->step_count * sizeof *view->steps);
+    if (step) add_step(view, step);
+    return view;
+}
+
+bool views_equal(const tsr_array *x, const tsr_array *y) {
+    if (!x->base || x->base != y->base || x->part != y->part || x->step_count != y->step_count)
+        return false;
+    for (int s = 0; s < x->step_count; s++) {
+        const struct view_step *one = &x->steps[s], *other = &y->steps[s];
+        if (one->is_reshape != other->is_reshape || !shape_equal(&one->shape, &other->shape))
+            return false;
+        for (int d = 0; !one->is_reshape && d < one->map.count; d++) {
+            struct index i = one->map.at[d], j = other->map.at[d];
+            if (i.loop != j.loop || i.offset != j.offset || i.step != j.step) return false;
+        }
+    }
+    return true;
+}
+
+/* ---- Views of expressions ---- */
+
+static expr take_step(struct expr_builder *b, const struct view_step *step, expr x) {
+    return step->is_reshape ? expr_reshape(b, x, step->shape)
+                            : expr_view(b, x, step->shape, &step->map);
+}
+
+expr view_read(struct expr_builder *b, const tsr_array *array, expr base) {
+    if (array->part) base = (array->part == PART_REAL ? expr_real_part : expr_imag_part)(b, base);
+    for (int s = 0; s < array->step_count; s++)
+        base = take_step(b, &array->steps[s], base);
+    return base;
+}
+
+static expr write_steps(struct expr_builder *b, const struct view_step *steps, int count, expr base,
+                        expr x) {
+    if (count > 1) x = write_steps(b, steps + 1, count - 1, take_step(b, steps, base), x);
+    if (!count) return x;
+    return steps->is_reshape ? expr_reshape(b, x, base->shape)
+                             : expr_update(b, base, x, &steps->map);
+}
+
+expr view_write(struct expr_builder *b, const tsr_array *array, expr base, expr x) {
+    if (!array->part) return write_steps(b, array->steps, array->step_count, base, x);
+    expr parts[] = {expr_real_part(b, base), expr_imag_part(b, base)};
+    expr *part = &parts[array->part == PART_IMAGINARY];
+    *part = write_steps(b, array->steps, array->step_count, *part, x);
+    return expr_complex(b, parts[0], parts[1]);
+}

@@ -1,0 +1,318 @@
+"""Functions that are traced once, and then called with no Python frame.
+
+A `Jit` keeps a `Version` for each kind of call that it has traced. src/jit.c looks for one whose
+structures match the arguments and whose guards hold, and calls `_make_version` if there is none.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import types
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from . import _core
+from ._guards import ATTRIBUTE, ITEM, Guard, Place, Scan, read_place, write_place
+from ._launch import privilege_of, read
+from ._tensor import Tensor, asarray, zeros
+from ._trees import ARRAYS, Structure, constants, flatten, unflatten
+
+Function = Callable[..., Any]
+
+MOST_VERSIONS = 128
+
+
+class Version(NamedTuple):
+    """src/jit.c has these fields' numbers."""
+
+    function: _core.Function
+    gradient: _core.Function | None
+    recomputes: bool
+    args: Structure
+    keywords: Structure
+    leaf_count: int
+    result: Structure
+    guards: tuple[Guard, ...] = ()
+    floats: tuple[Guard, ...] = ()  # places whose values follow the leaves, as more arguments
+    slots: tuple[Guard, ...] = ()  # places where another tensor may replace a captured one
+    tensors: Sequence[Tensor] = ()  # a list of those that were last found there
+
+
+def _read_only_parameters(function: Function) -> tuple[inspect.Signature | None, set[str]]:
+    try:
+        signature = inspect.signature(function)
+    except (TypeError, ValueError):
+        return None, set()
+    names, scope = set(), getattr(inspect.unwrap(function), "__globals__", {})
+    for name, parameter in signature.parameters.items():
+        annotation = parameter.annotation
+        if isinstance(annotation, str) and "Region[" in annotation:
+            annotation = eval(annotation, scope)
+        if privilege_of(annotation) is read:
+            names.add(name)
+    return signature, names
+
+
+class _Call:
+    """The arguments of a call that is to be traced."""
+
+    def __init__(self, args: tuple[Any, ...], keywords: dict[str, Any], has_floats: bool) -> None:
+        kinds = (*ARRAYS, float) if has_floats else ARRAYS
+        self.leaves: list[Any] = []
+        self.args = flatten(args, self.leaves, kinds)
+        self.keywords = flatten(keywords, self.leaves, kinds)
+
+    def rebuild(self, leaves: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return unflatten(self.args, leaves), unflatten(self.keywords, leaves)
+
+    def read_only(self, function: Function) -> bytes:
+        """A NumPy array is copied, so an assignment to it would not reach the caller."""
+        flags = bytearray(not isinstance(leaf, Tensor | float) for leaf in self.leaves)
+        signature, names = _read_only_parameters(function)
+        if signature and names:
+            args, keywords = self.rebuild([_Numbered(n) for n in range(len(flags))])
+            for name, value in signature.bind(*args, **keywords).arguments.items():
+                found: list[int] = []
+                flatten(value if name in names else None, found, (_Numbered,))
+                for leaf in found:
+                    flags[leaf] = True
+        return bytes(flags)
+
+
+class _Numbered(int):
+    """Stands for a leaf."""
+
+
+def _refuse_rebinding(name: str, key: Any) -> TypeError:
+    return TypeError(
+        f"{name} puts another tensor in the place of {key}, which would happen only while it is "
+        "traced. Return the new tensor, or assign its elements, as in `w[...] = new` or `w -= step`"
+    )
+
+
+class Jit(_core.Versions):
+    """What `jit`, `remat` and `with_gradient` return."""
+
+    __wrapped__: Function
+
+    def __init__(
+        self, function: Function, *, recomputes: bool = False, gradient: Function | None = None
+    ) -> None:
+        if not callable(function) or not (gradient is None or callable(gradient)):
+            raise TypeError(
+                f"expected a function, not {gradient if callable(function) else function!r}"
+            )
+        functools.update_wrapper(self, function, updated=())
+        self._name = getattr(function, "__name__", type(function).__name__)
+        self._recomputes = recomputes
+        self._gradient = gradient
+        self._traced_functions = (function, gradient)
+        self._varying: dict[Place, Guard] = {}  # the places of floats that have been seen to change
+        self._has_constant_floats = False
+
+    def __repr__(self) -> str:
+        return f"<jit {self._name}>"
+
+    def __reduce__(self) -> str:
+        return str(getattr(self.__wrapped__, "__qualname__", self._name))
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def explain(self, *args: Any, **keywords: Any) -> str:
+        """What a call with these arguments would do: each kernel, each transfer with its bytes and
+        the line that causes it, and the peak memory. Every rank calls it, and nothing runs."""
+        return self._explain("", args, keywords)
+
+    def code(self, stage: str, /, *args: Any, **keywords: Any) -> str:
+        """Such a call in MLIR, at the stage "graph" or "schedule", or exported to "linalg"."""
+        return self._explain(stage or "none", args, keywords)
+
+    # ---- Tracing ----
+
+    def _trace(self, call: _Call, floats: Sequence[Guard]) -> Version:
+        structure: list[Structure] = []
+        results: list[Tensor] = []
+
+        def body(leaves: tuple[Tensor, ...]) -> list[Tensor]:
+            args, keywords = call.rebuild(leaves)
+            try:
+                for guard, value in zip(floats, leaves[len(call.leaves) :], strict=True):
+                    write_place(guard, value)
+                structure.append(flatten(self.__wrapped__(*args, **keywords), results))
+                if any(
+                    read_place(guard) is not leaf
+                    for guard, leaf in zip(floats, leaves[len(call.leaves) :], strict=True)
+                ):
+                    raise _refuse_rebinding(self._name, "a float")
+            finally:
+                for guard in floats:
+                    write_place(guard, guard[3])
+            kept = {id(tensor) for tensor in (*leaves, *results)}
+            now: list[Tensor] = []
+            flatten((args, keywords), now)
+            if any(id(tensor) not in kept for tensor in now):
+                raise _refuse_rebinding(self._name, "an item of an argument")
+            return results
+
+        examples = [*call.leaves, *(guard[3] for guard in floats)]
+        function = _core.trace(self._name, examples, call.read_only(self.__wrapped__), body)
+        gradient = self._gradient and self._trace_gradient(
+            self._gradient, call, structure[0], results
+        )
+        return Version(
+            function,
+            gradient,
+            self._recomputes,
+            call.args,
+            call.keywords,
+            len(call.leaves),
+            structure[0],
+            floats=tuple(floats),
+        )
+
+    def _trace_gradient(
+        self, gradient: Function, call: _Call, result: Structure, results: list[Tensor]
+    ) -> _core.Function:
+        count = len(call.leaves)
+
+        def body(leaves: tuple[Tensor, ...]) -> list[Tensor]:
+            args, keywords = call.rebuild(leaves)
+            cotangent = unflatten(result, leaves[count + len(results) :])
+            given = gradient(cotangent, unflatten(result, leaves[count:]), *args, **keywords)
+            given = (
+                given
+                if len(args) != 1 or (type(given) is tuple and type(args[0]) is not tuple)
+                else (given,)
+            )
+            if not isinstance(given, tuple | list) or len(given) != len(args):
+                raise TypeError(
+                    f"the gradient of {self._name} must return one value, or None, for each of "
+                    f"its {len(args)} arguments"
+                )
+            found = {}
+            for argument, value in zip(args, given, strict=True):
+                places: list[Tensor] = []
+                values: list[Any] = []
+                flatten(argument, places)
+                flatten(value, values, (Tensor, types.NoneType))
+                if value is not None and len(values) != len(places):
+                    raise TypeError(f"a gradient of {self._name} lacks its argument's structure")
+                found |= {id(p): v for p, v in zip(places, values, strict=False) if v is not None}
+            return [
+                asarray(found[id(x)], x.dtype) if id(x) in found else zeros(x.shape, x.dtype)
+                for x in leaves[:count]
+            ]
+
+        examples = [*call.leaves, *results, *results]
+        return _core.trace(
+            f"the gradient of {self._name}", examples, bytes([True] * len(examples)), body
+        )
+
+    def _trace_somehow(
+        self, args: tuple[Any, ...], keywords: dict[str, Any], floats: Sequence[Guard]
+    ) -> tuple[Version, _Call]:
+        """A function that needs a float's value, as for a branch, gets all floats as constants."""
+        call = _Call(
+            args, keywords, has_floats=not self._has_constant_floats and not _core.is_tracing()
+        )
+        if floats or any(type(leaf) is float for leaf in call.leaves):
+            try:
+                return self._trace(call, floats), call
+            except Exception:
+                call = _Call(args, keywords, has_floats=False)
+            version = self._trace(call, ())
+            self._has_constant_floats = True
+            return version, call
+        return self._trace(call, ()), call
+
+    # ---- Versions ----
+
+    def _drop_stale_versions(self) -> None:
+        """One is kept if only flags and counts have changed, as they may change back."""
+        kept = []
+        for version in self._versions[: MOST_VERSIONS - 1]:
+            failed = [guard for guard in version.guards if not _core.guards_hold((guard,))]
+            for kind, holder, key, value in failed:
+                if type(value) is float and kind in (ITEM, ATTRIBUTE):
+                    self._varying[kind, id(holder), key] = (kind, holder, key, None)
+            is_current = all(
+                read_place(slot) is tensor
+                for slot, tensor in zip(version.slots, version.tensors, strict=True)
+            )
+            if is_current and all(
+                isinstance(guard[3], int | str | None) and guard[0] in (ITEM, ATTRIBUTE)
+                for guard in failed
+            ):
+                kept.append(version)
+        self._versions[:] = kept
+
+    def _excuse_counts(self, before: Scan, after: Scan) -> None:
+        """A count or a log that a trace has itself changed outdates no other version."""
+
+        def excused(guard: Guard) -> Guard:
+            place = guard[0], id(guard[1]), guard[2]
+            old, new = before.guards.get(place, guard), after.guards.get(place, guard)
+            are_counts = all(type(each[3]) is int for each in (guard, old, new))
+            return new if are_counts and guard[3] == old[3] else guard
+
+        self._versions[:] = [
+            v._replace(guards=tuple(map(excused, v.guards))) for v in self._versions
+        ]
+
+    def _make_version(
+        self, args: tuple[Any, ...], keywords: dict[str, Any] | None
+    ) -> tuple[Version, list[Any]]:
+        """Inside another trace, that one's guards cover this function too, and nothing is kept."""
+        keywords = keywords or {}
+        if _core.is_tracing():
+            version, call = self._trace_somehow(args, keywords, ())
+            return version, call.leaves
+        self._drop_stale_versions()
+        roots = [*self._traced_functions, *constants(flatten((args, keywords), [], ARRAYS))]
+        before = Scan(roots)
+        self._varying = {
+            place: self._varying[place] for place in self._varying if place in before.guards
+        }
+        floats = [
+            guard
+            for place, guard in before.guards.items()
+            if place in self._varying and type(guard[3]) is float
+        ]
+        version, call = self._trace_somehow(
+            args, keywords, () if self._has_constant_floats or self._gradient else floats
+        )
+        rebound = [
+            guard
+            for guard in before.guards.values()
+            if type(guard[3]) is Tensor and read_place(guard) is not guard[3]
+        ]
+        for guard in rebound:
+            write_place(guard, guard[3])
+        if rebound:
+            key = rebound[0][2]
+            raise _refuse_rebinding(
+                self._name, "a variable" if key == "cell_contents" else repr(key)
+            )
+
+        after = Scan(roots)
+        self._excuse_counts(before, after)
+        guards = dict(after.guards)
+        for kind, holder, key, _ in version.floats:
+            guards.pop((kind, id(holder), key), None)
+        places = [
+            p
+            for p, guard in guards.items()
+            if type(guard[3]) is Tensor and after.tensors[id(guard[3])] == 1
+        ]
+        slots = [guards.pop(place) for place in places]
+        version = version._replace(
+            guards=tuple(guards.values()),
+            slots=tuple((*slot[:3], None) for slot in slots),
+            tensors=[slot[3] for slot in slots],
+        )
+        # A tensor that the function has stored outside itself is captured only by the next trace.
+        if after.tensors.keys() <= before.tensors.keys():
+            self._versions.insert(0, version)
+        return version, call.leaves

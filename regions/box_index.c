@@ -136,6 +136,15 @@ static void disown(struct index_node *node, const struct box_entry *child) {
         node->children[c] = node->children[c + 1];
 }
 
+/* Shrinks the hulls from a node up. */
+static void tighten(struct index_node *node, int dims) {
+    for (; node; node = node->entry.parent) {
+        struct box hull = hull_of(node->children, node->count, dims);
+        if (box_contains(&hull, &node->entry.box)) break;
+        node->entry.box = hull;
+    }
+}
+
 void box_index_remove(struct box_index *index, struct box_entry *entry) {
     index->counts->entries--;
     struct index_node *node = entry->parent;
@@ -149,17 +158,24 @@ void box_index_remove(struct box_index *index, struct box_entry *entry) {
         disown(node = empty->entry.parent, &empty->entry);
         free(empty);
     }
-    for (; node; node = node->entry.parent) {
-        struct box hull = hull_of(node->children, node->count, index->dims);
-        if (box_contains(&hull, &node->entry.box)) break;
-        node->entry.box = hull;
-    }
+    tighten(node, index->dims);
     for (; index->height && as_node(index->root)->count == 1; index->height--) {
         struct index_node *root = as_node(index->root);
         index->root = root->children[0];
         index->root->parent = NULL;
         free(root);
     }
+}
+
+void box_index_resize(struct box_index *index, struct box_entry *entry, const struct box *box) {
+    bool stays = !entry->parent || box_contains(&entry->parent->entry.box, box);
+    bool grows = box_contains(box, &entry->box);
+    if (!stays) box_index_remove(index, entry);
+    entry->box = *box;
+    if (!stays)
+        box_index_insert(index, entry);
+    else if (!grows)
+        tighten(entry->parent, index->dims);
 }
 
 /* Neither box is empty. Most pairs that are tried fail the first or second test. */

@@ -8,7 +8,7 @@
 #include "regions/box.h"
 
 struct box_entry {
-    struct box box; /* it is not empty, and must not change while the entry is in an index */
+    struct box box; /* it is not empty, and changes only through box_index_resize */
     struct index_node *parent;
 };
 
@@ -34,6 +34,7 @@ static inline struct box_index box_index_empty(int dims, struct index_counts *co
 
 void box_index_insert(struct box_index *index, struct box_entry *entry);
 void box_index_remove(struct box_index *index, struct box_entry *entry);
+void box_index_resize(struct box_index *index, struct box_entry *entry, const struct box *box);
 
 /* Appends the entries that overlap a box. */
 void box_index_find(const struct box_index *index, const struct box *box, entry_list *found);

@@ -35,7 +35,8 @@ static struct box_entry *find_mergeable(const struct cellmap *map, const void *l
         box_index_find(&map->index, &around, found);
         VEC_EACH(each, found) {
             struct box_entry *other = *each;
-            if (map->type->same(like, other) && share_face(box, &other->box)) return other;
+            if (other != like && share_face(box, &other->box) && map->type->same(like, other))
+                return other;
         }
     }
     return NULL;
@@ -43,21 +44,29 @@ static struct box_entry *find_mergeable(const struct cellmap *map, const void *l
 
 void *cellmap_add(struct cellmap *map, const void *like, entry_list *scratch) {
     struct box box = ((const struct box_entry *)like)->box;
-    for (struct box_entry *other; (other = find_mergeable(map, like, &box, scratch));) {
+    struct box_entry *grown = find_mergeable(map, like, &box, scratch);
+    if (!grown) return insert_clone(map, like, &box);
+    box = box_hull(&box, &grown->box);
+    for (struct box_entry *other; (other = find_mergeable(map, grown, &box, scratch));) {
         box = box_hull(&box, &other->box);
         box_index_remove(&map->index, other);
         map->type->destroy(other);
     }
-    return insert_clone(map, like, &box);
+    box_index_resize(&map->index, grown, &box);
+    return grown;
 }
 
 void cellmap_cut(struct cellmap *map, void *cell, const struct box *hole) {
     struct box rest[MOST_DIFFERENCE_BOXES];
     int count = box_difference(&((struct box_entry *)cell)->box, hole, rest);
-    box_index_remove(&map->index, cell);
-    for (int r = 0; r < count; r++)
+    if (!count) {
+        box_index_remove(&map->index, cell);
+        map->type->destroy(cell);
+        return;
+    }
+    box_index_resize(&map->index, cell, rest);
+    for (int r = 1; r < count; r++)
         insert_clone(map, cell, &rest[r]);
-    map->type->destroy(cell);
 }
 
 /* ---- Covers ---- */

@@ -3,18 +3,19 @@
 
 enum { MAX_LAYERS = 16, MAX_LAYERS_OF_A_LOOP = 256 };
 
-struct directory_cell {
-    struct box_entry entry;
-    int owner;
-    int_list copies; /* the other ranks that hold it, ascending */
-};
-
 static void cell_unshare(void *clone) {
-    VEC_UNSHARE(&((struct directory_cell *)clone)->copies);
+    struct directory_cell *cell = clone;
+    VEC_UNSHARE(&cell->copies);
+    cell->hinted_in = NULL;
 }
 
-static void cell_destroy(void *cell) {
-    free(((struct directory_cell *)cell)->copies.at);
+static void cell_destroy(void *object) {
+    struct directory_cell *cell = object;
+    if (cell->hinted_in) {
+        cell->hinted_in->hinted.at[cell->hint] = NULL;
+        VEC_PUSH(&cell->hinted_in->free_hints, (int)cell->hint);
+    }
+    free(cell->copies.at);
     free(cell);
 }
 
@@ -28,14 +29,26 @@ static bool cells_match(const void *first, const void *second) {
 static const struct cell_type directory_cell_type = {sizeof(struct directory_cell), cells_match,
                                                      cell_unshare, cell_destroy};
 
-static bool is_valid_on(const struct directory_cell *cell, int rank) {
-    return cell->owner == rank || index_list_find(&cell->copies, rank) >= 0;
+static void give_hint(struct directory *directory, struct directory_cell *cell) {
+    int_list *free_hints = &directory->free_hints;
+    if (!free_hints->count) {
+        VEC_PUSH(free_hints, (int)directory->hinted.count);
+        VEC_PUSH(&directory->hinted, NULL);
+    }
+    cell->hinted_in = directory;
+    cell->hint = (uint32_t)free_hints->at[--free_hints->count];
+    directory->hinted.at[cell->hint] = cell;
 }
 
-/* Returns the directory's scratch list. */
+/* Returns the directory's scratch list. Cells are disjoint, so if the last cell that was asked
+ * about has all of the box, there is no other. */
 static entry_list *find_cells(struct directory *directory, const struct box *box) {
+    struct directory_cell *last = directory_hinted_cell(directory, directory->last_hint, box);
     directory->cells.count = 0;
-    box_index_find(&directory->map.index, box, &directory->cells);
+    if (last && !box_empty(box))
+        VEC_PUSH(&directory->cells, last);
+    else
+        box_index_find(&directory->map.index, box, &directory->cells);
     return &directory->cells;
 }
 
@@ -74,6 +87,8 @@ static void drop_hidden(struct directory *directory, const struct box *box) {
 void directory_destroy(struct directory *directory) {
     drop_hidden(directory, &directory->bounds);
     VEC_FREE(&directory->layers);
+    VEC_FREE(&directory->hinted);
+    VEC_FREE(&directory->free_hints);
     VEC_FREE(&directory->cells);
     VEC_FREE(&directory->neighbours);
     VEC_FREE(&directory->rest);
@@ -102,7 +117,7 @@ static void record_copy(struct directory *directory, const struct box *box, int 
     size_t count = 0;
     for (size_t c = 0; c < cells->count; c++) {
         struct directory_cell *cell = cells->at[c];
-        if (is_valid_on(cell, rank)) continue;
+        if (cell_is_held(cell, rank, false)) continue;
         struct directory_cell *part = cells->at[count++] = memory_clone(cell, sizeof *cell);
         cell_unshare(part);
         part->entry.box = box_intersection(&cell->entry.box, box);
@@ -237,7 +252,7 @@ static bool is_everywhere(const struct distribution *distribution) {
 }
 
 void directory_write(struct directory *directory, const struct distribution *distribution) {
-    if (box_empty(&distribution->bounds)) return;
+    if (box_empty(&distribution->bounds) || directory_owns(directory, distribution)) return;
     if (is_everywhere(distribution)) {
         add_layer(directory, LAYER_EVERYWHERE, distribution);
         return;
@@ -295,8 +310,39 @@ struct box directory_drop_copies(struct directory *directory, const struct box *
     return dropped;
 }
 
-bool directory_have(const struct directory *directory, const struct distribution *distribution) {
+bool directory_search_for_cell(struct directory *directory, const struct box *box, int rank,
+                               bool alone, uint32_t *hint) {
+    const entry_list *cells = find_cells(directory, box);
+    struct directory_cell *cell = cells->count == 1 ? cells->at[0] : NULL;
+    if (!cell || !box_contains(&cell->entry.box, box)) return false;
+    if (!cell->hinted_in) give_hint(directory, cell);
+    *hint = directory->last_hint = cell->hint;
+    return cell_is_held(cell, rank, alone);
+}
+
+static bool is_on_one_rank(const struct distribution *distribution) {
+    return !distribution->point_map && distribution->rank != EVERY_RANK;
+}
+
+bool directory_owns(struct directory *directory, const struct distribution *distribution) {
+    if (!is_on_one_rank(distribution)) return false;
+    if (directory_is_flat(directory))
+        return directory_cell_has(directory, &distribution->bounds, distribution->rank, true,
+                                  &(uint32_t){0});
+    for (size_t i = directory->layers.count; i-- > 0;) {
+        const struct layer *layer = &directory->layers.at[i];
+        if (box_overlaps(&layer->distribution.bounds, &distribution->bounds))
+            return layer->kind == LAYER_WRITTEN &&
+                   digest_equal(layer->distribution.key, distribution->key);
+    }
+    return false;
+}
+
+bool directory_have(struct directory *directory, const struct distribution *distribution) {
     if (box_empty(&distribution->bounds)) return true;
+    if (directory_is_flat(directory) && is_on_one_rank(distribution))
+        return directory_cell_has(directory, &distribution->bounds, distribution->rank, false,
+                                  &(uint32_t){0});
     for (size_t i = directory->layers.count; i-- > 0;) {
         const struct layer *layer = &directory->layers.at[i];
         const struct box *bounds = &layer->distribution.bounds;
@@ -348,7 +394,8 @@ static bool list_cell_owners(struct directory *directory, const struct box *box,
         const struct directory_cell *cell = *each;
         struct box part = box_intersection(box, &cell->entry.box);
         if (!cell->copies.count) shared -= box_volume(&part);
-        if (!is_valid_on(cell, rank)) VEC_PUSH(sources, (struct rank_box){part, cell->owner});
+        if (!cell_is_held(cell, rank, false))
+            VEC_PUSH(sources, (struct rank_box){part, cell->owner});
     }
     return !shared;
 }

@@ -30,6 +30,14 @@ struct rank_box {
 };
 typedef VEC(struct rank_box) rank_box_list;
 
+struct directory_cell {
+    struct box_entry entry;
+    int owner;
+    uint32_t hint;
+    int_list copies;             /* the other ranks that hold it, ascending */
+    struct directory *hinted_in; /* NULL until it has a hint */
+};
+
 struct directory {
     int dims;
     struct box bounds;
@@ -42,6 +50,10 @@ struct directory {
     struct digest loop_mark;
     uint64_t flattenings;
     struct index_counts counts;
+    /* The cells that hints name, with NULL for those that have gone; see directory_cell_has. */
+    VEC(struct directory_cell *) hinted;
+    int_list free_hints;
+    uint32_t last_hint;
     entry_list cells, neighbours; /* scratch */
     box_list rest, next_rest;     /* scratch */
     struct read_scratch {         /* for plan_read */
@@ -72,7 +84,41 @@ struct box directory_drop_copies(struct directory *directory, const struct box *
                                  const digest_list *spared);
 
 /* A quick test that each rank of the distribution holds its tiles. False means "perhaps not". */
-bool directory_have(const struct directory *directory, const struct distribution *distribution);
+bool directory_have(struct directory *directory, const struct distribution *distribution);
+
+/* A quick test that a write would change nothing, since its one rank alone holds its box. */
+bool directory_owns(struct directory *directory, const struct distribution *distribution);
+
+/* Whether the map is all of the state. */
+static inline bool directory_is_flat(const struct directory *directory) {
+    return directory->has_map && !directory->layers.count;
+}
+
+static inline bool cell_is_held(const struct directory_cell *cell, int rank, bool alone) {
+    if (alone) return cell->owner == rank && !cell->copies.count;
+    return cell->owner == rank || index_list_find(&cell->copies, rank) >= 0;
+}
+
+/* The cell that a hint names, if it has all of the box; or NULL. */
+static inline struct directory_cell *directory_hinted_cell(const struct directory *directory,
+                                                           uint32_t hint, const struct box *box) {
+    struct directory_cell *cell =
+        hint < directory->hinted.count ? directory->hinted.at[hint] : NULL;
+    return cell && box_contains(&cell->entry.box, box) ? cell : NULL;
+}
+
+bool directory_search_for_cell(struct directory *directory, const struct box *box, int rank,
+                               bool alone, uint32_t *hint);
+
+/* The two quick tests, for a flat directory: whether one cell has all of a box that is not empty,
+ * and `rank` holds that cell, or holds it `alone`. `hint` may start with any value. If the caller
+ * keeps it with the box, then the next test needs no search. It never changes the answer. */
+static inline bool directory_cell_has(struct directory *directory, const struct box *box, int rank,
+                                      bool alone, uint32_t *hint) {
+    const struct directory_cell *cell = directory_hinted_cell(directory, *hint, box);
+    return cell ? cell_is_held(cell, rank, alone)
+                : directory_search_for_cell(directory, box, rank, alone, hint);
+}
 
 enum { NO_RANK = -2 };
 

@@ -36,9 +36,9 @@ enum { EVERY_RANK = -1 };
 
 struct distribution {
     struct digest key;
-    struct box bounds;
-    struct point_map *point_map; /* if NULL, the bounds are the one tile, and it is on `rank` */
     int rank, rank_count;
+    struct point_map *point_map; /* if NULL, the bounds are the one tile, and it is on `rank` */
+    struct box bounds;
 };
 
 struct distribution distribution_of_box(const struct box *box, int rank, int rank_count);

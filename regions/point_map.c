@@ -3,7 +3,7 @@
 
 struct distribution distribution_of_box(const struct box *box, int rank, int rank_count) {
     struct digest key = digest_bytes(DIGEST_EMPTY, box, sizeof *box);
-    return distribution_moved(&(struct distribution){key, *box, NULL, 0, rank_count}, rank);
+    return distribution_moved(&(struct distribution){key, 0, rank_count, NULL, *box}, rank);
 }
 
 /* Copies a point map into a new distribution, and retains all that the map points to. */
@@ -20,8 +20,8 @@ static struct distribution make(const struct point_map *model) {
     key = digest_bytes(digest_add(key, point_map->owners_only), point_map->stride,
                        sizeof point_map->stride);
     if (point_map->table) key = digest_join(key, point_map->table->key);
-    return (struct distribution){key, point_map->tiling.bounds, point_map, 0,
-                                 point_map->placement->rank_count};
+    return (struct distribution){key, 0, point_map->placement->rank_count, point_map,
+                                 point_map->tiling.bounds};
 }
 
 struct distribution distribution_of_point_map(const struct tiling *tiling,

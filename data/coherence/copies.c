@@ -17,6 +17,7 @@ struct arrival {
 /* What is known of one field's copies. It is the same on every rank. */
 struct received_copies {
     struct field *field;
+    double volume;    /* of the field */
     uint64_t written; /* the sum of the shares of the field that writes have covered */
     uint64_t round;   /* one more than the number of times that its copies have been dropped */
     int64_t kept_bytes, probation_bytes;
@@ -163,8 +164,8 @@ static bool try_to_keep(struct received_copies *copies, const struct copy_event 
 
 static struct received_copies *received_copies_of(struct field *field) {
     if (!field->received)
-        *(field->received = NEW(struct received_copies)) =
-            (struct received_copies){.field = field, .round = 1};
+        *(field->received = NEW(struct received_copies)) = (struct received_copies){
+            .field = field, .volume = (double)box_volume(&field->info->frame.box), .round = 1};
     return field->received;
 }
 
@@ -184,18 +185,28 @@ static void count_arrival(const struct copy_event *event) {
                                       copies->arriving_bytes));
 }
 
+static void add_written(struct received_copies *copies, int64_t volume) {
+    copies->written += (uint64_t)((double)volume / copies->volume * WHOLE_FIELD);
+    if (copies->is_replicated) set_probation_bytes(copies, 0);
+}
+
 /* The copies that a replicated write leaves have taken the place of any that were received. */
 static void count_write(const struct copy_event *event) {
     struct received_copies *copies = event->field->received;
     if (!copies && event->repeats < event->field->data->rank_count) return;
     copies = received_copies_of(event->field);
     copies->is_replicated |= event->repeats >= event->field->data->rank_count;
-    double share =
-        (double)box_volume(&event->bounds) / (double)box_volume(&event->field->info->frame.box);
-    copies->written += (uint64_t)(share * WHOLE_FIELD);
-    if (copies->is_replicated ||
-        (event->repeats > 1 && box_contains(&event->bounds, &copies->bounds)))
+    add_written(copies, box_volume(&event->bounds));
+    if (event->repeats > 1 && box_contains(&event->bounds, &copies->bounds))
         set_probation_bytes(copies, 0);
+}
+
+void copies_count_write(struct field *field, const struct distribution *distribution,
+                        int64_t volume) {
+    if (field->data->copies.events.count)
+        copies_note_write(field, distribution);
+    else if (field->received)
+        add_written(field->received, volume);
 }
 
 /* ---- Dropping ---- */

@@ -42,6 +42,9 @@ struct copies_context {
 void copies_note_arrival(struct field *field, const struct distribution *distribution,
                          double count);
 void copies_note_write(struct field *field, const struct distribution *distribution);
+/* The same for a single task that is not being recorded. It acts at once if it can. */
+void copies_count_write(struct field *field, const struct distribution *distribution,
+                        int64_t volume);
 void copies_forget(struct field *field); /* it is being destroyed */
 
 /* For replays: the first copies the call's events from `first` on, and the second lists them again.

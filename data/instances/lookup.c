@@ -12,8 +12,17 @@ void lookup_keep(struct lookup **slot, const struct span *span) {
     if (!*slot) *slot = NEW(struct lookup);
     release_uses(*slot);
     validity_key unknown = ~span->store->validity.key;
-    **slot = (struct lookup){span->store->version, span->instance->place, *span,
-                             .valid_at = unknown, .written_at = unknown};
+    **slot =
+        (struct lookup){span->store->version, span->instance->serial, span->instance->place, *span,
+                        .valid_at = unknown,  .written_at = unknown};
+}
+
+bool lookup_confirm(struct lookup *lookup, struct store *store) {
+    const struct instance *found = store_find(store, &lookup->span.box, lookup->place);
+    if (!found || found->serial != lookup->serial) return false;
+    lookup->version = store->version;
+    lookup->valid_at = lookup->written_at = ~store->validity.key;
+    return true;
 }
 
 void lookup_free(struct lookup *lookup) {

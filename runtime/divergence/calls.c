@@ -36,7 +36,7 @@ static void show_pieces(struct shown_target *shown, const tsr_partition *partiti
         shown->grid.at[a] = (int)grid->at[a];
 }
 
-static void show(struct details *details, const tsr_access *access) {
+static inline void show(struct details *details, const tsr_access *access) {
     tsr_target target = target_from_program(access->target);
     if (details->target_count++ >= MOST_SHOWN) return;
     struct shown_target *shown = &details->targets[details->target_count - 1];

@@ -96,27 +96,35 @@ enum region_kind { REGION_WHOLE, REGION_PART, REGION_PIECE, REGION_CHOICE /* of 
 
 struct tsr_region {
     struct handle handle;
-    enum region_kind kind;
+    enum region_kind kind : 8;
+    bool in_piece;
+    uint32_t cell_hint; /* for directory_cell_has */
     struct root *root;
     const struct field_set *fields;
     struct box box;
-    struct distribution
-        distribution;  /* on its home: the rank of a single task that writes it, by default */
-    struct sets *sets; /* if it is sparse, it is piece `piece` of these; its partition owns them */
-    int piece;
-    struct sets *packing;    /* made if it is dense and is used packed */
-    int64_t volume;          /* of the box */
-    struct lookup **lookups; /* for each field: where single tasks last found it; or NULL */
-    bool in_piece;
     struct digest key;
-    struct digest entry; /* in its parent's table, or the runtime's */
-    uint64_t identity;   /* unlike the key, no other region has it; the same on every rank */
-    tsr_region *parent;  /* of a subregion */
-    uint64_t references; /* times it was asked for, minus times it was destroyed */
+    int64_t volume;    /* of the box */
+    struct sets *sets; /* if it is sparse, it is piece `piece` of these; its partition owns them */
+    const tsr_region *upcoming; /* what single tasks wrote soon after it; only to be prefetched */
+    /* On its home: the rank of a single task that writes it, by default. A launch that is not this
+     * rank's reads nothing past that rank, which ends the third cache line. */
+    struct distribution distribution;
+    int piece;
+    struct lookup **lookups; /* for each field: where single tasks last found it; or NULL */
+    struct sets *packing;    /* made if it is dense and is used packed */
+    struct digest entry;     /* in its parent's table, or the runtime's */
+    uint64_t identity;       /* unlike the key, no other region has it; the same on every rank */
+    tsr_region *parent;      /* of a subregion */
+    uint64_t references;     /* times it was asked for, minus times it was destroyed */
     uint64_t parts_made;
     struct table parts; /* subregions and choices */
     struct table partitions;
 };
+
+/* Whether it is a piece, or lacks some of its root's elements. */
+static inline bool region_is_part(const tsr_region *region) {
+    return region->in_piece || !box_contains(&region->box, &region->root->frame.box);
+}
 
 struct tsr_partition {
     struct handle handle;
@@ -133,7 +141,7 @@ struct tsr_partition {
     struct placement *homes;      /* if the program named them */
     const tsr_partition *chosen_from;
     bool is_shard;                /* tsr_shard returns it again, and does not count how often */
-    struct table pieces, choices; /* made when asked for */
+    struct table pieces, choices; /* made when asked for; pieces are kept in groups */
 };
 
 struct tsr_mesh {

@@ -2,6 +2,21 @@
 #include "runtime/context/context.h"
 #include "runtime/handles/handles.h"
 
+/* Neighbouring pieces share an entry of their partition's table, which keeps it in the cache. */
+enum { GROUP_SIZE = 32 };
+struct piece_group {
+    tsr_region *at[GROUP_SIZE]; /* or NULL */
+};
+
+static struct digest group_key(int64_t index) {
+    return digest_add(DIGEST_EMPTY, (uint64_t)index / GROUP_SIZE);
+}
+
+static inline tsr_region *find_piece(const tsr_partition *partition, int64_t index) {
+    const struct piece_group *group = table_find(&partition->pieces, group_key(index));
+    return group ? group->at[(uint64_t)index % GROUP_SIZE] : NULL;
+}
+
 tsr_partition *partition_new(tsr_region *region, const tsr_partition *draft) {
     tsr_runtime *rt = region->handle.rt;
     tsr_partition *partition = HANDLE_CREATE(
@@ -78,8 +93,7 @@ static void rehome(tsr_partition *partition, struct placement *homes) {
     partition->homes = homes;
     partition->key = digest_join(partition->key, homes->key);
     for (int64_t index = 0; partition->pieces.count && index < homes->point_count; index++) {
-        tsr_region *piece =
-            table_find(&partition->pieces, digest_add(DIGEST_EMPTY, (uint64_t)index));
+        tsr_region *piece = find_piece(partition, index);
         if (piece)
             piece->distribution =
                 distribution_moved(&piece->distribution, placement_rank(homes, (int)index));
@@ -139,11 +153,21 @@ static tsr_region *piece_new(tsr_partition *partition, int64_t index) {
     return piece;
 }
 
+__attribute__((noinline)) static tsr_region *add_piece(tsr_partition *partition, int64_t index) {
+    struct piece_group *group = table_find(&partition->pieces, group_key(index));
+    if (!group) table_insert(&partition->pieces, group_key(index), group = NEW(struct piece_group));
+    return group->at[index % GROUP_SIZE] = piece_new(partition, index);
+}
+
 tsr_region *partition_piece(tsr_partition *partition, int64_t index) {
-    struct digest entry = digest_add(DIGEST_EMPTY, (uint64_t)index);
-    tsr_region *piece = table_find(&partition->pieces, entry);
-    if (!piece) table_insert(&partition->pieces, entry, piece = piece_new(partition, index));
-    return piece;
+    return find_piece(partition, index) ?: add_piece(partition, index);
+}
+
+static void group_drop(void *site, void *object) {
+    struct piece_group *group = object;
+    for (int p = 0; p < GROUP_SIZE; p++)
+        if (group->at[p]) region_drop(site, group->at[p]);
+    free(group);
 }
 
 static void release_owned(tsr_partition *partition) {
@@ -162,7 +186,7 @@ static void release_owned(tsr_partition *partition) {
 
 void partition_drop(void *site, void *object) {
     tsr_partition *partition = object;
-    table_clear(&partition->pieces, region_drop, site);
+    table_clear(&partition->pieces, group_drop, site);
     table_clear(&partition->choices, partition_drop, site);
     if (!partition->chosen_from) release_owned(partition);
     handle_destroy(&partition->handle, *(tsr_site *)site);

@@ -68,6 +68,43 @@ static inline struct digest projection_digest(struct digest key, const tsr_proje
     return digest_bytes(key, projection->args.data, projection->args.size);
 }
 
+/* The key of all but the accesses. */
+__attribute__((always_inline)) static inline struct digest
+keywords_key(const tsr_task *task, const tsr_launch_desc *desc, enum key_purpose purpose) {
+    uint64_t sizes = desc->access.count;
+    if (purpose != KEY_OF_PLAN) sizes += desc->args.size << 11;
+    if (purpose == KEY_OF_RECORDING) sizes |= (uint64_t)(unsigned)desc->priority << 32;
+    struct digest key = purpose == KEY_OF_CALL_LOG ? (struct digest){task->serial << 40 | sizes, 0}
+                                                   : digest_add(task->key, sizes);
+    key = digest_add(key, desc->tag);
+    if (desc->replicated) key = digest_add(key, 3);
+    if (desc->grid.count) key = grid_digest(key, &desc->grid);
+    if (desc->axes) key = digest_add_name(digest_add(key, 1), desc->axes);
+    if (desc->ranks.count)
+        key = digest_bytes(digest_add(key, 2), desc->ranks.items, desc->ranks.count * sizeof(int));
+    return key;
+}
+
+/* Adds all of an access but its projection. */
+__attribute__((always_inline)) static inline struct digest access_key(struct digest key,
+                                                                      const tsr_access *access,
+                                                                      tsr_target target,
+                                                                      enum key_purpose purpose) {
+    /* Only a REDUCE or an APPEND heeds `op`, but a recording can do without that test. */
+    bool has_op = purpose == KEY_OF_RECORDING || access->privilege >= TSR_PRIVILEGE_REDUCE;
+    uint64_t how = (uint64_t)(has_op ? access->op : 0) << 32 ^ (uint64_t)access->privilege << 3 ^
+                   (uint64_t)!target.region << 2 ^ (uint64_t)!access->projection << 1 ^
+                   access->packed;
+    /* A handle's key is random, so the small numbers may share a round with it. */
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): its handle has been checked
+    struct digest handle = target.region ? target.region->key : target.partition->key;
+    const struct root *root = target_region(target)->root;
+    uint64_t which = purpose == KEY_OF_RECORDING  ? root->recording_key
+                     : purpose == KEY_OF_CALL_LOG ? root->serial
+                                                  : 0;
+    return digest_add(digest_add(key, handle.a + which), handle.b + how);
+}
+
 /* A recording's key is taken before the launch is checked, and this returns false if the descriptor
  * cannot be read safely. The other keys are of launches that have been checked. It is always
  * inlined, so each caller pays only for its own column of the table. */
@@ -81,40 +118,16 @@ __attribute__((always_inline)) static inline bool launch_key(const tsr_runtime *
     if (is_unchecked &&
         (!launch_is_usual(rt, task, desc) || (unsigned)desc->grid.count > TSR_MAX_AXES))
         return false;
+    if (is_unchecked && desc->ranks.count && !ranks_are_readable(&desc->ranks)) return false;
 
-    uint64_t sizes = list->count;
-    if (purpose != KEY_OF_PLAN) sizes += desc->args.size << 11;
-    if (purpose == KEY_OF_RECORDING) sizes |= (uint64_t)(unsigned)desc->priority << 32;
-    struct digest key = purpose == KEY_OF_CALL_LOG ? (struct digest){task->serial << 40 | sizes, 0}
-                                                   : digest_add(task->key, sizes);
-    key = digest_add(key, desc->tag);
-    if (desc->replicated) key = digest_add(key, 3);
-    if (desc->grid.count) key = grid_digest(key, &desc->grid);
-    if (desc->axes) key = digest_add_name(digest_add(key, 1), desc->axes);
-    if (desc->ranks.count) {
-        if (is_unchecked && !ranks_are_readable(&desc->ranks)) return false;
-        key = digest_bytes(digest_add(key, 2), desc->ranks.items, desc->ranks.count * sizeof(int));
-    }
-
+    struct digest key = keywords_key(task, desc, purpose);
     const char *item = list->items;
     size_t item_size = is_unchecked ? sizeof(tsr_access) : list->item_size;
     for (size_t a = 0; a < list->count; a++, item += item_size) {
         const tsr_access *access = (const tsr_access *)item;
         tsr_target target = target_from_program(access->target);
         if (is_unchecked && !handle_usable(rt, target_handle(target))) return false;
-        /* Only a REDUCE or an APPEND heeds `op`, but a recording can do without that test. */
-        bool has_op = purpose == KEY_OF_RECORDING || access->privilege >= TSR_PRIVILEGE_REDUCE;
-        uint64_t how = (uint64_t)(has_op ? access->op : 0) << 32 ^
-                       (uint64_t)access->privilege << 3 ^ (uint64_t)!target.region << 2 ^
-                       (uint64_t)!access->projection << 1 ^ access->packed;
-        /* A handle's key is random, so the small numbers may share a round with it. */
-        // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): its handle has been checked
-        struct digest handle = target.region ? target.region->key : target.partition->key;
-        const struct root *root = target_region(target)->root;
-        uint64_t which = purpose == KEY_OF_RECORDING  ? root->recording_key
-                         : purpose == KEY_OF_CALL_LOG ? root->serial
-                                                      : 0;
-        key = digest_add(digest_add(key, handle.a + which), handle.b + how);
+        key = access_key(key, access, target, purpose);
         if (!access->projection) continue;
         if (is_unchecked && !projection_is_readable(access->projection)) return false;
         key = projection_digest(key, access->projection, purpose);
@@ -123,9 +136,13 @@ __attribute__((always_inline)) static inline bool launch_key(const tsr_runtime *
     return true;
 }
 
+static inline uint64_t log_key_of(struct digest key, bool is_index) {
+    return digest_add(key, key.b + is_index).a;
+}
+
 static inline uint64_t launch_log_key(const tsr_runtime *rt, const tsr_launch_desc *desc,
                                       bool is_index) {
     struct digest key;
     launch_key(rt, desc, KEY_OF_CALL_LOG, &key);
-    return digest_add(key, key.b + is_index).a;
+    return log_key_of(key, is_index);
 }

@@ -36,7 +36,7 @@ static int default_for_single(const struct request *request) {
          operand < request->operands + request->operand_count; operand++) {
         const tsr_region *region = operand->region;
         bool writes = operand_writes(operand) && !operand->op;
-        bool is_part = region->in_piece || !box_contains(&region->box, &region->root->frame.box);
+        bool is_part = region_is_part(region);
         if (writes && is_part) return region->distribution.rank;
         int64_t bytes = box_volume(&region->box) * operand->field->info->size;
         if ((!writes && !is_part) || bytes + writes <= largest) continue;

@@ -41,7 +41,7 @@ void fast_paths_open(tsr_runtime *rt) {
     const struct launch_state *launches = rt->launches;
     replay->is_enabled =
         rt->settings.reuse && !rt->explainer && !launches->dot_graph && !rt->settings.check;
-    replay->has_shortcut = replay->is_enabled && rt->rank_count == 1 && !launches->asks_priority &&
+    replay->has_shortcut = replay->is_enabled && !launches->asks_priority &&
                            !mapper_places(rt->mapper) && !mapper_chooses_variants(rt->mapper);
     /* A profile shows the graph's nodes and edges. */
     replay->loops.is_enabled = !rt->dry && !rt->recorder;

@@ -9,7 +9,7 @@
  * schedule, and a call is then only compared with the one that is expected; see loop.h. Any other
  * replay copies its recorded nodes into the graph.
  *
- * A single task in a job of one rank takes the shortcut in shortcut.c. There each region's handle
+ * A single task that needs no message takes the shortcut in shortcut.c. There each region's handle
  * remembers the instance that the last task found for it. */
 #pragma once
 
@@ -19,6 +19,7 @@
 struct replay_state {
     bool is_enabled;
     bool has_shortcut;
+    void *last_written[2];       /* the shortcut's last two regions, as the program names them */
     struct cache repeated_calls; /* by the key of their recordings */
     uint64_t last_serial;        /* of a recording */
     struct loops loops;

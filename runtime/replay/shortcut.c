@@ -1,7 +1,11 @@
-/* The fast path of a plain single task in a job of one rank. It applies when coherence has nothing
- * to do for any of the task's fields, and each region's handle has kept a lookup that still serves.
- * Both of those tests belong to data/. Anything else is analysed by launch/single.c. */
+/* The fast path of a plain single task. It applies when coherence has nothing to do for any of the
+ * task's fields: the task's rank holds what it reads, and alone holds what it writes. The other
+ * ranks then only log the call. The task's own rank also needs each region's handle to have kept a
+ * lookup that still serves. Anything else is analysed by launch/single.c.
+ *
+ * The shortcut changes shared state exactly as the analysis would, so each rank may take either. */
 #include "data/instances/lookup.h"
+#include "runtime/divergence/call_log.h"
 #include "runtime/launch/key.h"
 #include "runtime/launch/launch.h"
 #include "runtime/replay/replay.h"
@@ -18,23 +22,122 @@ struct shortcut {
     TASK_DRAFT(MOST_OPERANDS) draft;
 };
 
+/* The access's region, or NULL if the access is not a plain one. */
+static inline tsr_region *plain_region(const tsr_runtime *rt, const tsr_access *access) {
+    tsr_region *region = handle_from_program(access->target.region);
+    bool is_plain = handle_usable(rt, (const struct handle *)region) &&
+                    access->privilege >= TSR_PRIVILEGE_READ &&
+                    access->privilege <= TSR_PRIVILEGE_READ_WRITE && !access->projection &&
+                    !access->packed;
+    return is_plain ? region : NULL;
+}
+
+static inline bool field_is_free(const struct field *field, bool writes) {
+    return field_is_resolved(field) &&
+           !(field->state.holds && field->state.holds & holds_that_forbid(writes));
+}
+
+/* ---- With several ranks ---- */
+
+/* The rank that the launch names, or else the home of the first part that it writes, or else the
+ * home that all its parts and written regions have. Returns -1 if it takes more to tell. */
+static inline int obvious_rank(const tsr_runtime *rt, const tsr_launch_desc *desc) {
+    if (desc->ranks.count) {
+        if (desc->ranks.count > 1 || !ranks_are_readable(&desc->ranks)) return -1;
+        int rank = *(const int *)desc->ranks.items;
+        return rank < rt->rank_count ? rank : -1;
+    }
+    int home = -1;
+    bool has_one_home = true;
+    const tsr_access *access = desc->access.items;
+    for (size_t left = desc->access.count; left; left--, access++) {
+        const tsr_region *region = handle_from_program(access->target.region);
+        if (!handle_usable(rt, (const struct handle *)region)) return -1;
+        bool writes = access->privilege != TSR_PRIVILEGE_READ, is_part = region_is_part(region);
+        if (writes && is_part) return region->distribution.rank;
+        if (!writes && !is_part) continue;
+        has_one_home &= home < 0 || home == region->distribution.rank;
+        home = region->distribution.rank;
+    }
+    return has_one_home ? home : -1;
+}
+
+__attribute__((noinline)) static bool layers_hold(struct directory *directory,
+                                                  const tsr_region *region, int rank, bool writes) {
+    struct distribution distribution = distribution_moved(&region->distribution, rank);
+    return (writes ? directory_owns : directory_have)(directory, &distribution);
+}
+
+/* Whether the launch, on that rank, changes no directory. If so, gives its key in the call log. */
+static inline bool rank_holds_all(const tsr_runtime *rt, const tsr_task *task,
+                                  const tsr_launch_desc *desc, int rank, uint64_t *log_key) {
+    struct digest key = keywords_key(task, desc, KEY_OF_CALL_LOG);
+    int operands = 0;
+    const tsr_access *access = desc->access.items;
+    for (size_t left = desc->access.count; left; left--, access++) {
+        tsr_region *region = plain_region(rt, access);
+        if (!region || region->handle.is_ragged || region->sets || !region->volume) return false;
+        key = access_key(key, access, (tsr_target){.region = region}, KEY_OF_CALL_LOG);
+        bool writes = access->privilege != TSR_PRIVILEGE_READ;
+        struct field *const *field = region->fields->at, *const *end =
+                                                             field + region->fields->count;
+        for (operands += region->fields->count; field < end; field++) {
+            struct directory *directory = &(*field)->directory;
+            if (!field_is_free(*field, writes) ||
+                !(directory_is_flat(directory) ? directory_cell_has(directory, &region->box, rank,
+                                                                    writes, &region->cell_hint)
+                                               : layers_hold(directory, region, rank, writes)))
+                return false;
+        }
+    }
+    *log_key = log_key_of(key, false);
+    return operands <= MOST_OPERANDS;
+}
+
+/* A sweep over many tiles finds none of their handles in the cache, and the next sweep is likely to
+ * take the same order. */
+static inline void prefetch_upcoming(tsr_runtime *rt, const tsr_region *written) {
+    for (size_t at = 0; at < offsetof(tsr_region, distribution.point_map); at += CACHE_LINE)
+        __builtin_prefetch((const void *)((uintptr_t)written->upcoming + at));
+    void **last = rt->replay->last_written;
+    tsr_region *earlier = handle_from_program(last[1]);
+    if (handle_usable(rt, (const struct handle *)earlier) && earlier->upcoming != written)
+        earlier->upcoming = written;
+    last[1] = last[0];
+    last[0] = handle_to_program(written);
+}
+
+/* What every rank does for such a launch. */
+static inline void note_on_every_rank(tsr_runtime *rt, const tsr_task *task,
+                                      const tsr_launch_desc *desc, uint64_t log_key) {
+    if (rt->call_log) call_log_launch(rt->call_log, desc, false, log_key);
+    const tsr_access *access = desc->access.items;
+    for (size_t left = desc->access.count; left; left--, access++) {
+        if (access->privilege == TSR_PRIVILEGE_READ) continue;
+        const tsr_region *region = handle_address(access->target.region);
+        prefetch_upcoming(rt, region);
+        for (int f = 0; f < region->fields->count; f++) {
+            copies_count_write(region->fields->at[f], &region->distribution, region->volume);
+            field_note_local_write(region->fields->at[f], task->on_gpu);
+        }
+    }
+}
+
+/* ---- On the task's rank ---- */
+
 static inline bool add_access(struct shortcut *shortcut, const tsr_runtime *rt,
                               const tsr_access *access, int index, enum place place) {
-    const tsr_region *region = handle_from_program(access->target.region);
+    const tsr_region *region = plain_region(rt, access);
     tsr_privilege privilege = access->privilege;
-    if (!handle_usable(rt, (const struct handle *)region) || !region->lookups ||
-        privilege < TSR_PRIVILEGE_READ || privilege > TSR_PRIVILEGE_READ_WRITE ||
-        access->projection || access->packed ||
-        shortcut->count + region->fields->count > MOST_OPERANDS)
+    if (!region || !region->lookups || shortcut->count + region->fields->count > MOST_OPERANDS)
         return false;
 
     for (int f = 0; f < region->fields->count; f++) {
         struct field *field = region->fields->at[f];
         struct lookup *lookup = region->lookups[f];
         bool sets_all = privilege == TSR_PRIVILEGE_WRITE;
-        if (!lookup_serves(lookup, field->store, place, !sets_all) || !field_is_resolved(field) ||
-            (field->state.holds &&
-             field->state.holds & holds_that_forbid(privilege != TSR_PRIVILEGE_READ)))
+        if (!lookup_serves(lookup, field->store, place, !sets_all) ||
+            !field_is_free(field, privilege != TSR_PRIVILEGE_READ))
             return false;
         int o = shortcut->count++;
         shortcut->lookups[o] = lookup;
@@ -92,12 +195,11 @@ static inline bool task_has_shortcut(const tsr_task *task) {
     return !task->effects && !task->has_layouts && task->default_variant >= 0;
 }
 
-/* Returns true if it has made the launch. Otherwise it has changed nothing. */
-static inline bool take_shortcut(tsr_runtime *rt, const tsr_launch_desc *desc) {
-    tsr_task *task = handle_from_program(desc->task);
-    if (!launch_is_usual(rt, task, desc) || desc->grid.count || desc->axes || desc->ranks.count ||
-        !task_has_shortcut(task))
-        return false;
+/* Returns true if it has made the launch. Otherwise it has changed nothing.
+ * `log_key` is NULL in a job of one rank. */
+__attribute__((noinline)) static bool
+launch_here(tsr_runtime *rt, tsr_task *task, const tsr_launch_desc *desc, const uint64_t *log_key) {
+    if (!task_has_shortcut(task)) return false;
     struct variant *variant = &task->variants[task->default_variant];
     enum place place = variant_place(variant);
 
@@ -108,6 +210,7 @@ static inline bool take_shortcut(tsr_runtime *rt, const tsr_launch_desc *desc) {
         if (!add_access(&shortcut, rt, (const tsr_access *)desc->access.items + a, (int)a, place))
             return false;
     if (has_two_copies(&shortcut)) return false;
+    if (log_key) note_on_every_rank(rt, task, desc, *log_key);
 
     struct task_node *node = &shortcut.draft.node;
     task_node_describe(node, variant, shortcut.count, desc, (int64_t)(shortcut.bytes % INT64_MAX),
@@ -128,6 +231,25 @@ static inline bool take_shortcut(tsr_runtime *rt, const tsr_launch_desc *desc) {
     }
     count_points(rt, task, place, 1);
     return true;
+}
+
+/* A launch with layouts may be refused for what only the analysis sees. */
+__attribute__((noinline)) static bool launch_among_ranks(tsr_runtime *rt, tsr_task *task,
+                                                         const tsr_launch_desc *desc) {
+    if (desc->replicated || task->has_layouts || !task->runnable || task->able.count) return false;
+    int rank = obvious_rank(rt, desc);
+    uint64_t log_key;
+    if (rank < 0 || !rank_holds_all(rt, task, desc, rank, &log_key)) return false;
+    if (rank == rt->rank) return launch_here(rt, task, desc, &log_key);
+    note_on_every_rank(rt, task, desc, log_key);
+    return true;
+}
+
+static inline bool take_shortcut(tsr_runtime *rt, const tsr_launch_desc *desc) {
+    tsr_task *task = handle_from_program(desc->task);
+    if (!launch_is_usual(rt, task, desc) || desc->grid.count || desc->axes) return false;
+    if (rt->rank_count > 1) return launch_among_ranks(rt, task, desc);
+    return !desc->ranks.count && launch_here(rt, task, desc, NULL);
 }
 
 /* Keeps no lookups if this launch has changed a store, since they would soon be out of date. */

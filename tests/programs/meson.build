@@ -4,7 +4,7 @@ job_dep = declare_dependency(
   dependencies: [test_support_dep, jansson])
 
 foreach name : ['refusals', 'data_refusals', 'failures', 'buffers', 'progress', 'stats',
-  'memory', 'extremes', 'traffic', 'host', 'loops', 'temporaries', 'replicas', 'order', 'partitions',
+  'memory', 'extremes', 'traffic', 'single_tasks', 'host', 'loops', 'temporaries', 'replicas', 'order', 'partitions',
   'compiled']
   test('api-' + name,
     executable('test-' + name, 'api/test_@0@.c'.format(name),

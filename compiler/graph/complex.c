@@ -1,5 +1,6 @@
 /* The elementwise functions of complex numbers, in terms of their parts. The inverse functions and
- * tanh follow Kahan's "Branch cuts for complex elementary functions", and division is Smith's. */
+ * tanh follow Kahan's "Branch cuts for complex elementary functions", and division is Smith's.
+ * Infinities and NaNs give what Annex G of the C standard says. */
 #include "compiler/graph/make.h"
 
 #include <math.h>
@@ -34,6 +35,15 @@ static pair plus_real(builder *b, pair z, double x) {
 
 static expr is_zero(builder *b, pair z) {
     return EXPR2(AND, IS_ZERO(z.re), IS_ZERO(z.im));
+}
+
+static expr is_infinite(builder *b, pair z) {
+    return EXPR2(OR, TEST("isinf", z.re), TEST("isinf", z.im));
+}
+
+/* Whether z is 0 + NaN i, of which many functions still have a real part. */
+static expr is_imaginary_nan(builder *b, pair z) {
+    return EXPR2(AND, IS_ZERO(z.re), TEST("isnan", z.im));
 }
 
 /* ---- Functions of two numbers ---- */
@@ -89,7 +99,7 @@ static pair z_reciprocal(builder *b, pair z) {
 
 static pair z_sign(builder *b, pair z) {
     expr size = EXPR_WHERE(is_zero(b, z), NUMBER(1), EXPR2(HYPOT, z.re, z.im));
-    return (pair){DIV(z.re, size), DIV(z.im, size)};
+    return (pair){ADD(DIV(z.re, size), NUMBER(0)), ADD(DIV(z.im, size), NUMBER(0))};
 }
 
 /* Large numbers are quartered first, so that the sum cannot overflow. */
@@ -107,21 +117,36 @@ static pair z_sqrt(builder *b, pair z) {
     return choose(b, TEST("isinf", z.im), (pair){ABS(z.im), z.im}, result);
 }
 
-/* size * sin(angle), which is zero for an angle of zero even if the size is infinite. */
-static expr times_sine(builder *b, expr size, expr angle) {
-    expr is_lost = EXPR2(AND, IS_ZERO(angle), TEST("isinf", size));
-    return MUL(EXPR_WHERE(is_lost, EXPR2(COPYSIGN, NUMBER(1), size), size), EXPR1(SIN, angle));
+/* These multiply a function of z's real part by the sine or cosine of its imaginary part. A factor
+ * that is exactly zero prevails over an infinity or a NaN. */
+static expr is_exact(builder *b, pair z) {
+    return EXPR2(OR, IS_ZERO(z.re), TEST("isinf", z.re));
+}
+
+static expr times_sine(builder *b, expr size, pair z) {
+    expr sine = EXPR1(SIN, z.im), is_zero = EXPR2(AND, is_exact(b, z), IS_ZERO(size));
+    expr unit = EXPR_WHERE(EXPR2(LESS, size, NUMBER(0)), NUMBER(-1), NUMBER(1));
+    expr bounded = EXPR_WHERE(TEST("isfinite", size), size, expr_convert(b, unit, size->dtype));
+    return MUL(EXPR_WHERE(IS_ZERO(z.im), bounded, size),
+               EXPR_WHERE(EXPR2(AND, is_zero, TEST("isnan", sine)), NUMBER(1), sine));
+}
+
+static expr times_cosine(builder *b, expr size, pair z) {
+    expr cosine = EXPR1(COS, z.im);
+    expr prevails = EXPR2(AND, is_exact(b, z), EXPR2(OR, IS_ZERO(size), TEST("isinf", size)));
+    return MUL(size, EXPR_WHERE(EXPR2(AND, prevails, TEST("isnan", cosine)), NUMBER(1), cosine));
 }
 
 static pair z_exp(builder *b, pair z) {
     expr size = EXPR1(EXP, z.re);
-    return (pair){MUL(size, EXPR1(COS, z.im)), times_sine(b, size, z.im)};
+    return (pair){times_cosine(b, size, z), times_sine(b, size, z)};
 }
 
 static pair z_expm1(builder *b, pair z) {
-    expr half = EXPR1(SIN, MUL(z.im, NUMBER(0.5)));
-    return (pair){SUB(MUL(EXPR1(EXPM1, z.re), EXPR1(COS, z.im)), MUL(ADD(half, half), half)),
-                  z_exp(b, z).im};
+    pair power = z_exp(b, z);
+    expr half = EXPR1(SIN, MUL(z.im, NUMBER(0.5))), rise = ADD(EXPR1(EXPM1, z.re), NUMBER(0));
+    expr real = SUB(MUL(rise, EXPR1(COS, z.im)), MUL(ADD(half, half), half));
+    return (pair){EXPR_WHERE(TEST("isinf", z.re), SUB(power.re, NUMBER(1)), real), power.im};
 }
 
 static pair z_log(builder *b, pair z) {
@@ -155,11 +180,11 @@ static pair z_pow(builder *b, pair z, pair w) {
 }
 
 static pair z_sinh(builder *b, pair z) {
-    return (pair){MUL(EXPR1(SINH, z.re), EXPR1(COS, z.im)), times_sine(b, EXPR1(COSH, z.re), z.im)};
+    return (pair){times_cosine(b, EXPR1(SINH, z.re), z), times_sine(b, EXPR1(COSH, z.re), z)};
 }
 
 static pair z_cosh(builder *b, pair z) {
-    return (pair){MUL(EXPR1(COSH, z.re), EXPR1(COS, z.im)), times_sine(b, EXPR1(SINH, z.re), z.im)};
+    return (pair){times_cosine(b, EXPR1(COSH, z.re), z), times_sine(b, EXPR1(SINH, z.re), z)};
 }
 
 /* Past 20, the real part no longer changes the result's size. */
@@ -169,19 +194,27 @@ static pair z_tanh(builder *b, pair z) {
     expr weighted = MUL(ADD(MUL(tangent, tangent), NUMBER(1)), sine);
     expr divisor = ADD(MUL(weighted, sine), NUMBER(1));
     expr fading = EXPR1(EXP, MUL(SUB(ABS(x), ABS(z.re)), NUMBER(2)));
-    return (pair){DIV(MUL(weighted, EXPR1(COSH, x)), divisor), MUL(DIV(tangent, divisor), fading)};
+    pair w = {DIV(MUL(weighted, EXPR1(COSH, x)), divisor), MUL(DIV(tangent, divisor), fading)};
+    pair limit = {TEST("sign", z.re), EXPR2(COPYSIGN, NUMBER(0), z.im)};
+    return (pair){
+        EXPR_WHERE(EXPR2(AND, is_exact(b, z), TEST("isnan", w.re)), limit.re, w.re),
+        EXPR_WHERE(EXPR2(AND, EXPR2(OR, TEST("isinf", z.re), IS_ZERO(z.im)), TEST("isnan", w.im)),
+                   limit.im, w.im)};
 }
 
 static pair z_asin(builder *b, pair z) {
     pair s = z_sqrt(b, plus_real(b, z_negative(b, z), 1)), t = z_sqrt(b, plus_real(b, z, 1));
-    return (pair){EXPR2(ATAN2, z.re, z_multiply(b, s, t).re),
-                  EXPR1(ASINH, z_multiply(b, z_conj(b, s), t).im)};
+    pair w = {EXPR_WHERE(is_imaginary_nan(b, z), z.re, EXPR2(ATAN2, z.re, z_multiply(b, s, t).re)),
+              EXPR1(ASINH, z_multiply(b, z_conj(b, s), t).im)};
+    pair far = {EXPR2(ATAN2, z.re, ABS(z.im)), EXPR2(COPYSIGN, NUMBER(INFINITY), z.im)};
+    return choose(b, is_infinite(b, z), far, w);
 }
 
 static pair z_acos(builder *b, pair z) {
     pair s = z_sqrt(b, plus_real(b, z_negative(b, z), 1)), t = z_sqrt(b, plus_real(b, z, 1));
-    return (pair){MUL(EXPR2(ATAN2, s.re, t.re), NUMBER(2)),
-                  EXPR1(ASINH, z_multiply(b, z_conj(b, t), s).im)};
+    expr angle = MUL(EXPR2(ATAN2, s.re, t.re), NUMBER(2));
+    angle = EXPR_WHERE(is_infinite(b, z), EXPR2(ATAN2, ABS(z.im), z.re), angle);
+    return (pair){EXPR_WHERE(is_imaginary_nan(b, z), NUMBER(M_PI_2), angle), NEG(z_asin(b, z).im)};
 }
 
 static pair z_acosh(builder *b, pair z) {
@@ -190,7 +223,10 @@ static pair z_acosh(builder *b, pair z) {
 }
 
 static pair z_atanh(builder *b, pair z) {
-    return scale(b, z_subtract(b, z_log1p(b, z), z_log1p(b, z_negative(b, z))), 0.5);
+    pair w = scale(b, z_subtract(b, z_log1p(b, z), z_log1p(b, z_negative(b, z))), 0.5);
+    pair far = {EXPR2(COPYSIGN, NUMBER(0), z.re),
+                EXPR_WHERE(TEST("isnan", z.im), z.im, EXPR2(COPYSIGN, NUMBER(M_PI_2), z.im))};
+    return choose(b, EXPR2(OR, is_infinite(b, z), is_imaginary_nan(b, z)), far, w);
 }
 
 static pair times_i(builder *b, pair z) {

@@ -38,6 +38,24 @@ class DType:
     def __repr__(self) -> str:
         return f"tessera.{self.short_name if self.itemsize == 1 and self.is_narrow else self.name}"
 
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """NumPy looks for this, so one of these serves as its `dtype` argument."""
+        return self.numpy
+
+    def __eq__(self, other: object) -> builtins.bool:
+        try:
+            return other is not None and dtype_of(other) is self
+        except (TypeError, ValueError):
+            return False
+
+    def __hash__(self) -> int:
+        return self.code
+
+    def __call__(self, value: Any = 0) -> Any:
+        """A tensor of this type, as `np.float32(2)` is a scalar."""
+        return _core.apply("astype", value, dtype=self)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return dtype_of, (self.name,)
 

@@ -1,19 +1,217 @@
-"""The methods of a tensor that are NumPy's functions."""
+"""The methods of a tensor, and the protocols by which NumPy and other libraries use one."""
 
 from __future__ import annotations
 
+import functools
+import sys
+from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
-from . import _core
+import numpy as np
+
+DEVICE = "tessera"
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
+
+# NumPy's own function may take a snapshot of a tensor of up to this many elements.
+MOST_GATHERED = 1 << 20
+
+_FOLDS = {
+    ("add", "reduce"): "sum",
+    ("multiply", "reduce"): "prod",
+    ("maximum", "reduce"): "max",
+    ("minimum", "reduce"): "min",
+    ("logical_or", "reduce"): "any",
+    ("logical_and", "reduce"): "all",
+    ("add", "accumulate"): "cumulative_sum",
+    ("multiply", "accumulate"): "cumulative_prod",
+    ("maximum", "accumulate"): "cumulative_max",
+    ("minimum", "accumulate"): "cumulative_min",
+}
+
+
+def check_device(device: Any) -> None:
+    if device is not None and device != DEVICE:
+        raise ValueError(
+            f"the only device is {DEVICE!r}, as mappers place the work; not {device!r}"
+        )
+
+
+def _namespace() -> ModuleType:
+    """It is built on this module."""
+    return sys.modules["tessera"]
+
+
+def _method(name: str) -> Callable[..., Any]:
+    def method(self: Any, /, *args: Any, **options: Any) -> Any:
+        return getattr(_namespace(), name)(self, *args, **options)
+
+    method.__name__, method.__doc__ = name, f"The same as `tessera.{name}`."
+    return method
+
+
+def _snapshots(name: str, value: Any) -> Any:
+    """They are read-only, since a write to one would not reach its tensor."""
+    if type(value) in (list, tuple):
+        return type(value)(_snapshots(name, each) for each in value)
+    if not isinstance(value, Methods):
+        return value
+    if np.size(value) > MOST_GATHERED:
+        raise TypeError(
+            f"tessera has no {name} with these arguments, and NumPy's would gather a tensor of "
+            f"shape {np.shape(value)} on every rank; call np.asarray on it if you mean that"
+        )
+    snapshot = np.asarray(value)
+    snapshot.flags.writeable = False
+    return snapshot
+
+
+def _by_numpy(name: str, function: Any, args: Any, options: dict[str, Any]) -> Any:
+    given = {key: _snapshots(name, value) for key, value in options.items()}
+    return function(*_snapshots(name, args), **given)
+
+
+@functools.cache
+def _takes(function: Any, count: int, keywords: tuple[str, ...]) -> bool:
+    import inspect  # which is slow to import
+
+    try:
+        inspect.signature(function).bind(*range(count), **dict.fromkeys(keywords))
+    except TypeError:
+        return False
+    return True
+
+
+def _counterpart(function: Any, args: Any, options: dict[str, Any]) -> Any:
+    """Our function of the same name as one of NumPy's, if it takes these arguments."""
+    part = str(getattr(function, "__module__", "numpy")).split(".")[1:2]
+    module = getattr(_namespace(), part[0], None) if part in (["fft"], ["linalg"]) else _namespace()
+    ours = getattr(module, function.__name__, None)
+    # Our `save` has another meaning than NumPy's.
+    if not callable(ours) or function.__name__ == "save":
+        return None
+    return ours if _takes(ours, len(args), tuple(options)) else None
 
 
 class Methods:
-    """A base class of Tensor."""
-
     __slots__ = ()
-    __array_ufunc__ = None  # so that NumPy never gathers a tensor unasked
+
+    all = _method("all")
+    any = _method("any")
+    argmax = _method("argmax")
+    argmin = _method("argmin")
+    argsort = _method("argsort")
+    astype = _method("astype")
+    clip = _method("clip")
+    conj = conjugate = _method("conj")
+    copy = _method("copy")
+    cumprod = _method("cumprod")
+    cumsum = _method("cumsum")
+    diagonal = _method("diagonal")
+    dot = _method("dot")
+    max = _method("max")
+    mean = _method("mean")
+    min = _method("min")
+    nonzero = _method("nonzero")
+    prod = _method("prod")
+    ravel = _method("ravel")
+    repeat = _method("repeat")
+    round = _method("round")
+    squeeze = _method("squeeze")
+    std = _method("std")
+    sum = _method("sum")
+    swapaxes = _method("swapaxes")
+    take = _method("take")
+    trace = _method("trace")
+    var = _method("var")
+    T = property(_method("permute_dims"))
+    mT = property(_method("matrix_transpose"))  # noqa: N815 - the standard's name
+    device = DEVICE
 
     @property
-    def T(self: Any) -> Any:
-        """A view with the dimensions in the opposite order."""
-        return _core.apply("permute_dims", self, axes=tuple(reversed(range(self.ndim))))
+    def real(self: Any) -> Any:
+        """A view of the real parts."""
+        return _namespace().real(self)
+
+    @real.setter
+    def real(self: Any, values: Any) -> None:
+        self.real[...] = values
+
+    @property
+    def imag(self: Any) -> Any:
+        """A view of the imaginary parts."""
+        return _namespace().imag(self)
+
+    @imag.setter
+    def imag(self: Any, values: Any) -> None:
+        self.imag[...] = values
+
+    @property
+    def itemsize(self: Any) -> int:
+        """The bytes in an element."""
+        return int(self.dtype.itemsize)
+
+    @property
+    def nbytes(self: Any) -> int:
+        """The bytes in all the elements."""
+        return int(self.size * self.itemsize)
+
+    def reshape(self, *shape: Any, copy: bool | None = None) -> Any:
+        """`tessera.reshape`, with the shape or its extents."""
+        return _namespace().reshape(self, shape[0] if len(shape) == 1 else shape, copy=copy)
+
+    def transpose(self, *axes: Any) -> Any:
+        """`tessera.permute_dims`, with the axes in a tuple or one by one."""
+        return _namespace().permute_dims(self, axes[0] if len(axes) == 1 else axes or None)
+
+    def flatten(self) -> Any:
+        """A copy of all the elements, as a vector."""
+        return self.reshape(-1, copy=True)
+
+    def fill(self: Any, value: Any) -> None:
+        """Assigns a number to every element."""
+        self[...] = value
+
+    def sort(self: Any, axis: int = -1) -> None:
+        """Sorts in place."""
+        self[...] = _namespace().sort(self, axis)
+
+    def tolist(self) -> Any:
+        """The values, as nested lists of Python numbers."""
+        return np.asarray(self).tolist()
+
+    def to_device(self, device: Any, /, *, stream: Any = None) -> Any:
+        """The tensor itself, since there is one device."""
+        check_device(device)
+        return self
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
+        if api_version is not None and api_version not in API_VERSIONS:
+            raise ValueError(f"tessera does not follow version {api_version!r} of the standard")
+        return _namespace()
+
+    def __array_function__(self: Any, function: Any, types: Any, args: Any, options: Any) -> Any:
+        if function in (np.shape, np.ndim, np.size) and len(args) + len(options) == 1:
+            return getattr(self, function.__name__)
+        if ours := _counterpart(function, args, options):
+            return ours(*args, **options)
+        return _by_numpy(function.__name__, function, args, options)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        namespace, (out, *more) = _namespace(), options.pop("out", (None,))
+        if method == "__call__" and not more and (ours := _counterpart(ufunc, inputs, options)):
+            result = ours(*inputs, **options)
+        elif (ufunc.__name__, method) in _FOLDS and options.keys() <= {"axis", "keepdims"}:
+            fold = getattr(namespace, _FOLDS[ufunc.__name__, method])
+            result = fold(*inputs, **{"axis": 0} | options)
+        elif method == "at" and isinstance(inputs[0], Methods):
+            raise TypeError(f"{ufunc.__name__}.at cannot change a tensor; use tessera.index_add")
+        else:
+            given = options | ({"out": (out, *more)} if more or out is not None else {})
+            return _by_numpy(ufunc.__name__, getattr(ufunc, method), inputs, given)
+        if out is None:
+            return result
+        if not np.can_cast(result.dtype.numpy, np.result_type(out.dtype), "same_kind"):
+            raise TypeError(f"cannot assign {result.dtype.name} to an output of {out.dtype}")
+        out[...] = result
+        return out

@@ -10,7 +10,7 @@ import numpy as np
 
 from . import _core, _dlpack, runtime
 from ._dtypes import Array, DType, dtype_of, dtypes_by_code, float64, memory_of
-from ._methods import Methods
+from ._methods import Methods, check_device
 
 if TYPE_CHECKING:
     from .dist import Mesh
@@ -210,18 +210,27 @@ def copy_of(values: Any, dtype: Any, mesh: Mesh | None, **options: Any) -> Tenso
     return Tensor._make(mesh, dtype, values=memory_of(host_array(values, dtype)), **options)
 
 
-def zeros(shape: Shape, dtype: Any = None, *, name: str | None = None) -> Tensor:
+def zeros(
+    shape: Shape, dtype: Any = None, *, device: Any = None, name: str | None = None
+) -> Tensor:
     """A tensor of zeros, by default of float64. It takes memory only where it is used.
 
     >>> print(ts.zeros((2, 3), dtype=ts.int32))
     [[0 0 0]
      [0 0 0]]
     """
+    check_device(device)
     return Tensor._make(None, float64 if dtype is None else dtype, shape=shape_of(shape), name=name)
 
 
 def asarray(
-    values: Any, /, dtype: Any = None, *, copy: bool | None = None, name: str | None = None
+    values: Any,
+    /,
+    dtype: Any = None,
+    *,
+    device: Any = None,
+    copy: bool | None = None,
+    name: str | None = None,
 ) -> Tensor:
     """A tensor with a copy of an array, a number or nested lists, which every rank gives alike.
 
@@ -234,6 +243,7 @@ def asarray(
     >>> print(t)
     [0. 1. 2.]
     """
+    check_device(device)
     if copy is False:
         can_share = isinstance(values, Tensor) or (
             hasattr(values, "__dlpack__") and runtime.rank_count() == 1
@@ -249,7 +259,7 @@ def asarray(
     return copy_of(values, dtype, None, name=name)
 
 
-def from_dlpack(array: Any, /, *, copy: bool | None = None) -> Tensor:
+def from_dlpack(array: Any, /, *, device: Any = None, copy: bool | None = None) -> Tensor:
     """A tensor that shares the memory of an array of NumPy, PyTorch, JAX or CuPy.
 
     A launch on it has finished with that memory when it returns. On several ranks, the result is
@@ -261,6 +271,7 @@ def from_dlpack(array: Any, /, *, copy: bool | None = None) -> Tensor:
     >>> print(t)
     [0. 5. 0.]
     """
+    check_device(device)
     if isinstance(array, Tensor):
         return asarray(array, copy=bool(copy))
     if not hasattr(array, "__dlpack__"):

@@ -38,6 +38,19 @@ test('python-values-4', tsr_launch,
   args: ['-n', '4', package_python.full_path(), files('test_values.py')],
   env: python_env, depends: python_depends, suite: 'python', timeout: 180)
 
+foreach mode : ['small', 'large', 'sharded']
+  test('python-numpy-' + mode, package_python, args: [files('test_numpy.py'), mode],
+    env: python_env, depends: python_depends, suite: 'python', timeout: 300)
+endforeach
+foreach mode, ranks : {'large': '2', 'sharded': '5'}
+  test('python-numpy-@0@-@1@'.format(mode, ranks), tsr_launch,
+    args: ['-n', ranks, package_python.full_path(), files('test_numpy.py'), mode],
+    env: python_env, depends: python_depends, suite: 'python', timeout: 300)
+  test('python-numpy-@0@-gpu'.format(mode), package_python, args: [files('test_numpy.py'), mode],
+    env: python_paths + {'TESSERA_TEST_NEEDS_GPU': '1'}, depends: python_depends, suite: 'gpu',
+    timeout: 300)
+endforeach
+
 foreach name : ['Tessera', 'Torch', 'CuPy', 'Jax']
   test('python-dlpack-' + name.to_lower(), package_python,
     args: [files('test_frameworks.py'), name],

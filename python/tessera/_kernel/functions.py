@@ -1,4 +1,7 @@
-"""The array standard's functions on tiles. Numbers that are not tiles are left to NumPy."""
+"""The array standard's functions on tiles, which a kernel's calls are looked up among by name.
+
+Numbers that are not tiles are left to NumPy.
+"""
 
 from __future__ import annotations
 
@@ -30,47 +33,37 @@ _ON_NUMBERS: dict[str, Function] = {
 }
 
 
-def _define(name: str, on_tiles: Function, summary: str, example: str) -> Function:
+def _define(name: str, on_tiles: Function) -> Function:
     def function(*args: Any, **options: Any) -> Any:
         if builtins.any(isinstance(x, Tile) for x in (*args, *options.values())):
             return on_tiles(*args, **options)
         if not builtins.all(isinstance(x, NUMBERS) for x in args):
-            raise TypeError(f"{name} takes numbers, or tiles inside a @kernel")
+            raise TypeError(f"{name} takes numbers or tiles in a kernel")
         with np.errstate(all="ignore"):
             on_numbers = _ON_NUMBERS.get(name) or getattr(np, _NUMPY_NAMES.get(name, name))
             result = on_numbers(*args, **options)
         is_weak = not builtins.any(isinstance(x, np.generic) for x in args)
         return np.asarray(result).item() if is_weak else result
 
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"{summary}\n\n{example}\n"
     BY_NAME[name] = function
     return function
 
 
-def _elementwise(name: str, inputs: str, output: str) -> Function:
-    example = f">>> float(np.round(float(ts.{name}({inputs})), 3))\n{output}"
-    summary = f"`{name}` of each element of tiles or numbers, with NumPy's rules."
-    return _define(name, lambda *operands: apply(name, *operands), summary, example)
+def _elementwise(name: str) -> Function:
+    return _define(name, lambda *operands: apply(name, *operands))
 
 
-def _on_tiles(name: str, on_tiles: Function, arguments: str, output: str) -> Function:
-    example = f"ts.tile.evaluate(lambda x: ts.{name}(x[:, :]{arguments}), [[1, 2], [3, 0]])"
-    summary = f"`{name}` of a tile, with NumPy's rules."
-    return _define(name, on_tiles, summary, f">>> np.asarray({example}).tolist()\n{output}")
+def _reduction(name: str) -> Function:
+    return _define(name, getattr(Tile, name))
 
 
-def _reduction(name: str, output: str) -> Function:
-    return _on_tiles(name, getattr(Tile, name), ", axis=1", output)
-
-
-def _scan(name: str, output: str) -> Function:
+def _scan(name: str) -> Function:
     def scan(x: Tile, axis: int | None = None, dtype: Any = None) -> Tile:
         if axis is None and x.ndim > 1:
             raise ValueError(f"{name} needs an axis for a tile of several dimensions")
         return fold(name, x, axis, dtype=dtype)
 
-    return _on_tiles(name, scan, ", axis=1", output)
+    return _define(name, scan)
 
 
 def _flat(x: Tile, axis: int | None) -> Tile:
@@ -109,100 +102,100 @@ def _permute_dims(x: Tile, axes: Any = None) -> Tile:
     return x.transpose(() if axes is None else axes)
 
 
-abs = _elementwise("abs", "-0.5", "0.5")
-acos = _elementwise("acos", "0.5", "1.047")
-acosh = _elementwise("acosh", "2.0", "1.317")
-add = _elementwise("add", "6, 2", "8.0")
-asin = _elementwise("asin", "0.5", "0.524")
-asinh = _elementwise("asinh", "0.5", "0.481")
-atan = _elementwise("atan", "0.5", "0.464")
-atan2 = _elementwise("atan2", "6, 2", "1.249")
-atanh = _elementwise("atanh", "0.5", "0.549")
-bitwise_and = _elementwise("bitwise_and", "6, 2", "2.0")
-bitwise_invert = _elementwise("bitwise_invert", "6", "-7.0")
-bitwise_left_shift = _elementwise("bitwise_left_shift", "6, 2", "24.0")
-bitwise_or = _elementwise("bitwise_or", "6, 2", "6.0")
-bitwise_right_shift = _elementwise("bitwise_right_shift", "6, 2", "1.0")
-bitwise_xor = _elementwise("bitwise_xor", "6, 2", "4.0")
-ceil = _elementwise("ceil", "0.5", "1.0")
-copysign = _elementwise("copysign", "6, 2", "6.0")
-cos = _elementwise("cos", "0.5", "0.878")
-cosh = _elementwise("cosh", "0.5", "1.128")
-divide = _elementwise("divide", "6, 2", "3.0")
-equal = _elementwise("equal", "6, 2", "0.0")
-erf = _elementwise("erf", "0.5", "0.52")
-exp = _elementwise("exp", "0.5", "1.649")
-exp2 = _elementwise("exp2", "0.5", "1.414")
-expm1 = _elementwise("expm1", "0.5", "0.649")
-floor = _elementwise("floor", "0.5", "0.0")
-floor_divide = _elementwise("floor_divide", "6, 2", "3.0")
-fmax = _elementwise("fmax", "6, 2", "6.0")
-fmin = _elementwise("fmin", "6, 2", "2.0")
-greater = _elementwise("greater", "6, 2", "1.0")
-greater_equal = _elementwise("greater_equal", "6, 2", "1.0")
-hypot = _elementwise("hypot", "6, 2", "6.325")
-isfinite = _elementwise("isfinite", "0.5", "1.0")
-isinf = _elementwise("isinf", "0.5", "0.0")
-isnan = _elementwise("isnan", "0.5", "0.0")
-less = _elementwise("less", "6, 2", "0.0")
-less_equal = _elementwise("less_equal", "6, 2", "0.0")
-log = _elementwise("log", "0.5", "-0.693")
-log10 = _elementwise("log10", "0.5", "-0.301")
-log1p = _elementwise("log1p", "0.5", "0.405")
-log2 = _elementwise("log2", "0.5", "-1.0")
-logaddexp = _elementwise("logaddexp", "6, 2", "6.018")
-logical_and = _elementwise("logical_and", "6, 2", "1.0")
-logical_not = _elementwise("logical_not", "0.5", "0.0")
-logical_or = _elementwise("logical_or", "6, 2", "1.0")
-logical_xor = _elementwise("logical_xor", "6, 2", "0.0")
-maximum = _elementwise("maximum", "6, 2", "6.0")
-minimum = _elementwise("minimum", "6, 2", "2.0")
-multiply = _elementwise("multiply", "6, 2", "12.0")
-negative = _elementwise("negative", "0.5", "-0.5")
-nextafter = _elementwise("nextafter", "6, 2", "6.0")
-not_equal = _elementwise("not_equal", "6, 2", "1.0")
-positive = _elementwise("positive", "0.5", "0.5")
-pow = _elementwise("pow", "6, 2", "36.0")
-reciprocal = _elementwise("reciprocal", "0.5", "2.0")
-remainder = _elementwise("remainder", "6, 2", "0.0")
-round = _elementwise("round", "0.5", "0.0")
-rsqrt = _elementwise("rsqrt", "0.5", "1.414")
-sign = _elementwise("sign", "-0.5", "-1.0")
-signbit = _elementwise("signbit", "-0.5", "1.0")
-sin = _elementwise("sin", "0.5", "0.479")
-sinh = _elementwise("sinh", "0.5", "0.521")
-sqrt = _elementwise("sqrt", "0.5", "0.707")
-square = _elementwise("square", "0.5", "0.25")
-subtract = _elementwise("subtract", "6, 2", "4.0")
-tan = _elementwise("tan", "0.5", "0.546")
-tanh = _elementwise("tanh", "0.5", "0.462")
-trunc = _elementwise("trunc", "0.5", "0.0")
-where = _elementwise("where", "True, 1, 2", "1.0")
-clip = _on_tiles("clip", _clip, ", 1, 2", "[[1, 2], [2, 1]]")
+abs = _elementwise("abs")
+acos = _elementwise("acos")
+acosh = _elementwise("acosh")
+add = _elementwise("add")
+asin = _elementwise("asin")
+asinh = _elementwise("asinh")
+atan = _elementwise("atan")
+atan2 = _elementwise("atan2")
+atanh = _elementwise("atanh")
+bitwise_and = _elementwise("bitwise_and")
+bitwise_invert = _elementwise("bitwise_invert")
+bitwise_left_shift = _elementwise("bitwise_left_shift")
+bitwise_or = _elementwise("bitwise_or")
+bitwise_right_shift = _elementwise("bitwise_right_shift")
+bitwise_xor = _elementwise("bitwise_xor")
+ceil = _elementwise("ceil")
+copysign = _elementwise("copysign")
+cos = _elementwise("cos")
+cosh = _elementwise("cosh")
+divide = _elementwise("divide")
+equal = _elementwise("equal")
+erf = _elementwise("erf")
+exp = _elementwise("exp")
+exp2 = _elementwise("exp2")
+expm1 = _elementwise("expm1")
+floor = _elementwise("floor")
+floor_divide = _elementwise("floor_divide")
+fmax = _elementwise("fmax")
+fmin = _elementwise("fmin")
+greater = _elementwise("greater")
+greater_equal = _elementwise("greater_equal")
+hypot = _elementwise("hypot")
+isfinite = _elementwise("isfinite")
+isinf = _elementwise("isinf")
+isnan = _elementwise("isnan")
+less = _elementwise("less")
+less_equal = _elementwise("less_equal")
+log = _elementwise("log")
+log10 = _elementwise("log10")
+log1p = _elementwise("log1p")
+log2 = _elementwise("log2")
+logaddexp = _elementwise("logaddexp")
+logical_and = _elementwise("logical_and")
+logical_not = _elementwise("logical_not")
+logical_or = _elementwise("logical_or")
+logical_xor = _elementwise("logical_xor")
+maximum = _elementwise("maximum")
+minimum = _elementwise("minimum")
+multiply = _elementwise("multiply")
+negative = _elementwise("negative")
+nextafter = _elementwise("nextafter")
+not_equal = _elementwise("not_equal")
+positive = _elementwise("positive")
+pow = _elementwise("pow")
+reciprocal = _elementwise("reciprocal")
+remainder = _elementwise("remainder")
+round = _elementwise("round")
+rsqrt = _elementwise("rsqrt")
+sign = _elementwise("sign")
+signbit = _elementwise("signbit")
+sin = _elementwise("sin")
+sinh = _elementwise("sinh")
+sqrt = _elementwise("sqrt")
+square = _elementwise("square")
+subtract = _elementwise("subtract")
+tan = _elementwise("tan")
+tanh = _elementwise("tanh")
+trunc = _elementwise("trunc")
+where = _elementwise("where")
+clip = _define("clip", _clip)
 
-sum = _reduction("sum", "[3, 3]")
-prod = _reduction("prod", "[2, 0]")
-max = _reduction("max", "[2, 3]")
-min = _reduction("min", "[1, 0]")
-mean = _reduction("mean", "[1.5, 1.5]")
-any = _reduction("any", "[True, True]")
-all = _reduction("all", "[True, False]")
-argmax = _reduction("argmax", "[1, 0]")
-argmin = _reduction("argmin", "[0, 1]")
-cumulative_sum = _scan("cumulative_sum", "[[1, 3], [3, 3]]")
-cumulative_prod = _scan("cumulative_prod", "[[1, 2], [3, 0]]")
-cumulative_max = _scan("cumulative_max", "[[1, 2], [3, 3]]")
-cumulative_min = _scan("cumulative_min", "[[1, 1], [3, 0]]")
+sum = _reduction("sum")
+prod = _reduction("prod")
+max = _reduction("max")
+min = _reduction("min")
+mean = _reduction("mean")
+any = _reduction("any")
+all = _reduction("all")
+argmax = _reduction("argmax")
+argmin = _reduction("argmin")
+cumulative_sum = _scan("cumulative_sum")
+cumulative_prod = _scan("cumulative_prod")
+cumulative_max = _scan("cumulative_max")
+cumulative_min = _scan("cumulative_min")
 
-astype = _on_tiles("astype", Tile.astype, ", ts.f32", "[[1.0, 2.0], [3.0, 0.0]]")
-broadcast_to = _on_tiles("broadcast_to", _broadcast_to, ", (1, 2, 2)", "[[[1, 2], [3, 0]]]")
-expand_dims = _on_tiles("expand_dims", _expand_dims, ", axis=1", "[[[1, 2]], [[3, 0]]]")
-flip = _on_tiles("flip", _flip, ", axis=1", "[[2, 1], [0, 3]]")
-matmul = _on_tiles("matmul", Tile.__matmul__, ", x[:, :]", "[[7, 2], [3, 6]]")
-matrix_transpose = _on_tiles("matrix_transpose", lambda x: x.mT, "", "[[1, 3], [2, 0]]")
-permute_dims = _on_tiles("permute_dims", _permute_dims, ", (1, 0)", "[[1, 3], [2, 0]]")
-reshape = _on_tiles("reshape", lambda x, shape: x.reshape(shape), ", (-1,)", "[1, 2, 3, 0]")
-squeeze = _on_tiles("squeeze", _squeeze, "[:1], axis=0", "[1, 2]")
+astype = _define("astype", Tile.astype)
+broadcast_to = _define("broadcast_to", _broadcast_to)
+expand_dims = _define("expand_dims", _expand_dims)
+flip = _define("flip", _flip)
+matmul = _define("matmul", Tile.__matmul__)
+matrix_transpose = _define("matrix_transpose", lambda x: x.mT)
+permute_dims = _define("permute_dims", _permute_dims)
+reshape = _define("reshape", lambda x, shape: x.reshape(shape))
+squeeze = _define("squeeze", _squeeze)
 
 BY_NAME |= {_NUMPY_NAMES[name]: BY_NAME[name] for name in _NUMPY_NAMES}
 BY_NAME |= {"absolute": abs, "fabs": abs, "rint": round, "amax": max, "amin": min}

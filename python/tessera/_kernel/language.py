@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from .. import _core
 from .._dtypes import float32
-from .._tensor import Tensor, asarray
+from .._tensor import Tensor, asarray, shape_of
 from .values import Memory, Tile, builder, constants, length_of, load, operator_code
 
 Index = Tile | int
@@ -59,9 +60,9 @@ class TileNamespace:
     """
 
     def __call__(self, x: Any, repetitions: Any, /) -> Any:
-        """Repeats a tile, or a tensor. Every rank reads all of a tensor to do that."""
+        """Repeats a tile, or a tensor."""
         if not isinstance(x, Tile):
-            return asarray(np.tile(np.asarray(x), repetitions))
+            return _core.apply("tile", x, shape=shape_of(repetitions))
         counts = constants(repetitions)
         dims = max(len(counts), x.ndim)
         padded = [((1,) * dims + each)[len(each) :] for each in (counts, x.shape)]

@@ -1,0 +1,192 @@
+"""The elementwise functions. They are built-in functions, so that a call runs no Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from . import _core
+from ._namespace import apply, apply_for_all, tensor_of
+from ._tensor import Tensor
+
+__all__ = [
+    "abs", "absolute", "acos", "acosh", "add", "allclose", "angle", "arccos", "arccosh",
+    "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "array_equal", "asin", "asinh", "atan",
+    "atan2", "atanh", "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_or",
+    "bitwise_right_shift", "bitwise_xor", "ceil", "clip", "conj", "conjugate", "copysign",
+    "cos", "cosh", "divide", "equal", "erf", "exp", "exp2", "expm1", "floor", "floor_divide",
+    "fmax", "fmin", "greater", "greater_equal", "hypot", "imag", "invert", "isclose",
+    "isfinite", "isinf", "isnan", "left_shift", "less", "less_equal", "log", "log10", "log1p",
+    "log2", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "maximum",
+    "minimum", "mod", "multiply", "negative", "nextafter", "not_equal", "positive", "pow",
+    "power", "real", "reciprocal", "remainder", "right_shift", "rint", "round", "rsqrt", "sign",
+    "signbit", "sin", "sinh", "sqrt", "square", "subtract", "tan", "tanh", "trunc", "where",
+]  # fmt: skip
+
+__test__: dict[str, str] = {}  # the examples, for doctest
+
+
+def _define(name: str, inputs: str, output: str) -> Callable[..., Tensor]:
+    __test__[name] = f">>> float(ts.round(float(ts.{name}({inputs})), 3))\n{output}"
+    signature = f"{name}({'x1, x2' if ',' in inputs else 'x'}, /, *, out=None)"
+    summary = f"`{name}` of each element, with NumPy's rules for types and shapes."
+    return _core.operation(name, f"{signature}\n--\n\n{summary}\n\n{__test__[name]}\n")
+
+
+abs = _define("abs", "-0.5", "0.5")
+acos = _define("acos", "0.5", "1.047")
+acosh = _define("acosh", "2.0", "1.317")
+add = _define("add", "6, 2", "8.0")
+asin = _define("asin", "0.5", "0.524")
+asinh = _define("asinh", "0.5", "0.481")
+atan = _define("atan", "0.5", "0.464")
+atan2 = _define("atan2", "6, 2", "1.249")
+atanh = _define("atanh", "0.5", "0.549")
+bitwise_and = _define("bitwise_and", "6, 2", "2.0")
+bitwise_invert = _define("bitwise_invert", "6", "-7.0")
+bitwise_left_shift = _define("bitwise_left_shift", "6, 2", "24.0")
+bitwise_or = _define("bitwise_or", "6, 2", "6.0")
+bitwise_right_shift = _define("bitwise_right_shift", "6, 2", "1.0")
+bitwise_xor = _define("bitwise_xor", "6, 2", "4.0")
+ceil = _define("ceil", "0.5", "1.0")
+conj = _define("conj", "2", "2.0")
+copysign = _define("copysign", "6, 2", "6.0")
+cos = _define("cos", "0.5", "0.878")
+cosh = _define("cosh", "0.5", "1.128")
+divide = _define("divide", "6, 2", "3.0")
+equal = _define("equal", "6, 2", "0.0")
+erf = _define("erf", "0.5", "0.52")
+exp = _define("exp", "0.5", "1.649")
+exp2 = _define("exp2", "0.5", "1.414")
+expm1 = _define("expm1", "0.5", "0.649")
+floor = _define("floor", "0.5", "0.0")
+floor_divide = _define("floor_divide", "6, 2", "3.0")
+fmax = _define("fmax", "6, 2", "6.0")
+fmin = _define("fmin", "6, 2", "2.0")
+greater = _define("greater", "6, 2", "1.0")
+greater_equal = _define("greater_equal", "6, 2", "1.0")
+hypot = _define("hypot", "6, 2", "6.325")
+imag = _define("imag", "1 + 2j", "2.0")
+isfinite = _define("isfinite", "0.5", "1.0")
+isinf = _define("isinf", "0.5", "0.0")
+isnan = _define("isnan", "0.5", "0.0")
+less = _define("less", "6, 2", "0.0")
+less_equal = _define("less_equal", "6, 2", "0.0")
+log = _define("log", "0.5", "-0.693")
+log10 = _define("log10", "0.5", "-0.301")
+log1p = _define("log1p", "0.5", "0.405")
+log2 = _define("log2", "0.5", "-1.0")
+logaddexp = _define("logaddexp", "6, 2", "6.018")
+logical_and = _define("logical_and", "6, 2", "1.0")
+logical_not = _define("logical_not", "0.5", "0.0")
+logical_or = _define("logical_or", "6, 2", "1.0")
+logical_xor = _define("logical_xor", "6, 2", "0.0")
+maximum = _define("maximum", "6, 2", "6.0")
+minimum = _define("minimum", "6, 2", "2.0")
+multiply = _define("multiply", "6, 2", "12.0")
+negative = _define("negative", "0.5", "-0.5")
+nextafter = _define("nextafter", "6, 2", "6.0")
+not_equal = _define("not_equal", "6, 2", "1.0")
+positive = _define("positive", "0.5", "0.5")
+pow = _define("pow", "6, 2", "36.0")
+real = _define("real", "1 + 2j", "1.0")
+reciprocal = _define("reciprocal", "0.5", "2.0")
+remainder = _define("remainder", "6, 2", "0.0")
+rsqrt = _define("rsqrt", "0.5", "1.414")
+sign = _define("sign", "-0.5", "-1.0")
+signbit = _define("signbit", "-0.5", "1.0")
+sin = _define("sin", "0.5", "0.479")
+sinh = _define("sinh", "0.5", "0.521")
+sqrt = _define("sqrt", "0.5", "0.707")
+square = _define("square", "0.5", "0.25")
+subtract = _define("subtract", "6, 2", "4.0")
+tan = _define("tan", "0.5", "0.546")
+tanh = _define("tanh", "0.5", "0.462")
+trunc = _define("trunc", "0.5", "0.0")
+
+
+def round(x: Any, /, decimals: int = 0) -> Tensor:
+    """Rounds to the nearest, and ties to even.
+
+    >>> print(ts.round([0.5, 1.5]), ts.round(1.256, 2), ts.round(1250, -2))
+    [0. 2.] 1.26 1200
+    """
+    x = tensor_of(x)
+    if not decimals or (decimals > 0 and x.dtype.kind in "biu"):
+        return apply("round", x)
+    scale = 10.0 ** (decimals if decimals > 0 else -decimals)
+    rounded = (
+        apply("round", x * scale) / scale if decimals > 0 else apply("round", x / scale) * scale
+    )
+    return apply("astype", rounded, dtype=x.dtype)
+
+
+def where(condition: Any, x1: Any = None, x2: Any = None, /) -> Any:
+    """`x1` where the condition holds, and `x2` elsewhere. With neither, it is `nonzero`.
+
+    >>> print(ts.where(ts.arange(3) > 0, 1.5, 0))
+    [0.  1.5 1.5]
+    """
+    if x1 is None and x2 is None:
+        return apply_for_all("nonzero", condition)
+    return apply("where", condition, x1, x2)
+
+
+def clip(x: Any, /, min: Any = None, max: Any = None, out: Tensor | None = None) -> Tensor:
+    """Keeps each element within the bounds that are given.
+
+    >>> print(ts.clip(ts.arange(4), 1, 2))
+    [1 1 2 2]
+    """
+    return apply("clip", x, min, max, out=out)
+
+
+def isclose(
+    a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    """Whether each `abs(a - b)` is at most `atol + rtol * abs(b)`.
+
+    >>> print(ts.isclose([1.0, 2.0], 1 + 1e-7))
+    [ True False]
+    """
+    return apply("isclose", a, b, rtol, atol, equal_nan=equal_nan)
+
+
+def allclose(
+    a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> bool:
+    """Whether `isclose` holds everywhere.
+
+    >>> ts.allclose([1.0, 1.0], 1 + 1e-7)
+    True
+    """
+    return bool(apply("all", isclose(a, b, rtol, atol, equal_nan)))
+
+
+def array_equal(a: Any, b: Any) -> bool:
+    """Whether the shapes and all the elements are equal.
+
+    >>> ts.array_equal(ts.arange(2), [0, 1]), ts.array_equal(ts.zeros(2), 0)
+    (True, False)
+    """
+    a, b = tensor_of(a), tensor_of(b)
+    return a.shape == b.shape and bool(apply("all", a == b))
+
+
+def angle(z: Any, /) -> Tensor:
+    """The angle of each complex number, in radians.
+
+    >>> float(ts.angle(1j)) == ts.pi / 2
+    True
+    """
+    return atan2(imag(z), real(z))
+
+
+# NumPy's other names.
+absolute = abs
+arccos, arcsin, arctan, arctan2 = acos, asin, atan, atan2
+arccosh, arcsinh, arctanh = acosh, asinh, atanh
+conjugate = conj
+invert, left_shift, right_shift = bitwise_invert, bitwise_left_shift, bitwise_right_shift
+mod, power = remainder, pow
+rint = round

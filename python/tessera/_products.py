@@ -1,0 +1,84 @@
+"""Products. f32 is never rounded to TF32, and narrower floats are accumulated in f32."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ._namespace import apply, tensor_of
+from ._tensor import Tensor, shape_of
+
+__all__ = [
+    "dot", "einsum", "matmul", "outer", "tensordot", "trace", "vecdot",
+]  # fmt: skip
+
+
+def matmul(x1: Any, x2: Any, /, *, out: Tensor | None = None) -> Tensor:
+    """`x1 @ x2`: the products of the matrices in the last two dimensions.
+
+    >>> print(ts.matmul([[1, 2], [3, 4]], [1, 1]))
+    [3 7]
+    """
+    return apply("matmul", x1, x2, out=out)
+
+
+def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Tensor:
+    """The dot products along a dimension, with `x1` conjugated.
+
+    >>> print(ts.vecdot([[1, 2], [3, 4]], [1, 1]))
+    [3 7]
+    """
+    return apply("vecdot", x1, x2, axis=axis)
+
+
+def tensordot(x1: Any, x2: Any, /, axes: Any = 2) -> Tensor:
+    """Sums over this many last dimensions of `x1` and first of `x2`, or over two lists of them.
+
+    >>> ts.tensordot(ts.ones((2, 3)), ts.ones((3, 4)), axes=1).shape
+    (2, 4)
+    """
+    if isinstance(axes, int) and axes < 0:
+        raise ValueError(f"tensordot cannot sum over {axes} dimensions")
+    first, second = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
+    return apply("tensordot", x1, x2, axes=shape_of(first), other_axes=shape_of(second))
+
+
+def dot(x1: Any, x2: Any, /) -> Tensor:
+    """Sums over the last dimension of `x1`, and the last but one of `x2` or its only one.
+
+    >>> print(ts.dot([1, 2], [3, 4]))
+    11
+    """
+    x1, x2 = tensor_of(x1), tensor_of(x2)
+    if not x1.ndim or not x2.ndim:
+        return x1 * x2
+    return x1 @ x2 if x2.ndim < 3 else tensordot(x1, x2, (-1, -2))
+
+
+def outer(x1: Any, x2: Any, /) -> Tensor:
+    """The product of each element of `x1` with each of `x2`.
+
+    >>> ts.outer([1, 2], [3, 4]).tolist()
+    [[3, 4], [6, 8]]
+    """
+    return tensor_of(x1).reshape(-1, 1) * tensor_of(x2).ravel()
+
+
+def trace(x: Any, /, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Tensor:
+    """The sums along the diagonals of two dimensions.
+
+    >>> print(ts.trace([[1, 2], [3, 4]]))
+    5
+    """
+    diagonals = apply("diagonal", x, offset=offset, axes=(axis1, axis2))
+    return apply("sum", diagonals, axis=-1, dtype=dtype)
+
+
+def einsum(subscripts: str, /, *operands: Any, dtype: Any = None, optimize: Any = True) -> Tensor:
+    """A sum of products in Einstein's notation, of up to 64 tensors.
+
+    It always multiplies first the pair whose product is smallest, whatever `optimize` says.
+
+    >>> print(ts.einsum("ij,j->i", [[1, 2], [3, 4]], [1, 1]))
+    [3 7]
+    """
+    return apply("einsum", *operands, subscripts=subscripts, dtype=dtype)

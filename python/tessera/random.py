@@ -1,0 +1,220 @@
+"""Random numbers, whose values depend on neither the layout nor the number of ranks.
+
+The names are NumPy's, but the numbers are not. The functions of this module draw from one
+generator, whose seed is 0 until `seed` is called.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from . import _core
+from ._creation import arange, full
+from ._dtypes import uint64
+from ._namespace import apply, tensor_of
+from ._tensor import Shape, Tensor, shape_of
+
+__all__ = [
+    "Generator", "choice", "default_rng", "normal", "permutation", "rand", "randint", "randn",
+    "random", "seed", "uniform",
+]  # fmt: skip
+
+Size = Shape | None
+
+_unseeded = itertools.count(2**63)
+
+
+def _size_of(size: Size, *parameters: Any) -> tuple[int, ...]:
+    return np.broadcast_shapes(*map(np.shape, parameters)) if size is None else shape_of(size)
+
+
+class Generator:
+    """A stream of random numbers.
+
+    Its `key` and `counter` are tensors. So a function under `jit` draws new numbers in each call,
+    and a checkpoint can hold the stream's place.
+
+    >>> ts.random.default_rng(7).random((2, 3)).shape
+    (2, 3)
+    """
+
+    def __init__(self, seed: int) -> None:
+        self.key = full((), operator.index(seed), uint64)
+        self.counter = full((), 0, uint64)
+
+    def _draw(self, kind: str, shape: tuple[int, ...], dtype: Any, *bounds: Any) -> Tensor:
+        drawn = apply(f"random_{kind}", self.key, self.counter, *bounds, shape=shape, dtype=dtype)
+        self.counter[...] = self.counter + math.prod(shape)
+        return drawn
+
+    def random(self, size: Size = None, dtype: Any = None) -> Tensor:
+        """Uniform in [0, 1)."""
+        return self._draw("uniform", _size_of(size), dtype)
+
+    def uniform(
+        self, low: Any = 0.0, high: Any = 1.0, size: Size = None, dtype: Any = None
+    ) -> Tensor:
+        """Uniform between two bounds."""
+        return self.random(_size_of(size, low, high), dtype) * (high - low) + low
+
+    def standard_normal(self, size: Size = None, dtype: Any = None) -> Tensor:
+        """Normal, with mean 0 and standard deviation 1."""
+        return self._draw("normal", _size_of(size), dtype)
+
+    def normal(
+        self, loc: Any = 0.0, scale: Any = 1.0, size: Size = None, dtype: Any = None
+    ) -> Tensor:
+        """Normal, with mean `loc` and standard deviation `scale`."""
+        return self.standard_normal(_size_of(size, loc, scale), dtype) * scale + loc
+
+    def exponential(self, scale: Any = 1.0, size: Size = None, dtype: Any = None) -> Tensor:
+        """Exponential, with mean `scale`."""
+        return -apply("log1p", -self.random(_size_of(size, scale), dtype)) * scale
+
+    def integers(
+        self,
+        low: Any,
+        high: Any = None,
+        size: Size = None,
+        dtype: Any = None,
+        endpoint: bool = False,
+    ) -> Tensor:
+        """Integers from `low` up to `high`, which only `endpoint` includes. One bound is `high`."""
+        low, high = (0, low) if high is None else (low, high)
+        most = high if endpoint else high - 1
+        return self._draw("integers", _size_of(size, low, high), dtype, low, most)
+
+    def permutation(self, x: Any, axis: int = 0) -> Tensor:
+        """A tensor in a random order along a dimension, or the integers below a number."""
+        x = arange(x) if np.ndim(x) == 0 else tensor_of(x)
+        order = apply("argsort", self._draw("bits", (x.shape[axis],), None))
+        return apply("take", x, order, axis=axis)
+
+    def shuffle(self, x: Tensor, axis: int = 0) -> None:
+        """Assigns to a tensor a permutation of itself."""
+        x[...] = self.permutation(x, axis)
+
+    def choice(self, a: Any, size: Size = None, replace: bool = True, p: Any = None) -> Tensor:
+        """Rows of a tensor, or integers below a number, with probabilities in proportion to `p`."""
+        rows, shape = arange(a) if np.ndim(a) == 0 else tensor_of(a), _size_of(size)
+        if p is not None and np.shape(p) != (len(rows),):
+            raise ValueError(
+                f"{len(rows)} choices cannot have probabilities of shape {np.shape(p)}"
+            )
+        if not replace:
+            if math.prod(shape) > len(rows):
+                raise ValueError(f"cannot choose {math.prod(shape)} of {len(rows)} without repeats")
+            times = self.exponential(size=len(rows)) / (1 if p is None else p)
+            return rows[apply("argsort", times)[: math.prod(shape)].reshape(shape)]
+        if p is None:
+            return rows[self.integers(len(rows), size=shape)]
+        ends = apply("cumulative_sum", p, dtype=float)
+        return rows[apply("searchsorted", ends[:-1], self.random(shape) * ends[-1], side="right")]
+
+
+def default_rng(seed: int | Generator | None = None) -> Generator:
+    """A generator. All ranks must agree, so without a seed it takes the next of a fixed series.
+
+    >>> bool(ts.random.default_rng(3).random() == ts.random.default_rng(3).random())
+    True
+    """
+    if isinstance(seed, Generator):
+        return seed
+    return Generator(next(_unseeded) if seed is None else seed)
+
+
+_generators: dict[int, Generator] = {}  # by the count of forks, since a child has a new runtime
+
+
+def _shared() -> Generator:
+    if _core.count_forks() not in _generators:
+        _generators[_core.count_forks()] = Generator(0)
+    return _generators[_core.count_forks()]
+
+
+def seed(seed: int) -> None:
+    """Restarts the generator that this module's functions draw from.
+
+    >>> ts.random.seed(3)
+    >>> bool(ts.random.random() == ts.random.default_rng(3).random())
+    True
+    """
+    _shared().key[...] = operator.index(seed)
+    _shared().counter[...] = 0
+
+
+def random(size: Size = None, dtype: Any = None) -> Tensor:
+    """Uniform in [0, 1).
+
+    >>> bool(ts.all(ts.random.random(100) < 1))
+    True
+    """
+    return _shared().random(size, dtype)
+
+
+def rand(*shape: int) -> Tensor:
+    """`random`, with the extents as its arguments.
+
+    >>> ts.random.rand(2, 3).shape
+    (2, 3)
+    """
+    return _shared().random(shape)
+
+
+def randn(*shape: int) -> Tensor:
+    """Standard normal numbers, with the extents as its arguments.
+
+    >>> ts.random.randn(2, 3).shape
+    (2, 3)
+    """
+    return _shared().standard_normal(shape)
+
+
+def uniform(low: Any = 0.0, high: Any = 1.0, size: Size = None, dtype: Any = None) -> Tensor:
+    """Uniform between two bounds.
+
+    >>> bool(ts.random.uniform(2, 3) >= 2)
+    True
+    """
+    return _shared().uniform(low, high, size, dtype)
+
+
+def normal(loc: Any = 0.0, scale: Any = 1.0, size: Size = None, dtype: Any = None) -> Tensor:
+    """Normal, with mean `loc` and standard deviation `scale`.
+
+    >>> ts.random.normal(size=4, dtype=ts.bf16).dtype
+    tessera.bfloat16
+    """
+    return _shared().normal(loc, scale, size, dtype)
+
+
+def randint(low: Any, high: Any = None, size: Size = None, dtype: Any = None) -> Tensor:
+    """Integers from `low` up to but not including `high`. One bound alone is `high`.
+
+    >>> print(ts.random.randint(5, 6))
+    5
+    """
+    return _shared().integers(low, high, size, dtype)
+
+
+def permutation(x: Any) -> Tensor:
+    """The rows of a tensor, or the integers below a number, in a random order.
+
+    >>> print(ts.sort(ts.random.permutation(3)))
+    [0 1 2]
+    """
+    return _shared().permutation(x)
+
+
+def choice(a: Any, size: Size = None, replace: bool = True, p: Any = None) -> Tensor:
+    """Rows of a tensor, or integers below a number, with probabilities in proportion to `p`.
+
+    >>> print(ts.random.choice([7, 8], 2, p=[0, 1]))
+    [8 8]
+    """
+    return _shared().choice(a, size, replace, p)

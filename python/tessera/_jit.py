@@ -191,7 +191,7 @@ class Jit(_core.Versions):
                     f"the gradient of {self._name} must return one value, or None, for each of "
                     f"its {len(args)} arguments"
                 )
-            found = {}
+            found: dict[Any, Any] = {}
             for argument, value in zip(args, given, strict=True):
                 places: list[Tensor] = []
                 values: list[Any] = []

@@ -56,10 +56,11 @@ def _snapshots(name: str, value: Any) -> Any:
         return type(value)(_snapshots(name, each) for each in value)
     if not isinstance(value, Methods):
         return value
-    if np.size(value) > MOST_GATHERED:
+    tensor: Any = value
+    if tensor.size > MOST_GATHERED:
         raise TypeError(
             f"tessera has no {name} with these arguments, and NumPy's would gather a tensor of "
-            f"shape {np.shape(value)} on every rank; call np.asarray on it if you mean that"
+            f"shape {tensor.shape} on every rank; call np.asarray on it if you mean that"
         )
     snapshot = np.asarray(value)
     snapshot.flags.writeable = False

@@ -48,10 +48,10 @@ def dot(x1: Any, x2: Any, /) -> Tensor:
     >>> print(ts.dot([1, 2], [3, 4]))
     11
     """
-    x1, x2 = tensor_of(x1), tensor_of(x2)
-    if not x1.ndim or not x2.ndim:
-        return x1 * x2
-    return x1 @ x2 if x2.ndim < 3 else tensordot(x1, x2, (-1, -2))
+    a, b = tensor_of(x1), tensor_of(x2)
+    if not a.ndim or not b.ndim:
+        return a * b
+    return a @ b if b.ndim < 3 else tensordot(a, b, (-1, -2))
 
 
 def outer(x1: Any, x2: Any, /) -> Tensor:
@@ -60,7 +60,7 @@ def outer(x1: Any, x2: Any, /) -> Tensor:
     >>> ts.outer([1, 2], [3, 4]).tolist()
     [[3, 4], [6, 8]]
     """
-    return tensor_of(x1).reshape(-1, 1) * tensor_of(x2).ravel()
+    return apply("reshape", x1, shape=(-1, 1)) * apply("reshape", x2, shape=(-1,))
 
 
 def trace(x: Any, /, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Tensor:

@@ -191,10 +191,9 @@ def split(x: Any, /, indices_or_sections: Shape, axis: int = 0) -> list[Tensor]:
     [[0, 1], [2, 3]]
     """
     rows = moveaxis(x, axis, 0)
-    if np.iterable(indices_or_sections):
-        cuts = shape_of(indices_or_sections)
-    else:
-        (count,) = shape_of(indices_or_sections)
+    cuts = shape_of(indices_or_sections)
+    if not np.ndim(indices_or_sections):
+        (count,) = cuts
         if count < 1 or len(rows) % count:
             raise ValueError(f"an extent of {len(rows)} has no {count} equal parts")
         cuts = tuple(len(rows) // count * part for part in range(1, count))

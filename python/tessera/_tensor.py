@@ -273,7 +273,7 @@ def from_dlpack(array: Any, /, *, device: Any = None, copy: bool | None = None) 
     """
     check_device(device)
     if isinstance(array, Tensor):
-        return asarray(array, copy=bool(copy))
+        return asarray(array, copy=True) if copy else array
     if not hasattr(array, "__dlpack__"):
         raise TypeError(f"{type(array).__name__} is not an array that supports DLPack")
     if not copy and runtime.rank_count() == 1:
@@ -285,7 +285,7 @@ def from_dlpack(array: Any, /, *, device: Any = None, copy: bool | None = None) 
 
 def _to_tensor(values: Any) -> Any:
     """An operand that is neither a tensor nor exactly one of Python's numbers."""
-    kinds = np.ndarray | np.generic | list | tuple | range | int | float | complex
+    kinds = np.ndarray, np.generic, list, tuple, range, int, float, complex
     return asarray(values) if isinstance(values, kinds) else NotImplemented
 
 

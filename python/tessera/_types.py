@@ -46,8 +46,12 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> T
     [ 1 -1]
     """
     check_device(device)
-    x = tensor_of(x)
-    return x if not copy and x.dtype is dtype_of(dtype) else apply("astype", x, dtype=dtype)
+    given = tensor_of(x)
+    return (
+        given
+        if not copy and given.dtype is dtype_of(dtype)
+        else apply("astype", given, dtype=dtype)
+    )
 
 
 def result_type(*arrays_and_dtypes: Any) -> DType:

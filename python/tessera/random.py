@@ -60,7 +60,7 @@ class Generator:
         self, low: Any = 0.0, high: Any = 1.0, size: Size = None, dtype: Any = None
     ) -> Tensor:
         """Uniform between two bounds."""
-        return self.random(_size_of(size, low, high), dtype) * (high - low) + low
+        return apply("add", self.random(_size_of(size, low, high), dtype) * (high - low), low)
 
     def standard_normal(self, size: Size = None, dtype: Any = None) -> Tensor:
         """Normal, with mean 0 and standard deviation 1."""
@@ -70,11 +70,11 @@ class Generator:
         self, loc: Any = 0.0, scale: Any = 1.0, size: Size = None, dtype: Any = None
     ) -> Tensor:
         """Normal, with mean `loc` and standard deviation `scale`."""
-        return self.standard_normal(_size_of(size, loc, scale), dtype) * scale + loc
+        return apply("add", self.standard_normal(_size_of(size, loc, scale), dtype) * scale, loc)
 
     def exponential(self, scale: Any = 1.0, size: Size = None, dtype: Any = None) -> Tensor:
         """Exponential, with mean `scale`."""
-        return -apply("log1p", -self.random(_size_of(size, scale), dtype)) * scale
+        return apply("multiply", -apply("log1p", -self.random(_size_of(size, scale), dtype)), scale)
 
     def integers(
         self,

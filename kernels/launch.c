@@ -77,6 +77,14 @@ static tsr_view view_of(const struct product *p, int which) {
     return view;
 }
 
+static int64_t bits_of(double number) {
+    return (union {
+               float real;
+               uint32_t bits;
+           }){(float)number}
+        .bits;
+}
+
 /* Launches the kernel for `columns` columns of C, starting at `left`. They are a strip unless
  * `left` is 0. */
 static bool launch_columns(const struct schedule *s, struct product p, int64_t left,
@@ -94,8 +102,9 @@ static bool launch_columns(const struct schedule *s, struct product p, int64_t l
     const struct compiled *compiled =
         find_compiled(s, &p, left > 0, tsr_call_gpu(call)->arch, error);
     frame_word frame[FRAME_MAX_WORDS];
-    if (!compiled || !frame_bind(compiled->kernel, views, 3 + (p.bias != NULL),
-                                 TSR_TILE_ARGS({.real = p.alpha}, {.real = p.beta}), frame, error))
+    if (!compiled ||
+        !frame_bind(compiled->kernel, views, 3 + (p.bias != NULL),
+                    TSR_TILE_ARGS({bits_of(p.alpha)}, {bits_of(p.beta)}), frame, error))
         return false;
     int64_t blocks = frame_count_blocks(compiled->kernel, compiled->kernel->grids.at[0], frame);
     return ptx_run(call, compiled->kernel, compiled->grids, 0, frame, blocks, error);

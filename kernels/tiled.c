@@ -158,8 +158,10 @@ tsr_tile_kernel *tiled_gemm(const struct schedule *schedule, const struct produc
             k, ((const char[]){(char)('A' + t), 0}), t == TILED_C ? p->output : p->input,
             extents[t] + skipped, t == TILED_C ? TSR_PRIVILEGE_READ_WRITE : TSR_PRIVILEGE_READ);
     if (p->bias) gemm.bias = tsr_tile_tensor(k, "bias", p->output, "N", TSR_PRIVILEGE_READ);
-    gemm.alpha = tsr_tile_scalar(k, "alpha", TSR_F32);
-    gemm.beta = tsr_tile_scalar(k, "beta", TSR_F32);
+    gemm.alpha = tsr_tile_op(k, "bitcast", TSR_OPERANDS(tsr_tile_scalar(k, "alpha", TSR_U32)),
+                             .dtype = TSR_F32);
+    gemm.beta = tsr_tile_op(k, "bitcast", TSR_OPERANDS(tsr_tile_scalar(k, "beta", TSR_U32)),
+                            .dtype = TSR_F32);
 
     value c = gemm.tensors[TILED_C];
     struct tiled_product product = {

@@ -63,5 +63,6 @@ enum tiled_update tiled_update_of(const struct product *product);
 
 /* Returns a finished kernel for products of this kind, whatever their sizes, alpha and addresses.
  * It takes A, B, C and any bias, with BATCH_DIMS more dimensions if there is a batch, and then the
- * scalars alpha and beta. */
+ * scalars alpha and beta. Those are the bits of an f32, since a real scalar would be converted from
+ * f64 in each epilogue. */
 tsr_tile_kernel *tiled_gemm(const struct schedule *schedule, const struct product *product);

@@ -338,24 +338,19 @@ INLINE bool join_sums(f32 (&sums)[Count], char *stages, tsr_barrier *halves, int
     return owns;
 }
 
-/* A warp's copy of a row. Each lane has a pair from every 64 columns. */
-template <typename Type, int N> struct kept_row {
-    u32 words[N / 64][sizeof(Type) / 2];
-
-    METHOD void set(int group, f32 first, f32 second) {
-        if constexpr (sizeof(Type) == 2)
-            words[group][0] = tsr_pack<Type>(first, second);
-        else
-            words[group][0] = __float_as_uint(first), words[group][1] = __float_as_uint(second);
-    }
+/* A warp's copy of a row. Each lane has a pair from every 64 columns. They stay as they are in
+ * memory until they are needed, so that nothing waits for their loads. */
+template <typename Type, typename Bits, int N> struct kept_row {
+    Bits pairs[N / 64][2];
 
     /* Sets an even slot of a thread's array, and the next one. */
     METHOD void get(f32 *x, int slot) {
-        u32 given[sizeof(Type) / 2];
+        u32 words[sizeof(Type) / 2];
         Type pair[2];
-        UNROLL for (int w = 0; w < sizeof(Type) / 2; w++) given[w] =
-            __shfl_sync(~0u, words[slot / 16][w], slot / 2 % 8 * 4 + tsr_lane() % 4);
-        memcpy(pair, given, sizeof pair);
+        memcpy(words, pairs[slot / 16], sizeof words);
+        UNROLL for (u32 &word : words) word =
+            __shfl_sync(~0u, word, slot / 2 % 8 * 4 + tsr_lane() % 4);
+        memcpy(pair, words, sizeof pair);
         x[slot] = tsr_to_float(pair[0]), x[slot + 1] = tsr_to_float(pair[1]);
     }
 };
@@ -369,7 +364,7 @@ INLINE int coordinate(i64 index, i64 extent) {
 
 /* The same for an index that fits an int. */
 INLINE int small_coordinate(i64 index, i64 extent) {
-    return (int)extent ? (int)index : -4096;
+    return (int)index | ((int)extent ? 0 : 1 << 31);
 }
 
 /* The same for a store's index, which is not negative. An empty tensor's map has one element. */
@@ -471,18 +466,19 @@ template <typename Type, int N> INLINE box_words pack_box(const f32 *x, int box)
     return words;
 }
 
-/* A warp's own boxes in shared memory, so it never waits for another warp. */
-template <int Count> struct box_ring {
+/* A warp's own boxes in shared memory, so it never waits for another warp. If every tile goes round
+ * the ring a whole number of times, it `IsRegular`, and each box has a constant address. */
+template <int Count, bool IsRegular> struct box_ring {
     char *first;
     int turn = 0;
 
     METHOD box_ring(char *all, int warp) : first(all + warp * Count * 2048) {
     }
 
-    METHOD char *next() {
+    METHOD char *next(int number) {
         tsr_tma_store_wait<Count - 1>();
         __syncwarp();
-        turn = turn + 1 == Count ? 0 : turn + 1;
+        turn = IsRegular ? number % Count : turn + 1 == Count ? 0 : turn + 1;
         return first + turn * 2048;
     }
 };
@@ -529,12 +525,11 @@ INLINE void store_row_ends(Tile &tile, const int (&at)[Dims], const word *tensor
 }
 
 /* Stores or adds box number `number` of the tile at `corner`. */
-template <typename Type, int N, int RowDim, bool Adds, bool IsRagged, int Dims, int Count>
+template <typename Type, int N, int RowDim, bool Adds, bool IsRagged, int Dims, typename Ring>
 INLINE void store_box(const box_words &words, int number, const int (&corner)[Dims],
-                      const tsr_tensor_map *map, const word *tensor, box_ring<Count> &ring,
-                      int warp) {
+                      const tsr_tensor_map *map, const word *tensor, Ring &ring, int warp) {
     constexpr int WIDTH = 128 / sizeof(Type);
-    auto &tile = *(tsr_tile<Type, 16, WIDTH, 128> *)ring.next();
+    auto &tile = *(tsr_tile<Type, 16, WIDTH, 128> *)ring.next(number);
     fill_box(tile, words);
     tsr_tma_fence();
     __syncwarp();

@@ -97,6 +97,10 @@ static void plan_store(struct tile_node *node, void *context) {
     g->launch.maps[pipeline_add_map(g, node, BOX_ROWS)].is_stored = true;
     g->storage[node->id].map = g->launch.map_count;
     g->boxes = (int)max64(g->boxes, g->sum.uses_wgmma ? box_count(g, node) : USUAL_BOXES);
+    for (int rest = box_count(g, node); rest;) {
+        int next = g->boxes_of_tiles % rest;
+        g->boxes_of_tiles = rest, rest = next;
+    }
 }
 
 /* TMA does not store at negative coordinates. Nor does it add in a fixed order. Returns the
@@ -197,12 +201,14 @@ void epilogue_plan(struct ptx_printer *g) {
     for (int id = 0; id < g->printer.kernel->id_count; id++)
         g->storage[id].store = NULL, g->storage[id].map = 0;
     g->held = (struct held){0};
-    g->boxes = 0;
+    g->boxes = g->boxes_of_tiles = 0;
     if (g->has_tensor_cores) tile_walk(g->grid->bodies, plan_store, g);
     if (!g->boxes) return;
     int64_t bytes = (int64_t)g->sum.teams * g->threads / WARP * BOX_BYTES;
     int64_t room = (shared_limit(g->options.arch) - g->shared_used - BARRIER_BYTES) / bytes;
     if (g->sum.uses_wgmma) g->boxes = (int)max64(min64(min64(g->boxes, MOST_BOXES), room), 1);
+    while (g->sum.uses_wgmma && g->boxes_of_tiles % g->boxes)
+        g->boxes--;
     g->boxes_offset = layout_allocate(g, g->boxes * bytes, 1024);
     plan_holding(g);
 }
@@ -221,7 +227,9 @@ static void print_later_scalars(struct ptx_printer *g) {
 void epilogue_declare_rows(struct ptx_printer *g) {
     VEC_EACH(node, &g->grid->bodies->nodes)
         if (is_kept_row(g, *node))
-            LINE("kept_row<%s, %" PRId64 "> v%d_row;", product_element_type((*node)->type.dtype),
+            LINE("kept_row<%s, %s, %" PRId64 "> v%d_row;",
+                 product_element_type((*node)->type.dtype),
+                 printer_memory_type(&g->printer, tile_memory(*node)),
                  shape_elements(&(*node)->type.shape), (*node)->id);
 }
 
@@ -235,14 +243,12 @@ void epilogue_print_between(struct ptx_printer *g) {
         const struct tile_node *node = *each;
         if (!is_kept_row(g, node)) continue;
         struct position at = {{"0", "0"}};
-        const char *pair[2];
-        OPEN("UNROLL for (int group = 0; group < %" PRId64 "; group++)",
-             shape_elements(&node->type.shape) / 64);
-        for (int e = 0; e < 2; e++) {
-            at.at[tile_dims(node) - 1] = FORMAT("tsr_lane() * 2 + (i64)(group * 64 + %d)", e);
-            pair[e] = printer_read(&g->printer, node, &at);
-        }
-        LINE("v%d_row.set(group, %s, %s);", node->id, pair[0], pair[1]);
+        OPEN("UNROLL for (int e = 0; e < %" PRId64 "; e++)",
+             shape_elements(&node->type.shape) / WARP);
+        at.at[tile_dims(node) - 1] = "tsr_lane() * 2 + (i64)(e / 2 * 64 + e % 2)";
+        const char *exists, *element = printer_locate(&g->printer, node, &at, &exists);
+        LINE("v%d_row.pairs[e / 2][e %% 2] = %s ? %s : %s;", node->id, exists, element,
+             printer_encode(&g->printer, tile_memory(node), FORMAT("v%d", tile_payload(node)->id)));
         CLOSE(1);
     }
 }
@@ -337,7 +343,8 @@ static void print_invariants(struct ptx_printer *g, const struct tile_body *body
 void epilogue_print_state(struct ptx_printer *g) {
     const struct tile_node *store = g->held.store, *input = g->held.input;
     if (g->boxes)
-        LINE("box_ring<%d> boxes(shared + %" PRId64 ", warp);", g->boxes, g->boxes_offset);
+        LINE("box_ring<%d, %d> boxes(shared + %" PRId64 ", warp);", g->boxes,
+             g->boxes_of_tiles % g->boxes == 0, g->boxes_offset);
     if (!g->held.count) return;
     LINE("%s held[%d] = {};", input ? FORMAT("box_values<%d>", box_slots(store)) : "box_words",
          g->held.count);
@@ -361,7 +368,7 @@ void epilogue_print_state(struct ptx_printer *g) {
 
 void epilogue_print_end(struct ptx_printer *g) {
     if (g->held.count)
-        LINE("UNROLL for (int number = 0; number < %d; number++) if (held_corner[0] >= 0) "
+        LINE("if (held_corner[0] >= 0) UNROLL for (int number = 0; number < %d; number++) "
              "store_held(number);",
              g->held.count);
     if (g->boxes) LINE("tsr_tma_store_wait();");

@@ -114,7 +114,8 @@ struct ptx_printer {
     VEC(struct transfer) transfers;
     struct sum sum;
     struct held held;
-    int boxes; /* that each warp has in shared memory, for stores by TMA */
+    int boxes;          /* that each warp has in shared memory, for stores by TMA */
+    int boxes_of_tiles; /* the greatest common divisor of those stores' numbers of boxes */
     int64_t boxes_offset;
 };
 
@@ -303,11 +304,10 @@ void pipeline_release_deferred(struct ptx_printer *g, const struct tile_node *pr
 void sum_plan(struct ptx_printer *g); /* after pipeline_plan */
 void sum_trim(struct ptx_printer *g); /* after epilogue_plan */
 
-/* These print what all threads need first, what the computing threads keep from block to block, the
- * start of each block, and the loop itself for the loading warp and for the others. */
+/* These print what all threads need first, what the computing threads keep from block to block, and
+ * the loop itself for the loading warp and for the others. */
 void sum_print_start(struct ptx_printer *g);
 void sum_print_state(struct ptx_printer *g);
-void sum_print_block(struct ptx_printer *g, bool is_loader);
 void sum_print_loader(struct ptx_printer *g);
 void sum_print(struct ptx_printer *g);
 

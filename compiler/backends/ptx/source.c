@@ -163,7 +163,9 @@ static void open_blocks_in_bands(struct ptx_printer *g, bool is_loader) {
         LINE("cell.x = 2 * cell.x + blockIdx.x %% 2;");
         LINE("const bool block_exists = cell.x < (u32)%s;", blocks_along(g, axes - 2));
     }
-    if (g->sum.uses_wgmma) sum_print_block(g, is_loader);
+    /* The first block is worked out while the preceding kernel still runs. */
+    if (is_loader) LINE("asm volatile(\"\" : \"+r\"(cell.x), \"+r\"(cell.y));");
+    if (g->sum.uses_wgmma && !g->options.is_independent) LINE("tsr_await_earlier_kernels();");
     for (int a = axes - 1; a >= 0; a--) {
         const char *number = a ? FORMAT("outer %% (u32)%s", blocks_along(g, a)) : "outer";
         if (a >= axes - 2) number = a == axes - 1 ? "cell.y" : "cell.x";

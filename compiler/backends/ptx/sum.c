@@ -168,23 +168,6 @@ void sum_print_start(struct ptx_printer *g) {
     LINE("sum_barriers.begin();");
 }
 
-static void find_scalar_load(struct tile_node *node, void *is_found) {
-    *(bool *)is_found |= (node->op == TILE_LOAD || node->op == TILE_GATHER) && !tile_dims(node);
-}
-
-/* The loading warp works out its first transfers while the preceding kernel still runs, unless
- * their indices may come from memory. */
-static bool awaits_late(struct ptx_printer *g) {
-    bool loads_scalars = false;
-    tile_walk(&g->printer.kernel->body, find_scalar_load, &loads_scalars);
-    return !loads_scalars && !g->options.is_independent;
-}
-
-void sum_print_block(struct ptx_printer *g, bool is_loader) {
-    if (!g->options.is_independent && !(is_loader && awaits_late(g)))
-        LINE("tsr_await_earlier_kernels();");
-}
-
 /* Prints the index and the scalars of the trip `trip`. */
 static void print_scalars(struct ptx_printer *g) {
     pipeline_print_index(g, g->sum.loop, "(u32)trip");
@@ -202,7 +185,6 @@ void sum_print_loader(struct ptx_printer *g) {
     print_scalars(g);
     LINE("auto &full = sum_barriers.ring.acquire(sum_at, %s + sizeof *v%d_stages);", bytes,
          sum->operands[1]->buffer->id);
-    if (awaits_late(g)) LINE("if (trip == sum_trips.first) tsr_await_earlier_kernels();");
     VEC_EACH(transfer, &g->transfers) {
         const struct tile_node *node = transfer->node;
         OPEN("if (int at[] = {%s}; true)", pipeline_coordinates(g, node, "coordinate"));

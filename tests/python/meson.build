@@ -17,6 +17,8 @@ foreach name, args : {
   'functions': files('test_functions.py'),
   'one-rank': files('test_one_rank.py'),
   'docstrings': files('test_docstrings.py'),
+  'networks': files('test_networks.py'),
+  'training': files('test_training.py'),
   'traps': [files('test_jobs.py'), 'Traps'],
   'messages': [files('test_jobs.py'), 'Messages'],
   'processes': [files('test_jobs.py'), 'Processes'],
@@ -51,6 +53,15 @@ foreach mode, ranks : {'large': '2', 'sharded': '5'}
     timeout: 300)
 endforeach
 
+foreach ranks, first : {'1': '0', '2': '100', '5': '200'}
+  test('python-random-programs-' + ranks, tsr_launch,
+    args: ['-n', ranks, package_python.full_path(), files('random_programs.py'), first, '8'],
+    env: python_env, depends: python_depends, suite: 'python', timeout: 300)
+endforeach
+test('python-random-programs-gpu', package_python,
+  args: [files('random_programs.py'), '300', '12', 'gpu'],
+  env: python_paths, depends: python_depends, suite: 'gpu', timeout: 300)
+
 foreach name : ['Tessera', 'Torch', 'CuPy', 'Jax']
   test('python-dlpack-' + name.to_lower(), package_python,
     args: [files('test_frameworks.py'), name],
@@ -63,7 +74,8 @@ test('python-dlpack-stand-in', package_python, args: [files('test_frameworks.py'
 test('python-kernels', package_python, args: files('test_kernels.py'), env: python_env,
   depends: python_depends, suite: 'python', timeout: 180)
 
-foreach name : ['attention', 'gemm', 'softmax', 'window_attention']
+foreach name : ['attention', 'conjugate_gradients', 'gemm', 'kmeans', 'shallow_water', 'softmax',
+  'window_attention']
   test('python-example-' + name, package_python,
     args: files('../../examples/python' / name + '.py'),
     env: python_env, depends: python_depends, suite: 'python', timeout: 180)

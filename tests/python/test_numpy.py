@@ -1,7 +1,7 @@
 """The array namespace against NumPy. Each case is a function of a namespace and of three arrays.
 
 The first argument says how the tensors are held: "small" ones are computed at once on the host,
-"large" ones by generated code, and "sharded" ones under `jit` on a mesh, with uneven shards.
+"large" ones lazily, and "sharded" ones under `jit` on a mesh, with uneven shards.
 """
 
 import os

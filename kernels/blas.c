@@ -155,14 +155,28 @@ tsr_status blas_load(struct error *error) {
                                : TSR_OK;
 }
 
-void blas_multiply(const struct product *product) {
-    struct tile tile = tile_of(product);
+const char *blas_file(void) {
+    Dl_info info = {0};
+    dladdr((void *)blas.calls.openblas_get_config, &info);
+    return info.dli_fname;
+}
+
+void blas_enter(void) {
     take_slot();
     /* A build on OpenMP keeps a count of threads for each caller. */
     if (blas.calls.openblas_get_parallel() == BLAS_ON_OPENMP)
         blas.calls.openblas_set_num_threads(1);
+}
+
+void blas_leave(void) {
+    sem_post(&blas.slots);
+}
+
+void blas_multiply(const struct product *product) {
+    struct tile tile = tile_of(product);
+    blas_enter();
     for (int64_t j = 0; j < product->n; j += tile.n)
         for (int64_t l = 0; l < product->k; l += tile.k)
             multiply_strip(product, tile, l, j);
-    sem_post(&blas.slots);
+    blas_leave();
 }

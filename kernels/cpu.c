@@ -131,6 +131,20 @@ static void multiply(const struct product *p, const struct product *whole, float
         }
 }
 
+static size_t scratch_floats(const struct product *p, const struct product *whole) {
+    return tile_floats(p) + (uses_blas(whole) || is_thin(whole) ? 0 : panels_scratch_floats(p));
+}
+
+size_t cpu_scratch_size(const struct product *product) {
+    return scratch_floats(product, product) * sizeof(float);
+}
+
+tsr_status cpu_multiply_here(const struct product *product, void *scratch, struct error *error) {
+    if (uses_blas(product) && blas_load(error)) return error->status;
+    multiply(product, product, scratch);
+    return TSR_OK;
+}
+
 /* ---- Dividing it ---- */
 
 /* The multiplications that are worth two tasks. OpenBLAS copies its operands again for each. */
@@ -170,8 +184,7 @@ static struct division divide(const struct product *p, int workers) {
 static tsr_status multiply_part(tsr_call *call, const struct division *d, const int64_t *at) {
     const struct product *p = d->product;
     struct product part = part_of(p, at[1] * d->rows, at[2] * d->columns, d->rows, d->columns);
-    size_t floats =
-        tile_floats(&part) + (uses_blas(p) || is_thin(p) ? 0 : panels_scratch_floats(&part));
+    size_t floats = scratch_floats(&part, p);
     float *scratch = floats ? tsr_call_scratch(call, floats * sizeof(float)) : NULL;
     if (floats && !scratch) return tsr_call_fail(call, "there is no room to widen its inputs");
     int64_t first = at[0] * d->matrices, end = min64(first + d->matrices, product_count(p));

@@ -70,12 +70,21 @@ struct product product_at(const struct product *product, int dims, int64_t index
 /* Computes the product, on up to `workers` threads. An error fails the task. */
 tsr_status cpu_multiply(const struct product *product, int workers, tsr_call *call);
 
+/* Computes one that has no batch on the calling thread, which need not be in a task. */
+size_t cpu_scratch_size(const struct product *product);
+tsr_status cpu_multiply_here(const struct product *product, void *scratch, struct error *error);
+
 /* ---- For cpu.c. These work in the calling thread, and leave out the batch and the epilogue ----
  */
 
 /* blas.c: C = alpha AB + beta C in f32 or f64, once blas_load has succeeded. k is not 0. */
 tsr_status blas_load(struct error *error);
 void blas_multiply(const struct product *product);
+
+/* For other users of the loaded OpenBLAS: its file, and what must surround their calls of it. */
+const char *blas_file(void);
+void blas_enter(void);
+void blas_leave(void);
 
 /* panels.c: the same for a C of f32, and inputs of f32 or 16 bits. */
 size_t panels_scratch_floats(const struct product *product);

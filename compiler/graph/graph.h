@@ -362,6 +362,9 @@ struct call_kind {
     void (*gradient)(struct expr_builder *b, expr call, const expr *cotangents, expr *gradients);
     void (*retain)(void *user); /* on any thread */
     void (*release)(void *user);
+    /* How many elements of a dimension an iteration of a `task` uses, from its index on. It is 1 by
+     * default. A piece is cut off at the tensor's bounds. */
+    int64_t (*width)(const struct expr *call, int operand, int dim);
 };
 
 /* Copies `call` and `maps`. With NULL for `maps`, every dimension is LOOP_ALL. */

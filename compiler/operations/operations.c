@@ -3,8 +3,9 @@
 
 const struct operation *operation_find(const char *name) {
     static const struct operation *const tables[] = {
-        creation_operations, shape_operations,   statistics_operations, search_operations,
-        product_operations,  network_operations, random_operations};
+        creation_operations,       shape_operations,   statistics_operations, search_operations,
+        product_operations,        network_operations, random_operations,     fourier_operations,
+        linear_algebra_operations, window_operations};
     for (size_t t = 0; t < COUNT_OF(tables); t++)
         for (const struct operation *row = tables[t]; row->name; row++)
             if (!strcmp(row->name, name)) return row;

@@ -5,7 +5,8 @@
 
 /* Each ends with a row that has no name. */
 extern const struct operation creation_operations[], shape_operations[], statistics_operations[],
-    search_operations[], product_operations[], network_operations[], random_operations[];
+    search_operations[], product_operations[], network_operations[], random_operations[],
+    fourier_operations[], linear_algebra_operations[], window_operations[];
 
 #define BUILDER(name)                                                                              \
     static void name(struct expr_builder *b, const struct operation_call *call, expr *results)

@@ -65,7 +65,13 @@ static expr sorting_order(struct expr_builder *b, expr x, int axis, bool descend
 BUILDER(build_sort) {
     expr x = tensor_operand(b, call, 0);
     int axis = call_axis_or_flatten(b, call, &x);
-    expr order = sorting_order(b, x, axis, integer_option(call, 0, false));
+    bool descends = integer_option(call, 0, false);
+    if (call->operation->variant && !dtype_is_complex(x->dtype)) {
+        x = expr_sorted(b, expr_move_axis(b, x, axis, -1), descends);
+        results[0] = expr_move_axis(b, x, -1, axis);
+        return;
+    }
+    expr order = sorting_order(b, x, axis, descends);
     results[0] = call->operation->variant ? expr_take_along(b, x, order, axis) : order;
 }
 

@@ -120,6 +120,25 @@ static bool has_owners(const struct split *split) {
     return split->count && split->cuts[split->count - 1].along >= OWNER_LOOPS;
 }
 
+/* A call that needs all of a dimension that is cut takes those cuts along its longest blocks
+ * instead. Its input is then transposed, and not gathered. */
+static void move_cuts(struct split *split, const struct value *call, int input) {
+    const struct index_map *map = &call->maps[input];
+    EACH_BIT(axis, split_axes(&call->inputs[input]->split, ~0U) & ~split_axes(split, ~0U)) {
+        struct split_cut cut = {-1, axis, 1};
+        int64_t longest = 1;
+        for (int d = 0; d < map->count; d++) {
+            int loop = map->at[d].loop;
+            if (loop < 0 || (call->loops.serial | call->loops.reduced) >> loop & 1) continue;
+            int64_t length = call->loops.extents[loop] / split_blocks(split, 1U << loop);
+            if (length > longest) longest = length, cut.along = loop;
+        }
+        for (int c = 0; c < split->count; c++)
+            if (split->cuts[c].along == cut.along) cut.granule = split->cuts[c].granule;
+        if (cut.along >= 0) split_insert(split, cut);
+    }
+}
+
 /* Each input that has a mesh leads in turn, and the others add the cuts that do not conflict. An
  * update keeps the layout of its base. A gather may do better to fetch what it indexes. */
 static struct split split_from_inputs(const struct propagation *p, const struct value *v) {
@@ -138,6 +157,7 @@ static struct split split_from_inputs(const struct propagation *p, const struct 
             if (v->inputs[i]->split.mesh == split.mesh)
                 take_through(&split, &v->loops, &v->maps[i], &v->inputs[i]->split);
         }
+        if (v->op == EXPR_CALL) move_cuts(&split, v, leader);
         do {
             double bytes = bytes_moved(p, v, &split);
             if (bytes < least) best = split, least = bytes;

@@ -70,6 +70,8 @@ void operand_piece(const struct kernel *k, const struct operand *operand, const 
         if (!is_needed(k, term, point)) continue;
         for (int d = 0; d < term->dims; d++) {
             tsr_range range = coordinate_range(k, term->at[d], point);
+            if (k->kind == KERNEL_TASK && k->root->expr->call->kind->width && !is_empty(range))
+                range.hi += k->root->expr->call->kind->width(k->root->expr, term->operand, d) - 1;
             range = (tsr_range){max64(range.lo, 0), min64(range.hi, v->shape.at[d])};
             if (is_empty(range)) continue;
             piece[d].lo = is_empty(piece[d]) ? range.lo : min64(piece[d].lo, range.lo);

@@ -12,7 +12,7 @@ Every rank runs the whole program. The runtime starts at its first use, and ends
 
 from math import e, inf, nan, pi
 
-from . import dist, nn, optim, random, runtime
+from . import dist, fft, linalg, nn, optim, random, runtime
 from ._core import Parts, TaskError
 from ._core import version as __version__
 from ._creation import *

@@ -11,11 +11,13 @@ from ._creation import arange, full
 from ._dtypes import float32, int64
 from ._namespace import Axes, apply, tensor_of
 from ._tensor import Tensor
+from ._windows import avg_pool, conv, max_pool
 from .random import Generator
 
 __all__ = [
-    "KVCache", "attention", "cross_entropy", "dropout", "embedding", "gelu", "layer_norm",
-    "log_softmax", "logsumexp", "relu", "rms_norm", "rotary", "sigmoid", "silu", "softmax",
+    "KVCache", "attention", "avg_pool", "conv", "cross_entropy", "dropout", "embedding", "gelu",
+    "layer_norm", "log_softmax", "logsumexp", "max_pool", "relu", "rms_norm", "rotary", "sigmoid",
+    "silu", "softmax",
 ]  # fmt: skip
 
 

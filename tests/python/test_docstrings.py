@@ -18,7 +18,7 @@ MANUAL = Path(__file__).parents[2] / "docs/python.md"
 
 class Examples(JobTest):
     def test_every_public_function_has_an_example(self):
-        for module in ts, ts.dist, ts.nn, ts.random, ts.runtime:
+        for module in ts, ts.dist, ts.fft, ts.linalg, ts.nn, ts.random, ts.runtime:
             for name in module.__all__:
                 if inspect.isfunction(function := getattr(module, name)):
                     with self.subTest(name):

@@ -1,6 +1,6 @@
 /* The CPU target: C for `cc` to vectorise, in which one thread runs each block.
  *
- * A stored tile is a dense array in the block's scratch memory. A load or a store has no masks in
+ * A stored tile is a dense array in the block's scratch memory. A load or a store has no bounds in
  * its loop. Instead it has a *window*, which is a pointer and strides. If the tile lies inside the
  * memory, the window is that memory itself. Otherwise it is an array in scratch memory, and
  * move_window copies the part that exists. */
@@ -104,8 +104,8 @@ struct window_dim {
 };
 
 /* Copies between a dense tile and the part of it that lies inside the memory. */
-static void move_window(char *tile, char *memory, const struct window_dim *dim, int dims, int size,
-                        int writes) {
+static void copy_window(char *tile, char *memory, const struct window_dim *dim, int dims, int size,
+                        bool writes) {
     if (dim->start >= dim->extent || dim->start <= -dim->reach) return;
     int64_t first = max64(-dim->start, 0),
             count = min64(dim->reach - first, dim->extent - (dim->start + first));
@@ -119,52 +119,84 @@ static void move_window(char *tile, char *memory, const struct window_dim *dim, 
     memory += (dim->start + first) * dim->stride * size;
     if (dims == 1) memcpy(writes ? memory : tile, writes ? tile : memory, (size_t)(count * size));
     for (int64_t i = 0; dims > 1 && i < count; i++)
-        move_window(tile + i * pitch, memory + i * dim->stride * size, dim + 1, dims - 1, size,
+        copy_window(tile + i * pitch, memory + i * dim->stride * size, dim + 1, dims - 1, size,
                     writes);
 }
 
-static void call_move_window(struct printer *p, const struct tile_node *node, bool writes) {
+enum window_move { WINDOW_READ, WINDOW_WRITE, WINDOW_READ_WITH_ZEROS };
+
+static void move_window(char *tile, char *memory, const struct window_dim *dim, int dims, int size,
+                        int move) {
+    int64_t bytes = size;
+    bool is_inside = true;
+    for (int d = 0; d < dims; d++) {
+        bytes *= dim[d].reach;
+        is_inside &= dim[d].start >= 0 && dim[d].start <= dim[d].extent - dim[d].reach;
+    }
+    if (move == WINDOW_READ_WITH_ZEROS && !is_inside) memset(tile, 0, (size_t)bytes);
+    copy_window(tile, memory, dim, dims, size, move == WINDOW_WRITE);
+}
+
+static void call_move_window(struct printer *p, const struct tile_node *node,
+                             enum window_move move) {
     const struct tile_node *memory = tile_memory(node);
     const char *dims = "";
     for (int d = 0; d < tile_dims(memory); d++)
         dims = printer_format(p, "%sv%d, %" PRId64 ", %s, %s, ", dims, tile_index(node, d)->id,
                               reach_along(node, d), printer_extent(p, memory, d),
                               printer_stride(p, memory, d));
-    printer_line(p, "move_window(v%d, v%d, (const i64[]){%s}, %d, sizeof *v%d, %d);", node->id,
-                 memory->id, dims, tile_dims(memory), node->id, writes);
+    printer_line(p,
+                 "if (!v%d_direct) move_window(v%d, v%d, (const i64[]){%s}, %d, sizeof *v%d, %d);",
+                 node->id, node->id, memory->id, dims, tile_dims(memory), node->id, move);
+}
+
+/* A load that takes anything outside may run past the ends of rows, as a stencil's do, so long as
+ * it stays between the memory's first element and its last. */
+static const char *inside_condition(struct printer *p, const struct tile_node *node,
+                                    const char *offset) {
+    const struct tile_node *memory = tile_memory(node);
+    const char *inside = "1", *room = "0";
+    for (int d = 0; d < tile_dims(memory); d++) {
+        int index = tile_index(node, d)->id;
+        const char *last =
+            printer_format(p, "%s - %" PRId64, printer_extent(p, memory, d), reach_along(node, d));
+        inside = printer_format(p, "%s && v%d >= 0 && v%d <= %s", inside, index, index, last);
+        room = printer_format(p, "%s + (%s) * %s", room, last, printer_stride(p, memory, d));
+    }
+    if (!node->any_outside) return inside;
+    return printer_format(p, "v%d && %s >= 0 && %s <= %s", memory->id, offset, offset, room);
 }
 
 static void open_window(struct printer *p, const struct tile_node *node) {
     const struct tile_node *memory = tile_memory(node);
     const tsr_coords *shape = tile_moved_shape(node);
-    const char *type = printer_memory_type(p, memory), *inside = "1", *offset = "";
-    for (int d = 0; d < tile_dims(memory); d++) {
-        int index = tile_index(node, d)->id;
-        inside = printer_format(p, "%s && v%d >= 0 && v%d <= %s - %" PRId64, inside, index, index,
-                                printer_extent(p, memory, d), reach_along(node, d));
-        offset = printer_format(p, "%s + v%d * %s", offset, index, printer_stride(p, memory, d));
-    }
+    const char *type = printer_memory_type(p, memory), *offset = "0";
+    for (int d = 0; d < tile_dims(memory); d++)
+        offset = printer_format(p, "%s + v%d * %s", offset, tile_index(node, d)->id,
+                                printer_stride(p, memory, d));
+    offset = printer_variable(p, "i64", offset);
     int id = node->id;
     bool is_store = node->op == TILE_STORE;
-    printer_line(p, "const bool v%d_inside = %s;", id, inside);
+    printer_line(p, "const bool v%d_inside = %s;", id, inside_condition(p, node, offset));
     printer_line(p, "const bool v%d_direct = v%d_inside && %d;", id, id, !node->is_overwritten);
-    printer_line(p, "%s *const v%d = v%d_direct ? v%d%s : %s;", type, id, id, memory->id, offset,
+    printer_line(p, "%s *const v%d = v%d_direct ? v%d + %s : %s;", type, id, id, memory->id, offset,
                  allocate(p, type, shape, memory->type.dtype));
     int64_t dense = 1;
     for (int a = shape->count - 1; a >= 0; dense *= shape->at[a--])
         printer_line(p, "const i64 v%d_s%d = v%d_direct ? %s : %" PRId64 ";", id, a, id,
                      printer_stride(p, memory, (int)node->axes.at[a]), dense);
-    if (is_store && !node->function && !tile_extra(node)) return;
+    if (is_store && !node->function) return;
 
-    const char *outside = is_store ? "0" : printer_format(p, "v%d", tile_payload(node)->id);
-    printer_open(p, "if (!v%d_inside)", id);
-    printer_line(p, "SIMD");
-    const char *i = printer_loop(p, number(p, dense));
-    printer_line(p, "v%d[%s] = %s;", id, i, printer_encode(p, memory, outside));
-    printer_close(p, 2);
-    printer_open(p, "if (!v%d_direct)", id);
-    call_move_window(p, node, false);
-    printer_close(p, 1);
+    bool takes_zeros = is_store || is_constant_zero(tile_payload(node));
+    if (!takes_zeros) {
+        printer_open(p, "if (!v%d_inside)", id);
+        printer_line(p, "SIMD");
+        const char *i = printer_loop(p, number(p, dense));
+        printer_line(p, "v%d[%s] = %s;", id, i,
+                     printer_encode(p, memory, printer_format(p, "v%d", tile_payload(node)->id)));
+        printer_close(p, 2);
+    }
+    call_move_window(p, node, takes_zeros ? WINDOW_READ_WITH_ZEROS : WINDOW_READ);
 }
 
 static void print_store(struct printer *p, const struct tile_node *node) {
@@ -173,9 +205,7 @@ static void print_store(struct printer *p, const struct tile_node *node) {
     int loops = open_loops(p, node, &at);
     printer_update(p, node, &at, window_element(p, node, &at));
     printer_close(p, loops);
-    printer_open(p, "if (!v%d_direct)", node->id);
-    call_move_window(p, node, true);
-    printer_close(p, 1);
+    call_move_window(p, node, WINDOW_WRITE);
 }
 
 static void print_copy(struct printer *p, const struct tile_node *node) {
@@ -258,11 +288,33 @@ static void print_reduce(struct printer *p, const struct tile_node *node) {
     printer_close(p, loops);
 }
 
+/* The running total stays in a register. */
+static void scan_rows(struct printer *p, const struct tile_node *node) {
+    int64_t axis = node->axes.at[0];
+    tsr_coords rows = node->type.shape;
+    struct position at;
+    rows.at[axis] = 1;
+    int loops = open_shape(p, &rows, false, &at);
+    const char *total = printer_format(p, "v%d_total", node->id);
+    printer_line(p, "%s %s = %s;", printer_value_type(node->type.dtype), total,
+                 printer_element(p, node->operands.at[0], &at));
+    printer_line(p, "%s = %s;", element(p, node, &at), total);
+    const char *before = printer_loop(p, number(p, node->type.shape.at[axis] - 1));
+    at.at[axis] = printer_format(p, "(%s + 1)", before);
+    fold_into(p, node, total, printer_element(p, node->operands.at[0], &at));
+    printer_line(p, "%s = %s;", element(p, node, &at), total);
+    printer_close(p, 1 + loops);
+}
+
 static void print_scan(struct printer *p, const struct tile_node *node) {
     int64_t axis = node->axes.at[0];
     struct position at;
     declare(p, node);
-    int loops = open_shape(p, &node->type.shape, axis != innermost(&node->type.shape), &at);
+    if (axis == innermost(&node->type.shape)) {
+        scan_rows(p, node);
+        return;
+    }
+    int loops = open_shape(p, &node->type.shape, true, &at);
     struct position before = at;
     before.at[axis] = printer_format(p, "(%s - 1)", at.at[axis]);
     const char *x = printer_element(p, node->operands.at[0], &at);
@@ -324,8 +376,10 @@ static bool statement(struct printer *p, const struct tile_node *node) {
     switch (node->op) {
     case TILE_LOAD:
     case TILE_STORE:
-        if (node->axes.count) (node->op == TILE_LOAD ? open_window : print_store)(p, node);
-        return node->axes.count;
+        /* A window would write back what a mask leaves out, which may be another block's. */
+        if (!node->axes.count || tile_extra(node)) return false;
+        (node->op == TILE_LOAD ? open_window : print_store)(p, node);
+        return true;
     case TILE_SHARED:
         declare(p, node);
         if (node->needs_zeros) fill_with(p, node, "0");

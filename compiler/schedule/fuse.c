@@ -10,7 +10,7 @@
  * it uses only loop 0 of the kernel, so loop 1 becomes an inner loop. */
 #include "compiler/schedule/schedule.h"
 
-enum { MOST_TERMS = 768, LONGEST_ROW = 1 << 16 };
+enum { MOST_TERMS = 768, MOST_UNROLLED = 4, LONGEST_ROW = 1 << 16 };
 
 struct fuser {
     struct schedule *s;
@@ -199,27 +199,6 @@ static struct term *use_input(struct fuser *f, const struct term *user, const st
 
 /* ---- Which uses can be expanded ---- */
 
-static bool is_view(const struct value *v) {
-    return v->op == EXPR_VIEW || v->op == EXPR_RESHAPE || v->op == EXPR_SHARD ||
-           v->op == EXPR_COMPLEX || v->op == EXPR_REAL || v->op == EXPR_IMAG;
-}
-
-/* Whether it is cheaper to compute at each use than to store. */
-static bool is_repeated(const struct value *v) {
-    return is_view(v) || v->is_free ||
-           (v->op == EXPR_CONVERT &&
-            dtype_table[v->dtype].size > dtype_table[v->inputs[0]->dtype].size);
-}
-
-static bool is_cheap(const struct value *v) {
-    static const bool cheap[FN_COUNT] = {
-        [FN_NONE] = true,      [FN_ADD] = true,     [FN_SUBTRACT] = true,   [FN_MULTIPLY] = true,
-        [FN_MAXIMUM] = true,   [FN_MINIMUM] = true, [FN_NEGATIVE] = true,   [FN_ABS] = true,
-        [FN_AND] = true,       [FN_OR] = true,      [FN_XOR] = true,        [FN_EQUAL] = true,
-        [FN_NOT_EQUAL] = true, [FN_LESS] = true,    [FN_LESS_EQUAL] = true, [FN_WHERE] = true};
-    return cheap[v->function];
-}
-
 static uint32_t outer_loops(const struct kernel *k) {
     return loops_nonunit(&k->loops) & ~k->loops.reduced;
 }
@@ -275,7 +254,6 @@ static bool reduction_fits(const struct term *use) {
     const struct value *v = use->value;
     uint32_t others = loops_nonunit(&k->loops),
              reduced = v->loops.reduced & loops_nonunit(&v->loops);
-    if (!reduced) return true;
     if (k->is_closed || k->row >= 0) return false;
     for (int d = 0; d < use->dims; d++) {
         int loop = coordinate_loop(use->at[d]);
@@ -289,6 +267,15 @@ static bool reduction_fits(const struct term *use) {
                        extents_match(&k->loops, others, &v->loops, reduced));
 }
 
+/* A reduction over a few elements, such as a point's coordinates, is written out in full. */
+static bool is_unrolled(const struct value *v) {
+    uint32_t reduced = v->loops.reduced & loops_nonunit(&v->loops);
+    if (!reduced || reduced & (reduced - 1) || v->is_partial || v->has_parts || value_is_product(v))
+        return !reduced;
+    int64_t extent = v->loops.extents[__builtin_ctz(reduced)];
+    return extent && extent <= MOST_UNROLLED;
+}
+
 static bool needs_own_kernel(const struct value *v) {
     return v->is_partial || v->has_parts || v->op == EXPR_SCAN || v->is_in_place;
 }
@@ -296,10 +283,10 @@ static bool needs_own_kernel(const struct value *v) {
 static bool can_expand(const struct term *use) {
     const struct value *v = use->value;
     if (!has_room(use->kernel, v)) return false;
-    if (is_repeated(v)) return true;
+    if (v->is_repeated) return true;
     if (!keeps_cuts(use) || (v->op == EXPR_GATHER && use->is_guarded)) return false;
-    if (v->op == EXPR_REDUCE || v->op == EXPR_CONTRACT) return reduction_fits(use);
-    return is_cheap(v) || !repeats_work(use);
+    if (value_is_fold(v)) return is_unrolled(v) ? !repeats_work(use) : reduction_fits(use);
+    return function_is_cheap(v->function) || !repeats_work(use);
 }
 
 /* ---- Expanding ---- */
@@ -395,37 +382,55 @@ static void orient_product(struct term *product) {
     k->column = 31 - __builtin_clz(swaps ? of_x : of_y);
 }
 
+/* What one iteration of a reduction contributes. */
+static struct term *use_iteration(struct fuser *f, const struct term *term, const struct value *v,
+                                  const struct coordinate *loops) {
+    tsr_dtype dtype = widened(v->dtype);
+    struct term *x = converted(f, use_input(f, term, v, 0, loops, 0), dtype);
+    if (v->op == EXPR_REDUCE) return x;
+    struct term *y = converted(f, use_input(f, term, v, 1, loops, 0), dtype);
+    return derive(
+        f, term,
+        (struct term){TERM_MAP, dtype, tile_function_on(FN_MULTIPLY, dtype), .inputs = {x, y}});
+}
+
+static struct term *unroll(struct fuser *f, const struct term *term, const struct value *v,
+                           struct coordinate *loops) {
+    struct term *total = use_iteration(f, term, v, loops);
+    EACH_BIT(l, v->loops.reduced & loops_nonunit(&v->loops))
+        while (++loops[l].offset < v->loops.extents[l])
+            total = derive(f, term,
+                           (struct term){TERM_MAP, total->dtype, v->function,
+                                         .inputs = {total, use_iteration(f, term, v, loops)}});
+    return total;
+}
+
 static void expand_reduction(struct fuser *f, struct term *term, const struct value *v) {
     struct coordinate loops[MAX_LOOPS] = {0};
     for (int d = 0; d < term->dims; d++)
         if (v->result_map.at[d].loop >= 0) loops[v->result_map.at[d].loop] = term->at[d];
-    bind_reduced(f, term, v, loops);
-    struct term fold = {TERM_REDUCE, widened(v->dtype), .function = v->function};
-    for (int i = 0; i < v->input_count; i++)
-        fold.inputs[i] = use_input(f, term, v, i, loops, 0);
-    if (value_is_product(v)) {
-        fold.op = TERM_PRODUCT;
-    } else if (v->op == EXPR_CONTRACT) {
-        struct term *x = converted(f, fold.inputs[0], fold.dtype);
-        struct term *y = converted(f, fold.inputs[1], fold.dtype);
-        enum tile_function times = tile_function_on(FN_MULTIPLY, fold.dtype);
-        fold.inputs[0] =
-            derive(f, term, (struct term){TERM_MAP, fold.dtype, times, .inputs = {x, y}});
-        fold.inputs[1] = NULL;
-    }
     term->op = TERM_CONVERT;
-    term->inputs[0] = fold.inputs[0];
-    if (!(v->loops.reduced & loops_nonunit(&v->loops))) return;
+    if (is_unrolled(v)) {
+        term->inputs[0] = unroll(f, term, v, loops);
+        return;
+    }
+    bind_reduced(f, term, v, loops);
+    bool is_product = value_is_product(v);
+    struct term fold = {is_product ? TERM_PRODUCT : TERM_REDUCE, widened(v->dtype),
+                        .function = v->function};
+    fold.inputs[0] =
+        is_product ? use_input(f, term, v, 0, loops, 0) : use_iteration(f, term, v, loops);
+    if (is_product) fold.inputs[1] = use_input(f, term, v, 1, loops, 0);
     term->inputs[0] = derive(f, term, fold);
     term->inputs[0]->loops = term->loops;
-    if (fold.op == TERM_PRODUCT) orient_product(term->inputs[0]);
+    if (is_product) orient_product(term->inputs[0]);
 }
 
 static void expand(struct fuser *f, struct term *term) {
     const struct value *v = term->value;
     struct coordinate at[TSR_MAX_AXES];
     count_operand(f, term->kernel, v, -1);
-    if (!is_view(v)) term->site = v->site;
+    if (!value_is_view(v)) term->site = v->site;
     term->op = TERM_SAME;
     switch (v->op) {
     case EXPR_IOTA:
@@ -734,9 +739,19 @@ static void store(struct fuser *f, struct value *v) {
         store_in_new_kernel(f, v);
 }
 
+/* Whether it has one use, or several in one kernel that take parts of it, such as its halves. */
+static bool is_used_once(const struct value *v) {
+    double count = 0;
+    if (v->is_stored || !v->uses->next_use) return !v->is_stored;
+    for (const struct term *use = v->uses; use; use = use->next_use) {
+        if (use->kernel != v->uses->kernel || !can_expand(use)) return false;
+        count += iterations(use->kernel, use->loops);
+    }
+    return count <= (double)v->size && (!value_is_fold(v) || is_unrolled(v));
+}
+
 static void expand_or_store(struct fuser *f, struct value *v) {
-    bool has_one_use = !v->is_stored && !v->uses->next_use;
-    bool may_expand = !needs_own_kernel(v) && (has_one_use || is_repeated(v));
+    bool may_expand = !needs_own_kernel(v) && (v->is_repeated || is_used_once(v));
     for (struct term *use = v->uses; use; use = use->next_use) {
         if (may_expand && can_expand(use))
             expand(f, use);

@@ -27,7 +27,8 @@ struct generator {
     scalar_list *scalars;
     handle tensors[TSR_MAX_ACCESSES];
     handle first[MAX_LOOPS], count[MAX_LOOPS], index[MAX_LOOPS];
-    int row, column; /* the loops of the tiles in hand, or -1 */
+    int row, column;  /* the loops of the tiles in hand, or -1 */
+    bool needs_zeros; /* otherwise what a load gives outside its piece is never used */
 
     struct term_state {
         handle argument; /* its extent, or its scalar */
@@ -407,6 +408,7 @@ static handle emit_load(struct generator *g, const struct term *load) {
     struct address at = address_of(g, load, load->number);
     if (!at.is_box) return OP("gather", LIST(at.operands, at.count));
     handle tile = OP("load", LIST(at.operands, at.count), .shape = at.shape, .axes = at.axes);
+    if (tile) g->out->nodes.at[tile - 1]->any_outside = !g->needs_zeros;
     return at.is_transposed ? APPLY("transpose", tile) : reshape(g, tile, shape_along(g, at.runs));
 }
 
@@ -580,10 +582,11 @@ static handle emit_factor(struct generator *g, const struct term *x, int row, in
         x = x->inputs[0];
     for (int d = 0; x->op == TERM_LOAD && d < x->dims; d++)
         if (g->k->operands[x->operand].exact[d] == g->tiles->depth) unbounded = 0;
+    g->needs_zeros = !unbounded;
     handle zero = constant(g, x->dtype, (struct tile_number){0});
     handle tile = broadcast(g, masked(g, emit(g, x), unbounded, zero), ~0U);
     forget_from(g, known);
-    g->row = g->tiles->row, g->column = g->tiles->column;
+    g->row = g->tiles->row, g->column = g->tiles->column, g->needs_zeros = false;
     return tile;
 }
 

@@ -131,7 +131,9 @@ struct value {
     bool is_on_host, may_overwrite; /* of a leaf */
     bool is_scalar;                 /* a leaf that kernels get as an argument */
     bool is_free;                   /* it takes a few operations, and reads no array */
-    int operation_count;
+    bool is_repeated;               /* it is computed at each use, and never stored for them */
+    int operation_count;            /* if so, what that takes, */
+    int64_t source_bytes;           /* and the size of what it reads */
 
     /* layouts.c */
     struct split split, loop_split;
@@ -162,10 +164,21 @@ static inline bool value_is_leaf(const struct value *v) {
     return v->op == EXPR_VALUE || v->op == EXPR_PARAMETER;
 }
 
+/* Whether each element, or each part of one, is one of its inputs'. */
+static inline bool value_is_view(const struct value *v) {
+    return v->op == EXPR_VIEW || v->op == EXPR_RESHAPE || v->op == EXPR_SHARD ||
+           v->op == EXPR_COMPLEX || v->op == EXPR_REAL || v->op == EXPR_IMAG;
+}
+
+static inline bool value_is_fold(const struct value *v) {
+    return v->op == EXPR_REDUCE || v->op == EXPR_CONTRACT;
+}
+
 static inline int64_t value_bytes(const struct value *v) {
     return v->size * (int64_t)dtype_table[v->dtype].size;
 }
 
+bool function_is_cheap(enum tile_function function);
 uint32_t loops_nonunit(const struct loops *loops); /* those whose extent is not 1 */
 
 /* Whether it is a contraction of floats in which each operand has a loop of its own. */

@@ -71,13 +71,20 @@ static int fastest_loop(struct coordinate at) {
     return fastest_loop(at.base->at[at.base->op == TERM_JOIN]);
 }
 
+/* An index that is broadcast depends on fewer loops than its use does. */
+static const struct term *source_of(const struct term *term) {
+    while (term->op == TERM_SAME || term->op == TERM_CONVERT)
+        term = term->inputs[0];
+    return term;
+}
+
 /* Each access votes, with its size, for the loop along its rows. Returns the loops that would turn
  * loads into gathers. */
 static uint32_t count_votes(const struct chooser *c, double *votes) {
     uint32_t awkward = 0;
     EACH_TERM(term, c->k) {
         if (term->op == TERM_JOIN) awkward |= term->at[0].base->loops;
-        if (term->op == TERM_INDEX) awkward |= term->loops;
+        if (term->op == TERM_INDEX) awkward |= source_of(term->inputs[0])->loops;
         if (!term_is_access(term)) continue;
         int d = term->dims - 1;
         while (d > 0 && term->value->shape.at[d] == 1)

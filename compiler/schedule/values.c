@@ -1,7 +1,7 @@
 /* Reads a function into values, and rewrites its sums once their layouts are known. */
 #include "compiler/schedule/schedule.h"
 
-enum { MOST_FREE_OPERATIONS = 24 };
+enum { MOST_FREE_OPERATIONS = 24, MOST_REPEATED_OPERATIONS = 4, LEAST_SPREAD = 8 };
 
 void *schedule_take(struct schedule *s, size_t count, size_t size) {
     return memset(arena_take(&s->arena, count * size, _Alignof(max_align_t), 0), 0, count * size);
@@ -138,15 +138,35 @@ static void read_leaf(struct value *v, const struct program_parameter *parameter
     v->is_free = v->size == 1 && !v->stated->mesh;
 }
 
-static void count_operations(struct value *v) {
-    bool is_view = v->op == EXPR_VIEW || v->op == EXPR_RESHAPE || v->op == EXPR_SHARD;
-    v->is_free = is_view || v->op == EXPR_IOTA || v->op == EXPR_MAP || v->op == EXPR_CONVERT ||
-                 v->op == EXPR_BITCAST;
-    v->operation_count = !is_view;
-    for (int i = 0; v->is_free && i < v->input_count; i++) {
-        v->operation_count += v->inputs[i]->operation_count;
-        v->is_free = v->inputs[i]->is_free && v->operation_count <= MOST_FREE_OPERATIONS;
+bool function_is_cheap(enum tile_function function) {
+    static const bool cheap[FN_COUNT] = {
+        [FN_NONE] = true,      [FN_ADD] = true,     [FN_SUBTRACT] = true,   [FN_MULTIPLY] = true,
+        [FN_MAXIMUM] = true,   [FN_MINIMUM] = true, [FN_NEGATIVE] = true,   [FN_ABS] = true,
+        [FN_AND] = true,       [FN_OR] = true,      [FN_XOR] = true,        [FN_EQUAL] = true,
+        [FN_NOT_EQUAL] = true, [FN_LESS] = true,    [FN_LESS_EQUAL] = true, [FN_WHERE] = true};
+    return cheap[function];
+}
+
+/* Besides views, a value is worth repeating if it is free, only widens its input, or is a few cheap
+ * operations on far smaller values, as the differences of all pairs of points are. */
+static void estimate_repeating(struct value *v) {
+    bool is_view = value_is_view(v);
+    bool is_elementwise =
+        v->op == EXPR_IOTA || v->op == EXPR_MAP || v->op == EXPR_CONVERT || v->op == EXPR_BITCAST;
+    int count = !is_view;
+    int64_t bytes = 0;
+    v->is_free = is_view || is_elementwise;
+    for (int i = 0; i < v->input_count; i++) {
+        const struct value *x = v->inputs[i];
+        count += x->operation_count;
+        bytes += x->is_repeated ? x->source_bytes : value_bytes(x);
+        v->is_free &= x->is_free && count <= MOST_FREE_OPERATIONS;
     }
+    bool widens = v->op == EXPR_CONVERT && value_bytes(v) > value_bytes(v->inputs[0]);
+    bool spreads = is_elementwise && function_is_cheap(v->function) &&
+                   count <= MOST_REPEATED_OPERATIONS && bytes <= value_bytes(v) / LEAST_SPREAD;
+    v->is_repeated = is_view || v->is_free || widens || spreads;
+    if (v->is_repeated) v->operation_count = count, v->source_bytes = bytes;
 }
 
 static struct value *read_node(struct schedule *s, const struct expr *x, struct value **known,
@@ -161,7 +181,7 @@ static struct value *read_node(struct schedule *s, const struct expr *x, struct 
         v->inputs[i]->user_count++;
     }
     read_maps(v);
-    count_operations(v);
+    estimate_repeating(v);
     if (is_leaf) read_leaf(v, parameters);
     if (x->op == EXPR_SHARD) v->stated = x->sharding;
     if (x->op == EXPR_CALL) read_call(s, v);
@@ -186,10 +206,6 @@ void values_read(struct schedule *s, const struct function *function,
 
 /* ---- Rewriting ---- */
 
-static bool is_fold(const struct value *v) {
-    return v->op == EXPR_REDUCE || v->op == EXPR_CONTRACT;
-}
-
 static bool is_zeros(const struct value *v) {
     double number;
     return v->op != EXPR_RESULT && expr_is_number(v->expr, &number) && number == 0;
@@ -200,7 +216,7 @@ static void absorb(struct value *v, const struct value *x, struct index_map resu
     v->op = x->op, v->expr = x->expr, v->function = x->function, v->site = x->site;
     v->inputs = x->inputs, v->input_count = x->input_count, v->maps = x->maps;
     v->loops = x->loops, v->loop_split = x->loop_split, v->result_map = result_map;
-    v->is_partial = x->is_partial;
+    v->is_partial = x->is_partial, v->is_repeated = false;
     if (!v->is_partial) v->split = split_through(&v->loop_split, &result_map, &v->shape);
 }
 
@@ -349,7 +365,7 @@ static void rewrite(struct schedule *s, struct value *v) {
     v->adding_axes |= split_axes(&owner->loop_split, summed);
     v->is_partial = v->size && v->op != EXPR_CALL && mesh_count(v->split.mesh, v->adding_axes) > 1;
     if (v->op == EXPR_SCATTER && v->is_partial && is_zeros(v->inputs[0])) v->inputs[0] = NULL;
-    if (is_fold(v) && v->size) divide_reduction(s, v);
+    if (value_is_fold(v) && v->size) divide_reduction(s, v);
 }
 
 /* A result whose input is where the user wants it needs no copy. */

@@ -29,7 +29,7 @@ const struct tile_op_info tile_ops[TILE_OP_COUNT] = {
     [TILE_REDUCE]    = {"reduce",     1, 1,    0, OP_PURE, A(FUNCTION) | A(AXES)},
     [TILE_SCAN]      = {"scan",       1, 1,    0, OP_PURE, A(FUNCTION) | A(AXES)},
     [TILE_MMA]       = {"mma",        3, 3,    0, OP_PURE, 0},
-    [TILE_LOAD]      = {"load",       1, MANY, 0, OP_INDEXES | OP_PURE, A(AXES) | A(VECTOR) | A(PREFETCH)},
+    [TILE_LOAD]      = {"load",       1, MANY, 0, OP_INDEXES | OP_PURE, A(AXES) | A(VECTOR) | A(PREFETCH) | A(ANY_OUTSIDE)},
     [TILE_STORE]     = {"store",      1, MANY, 0, OP_INDEXES | OP_NO_RESULT, A(AXES) | A(FUNCTION) | A(VECTOR)},
     [TILE_GATHER]    = {"gather",     1, MANY, 0, OP_INDEXES | OP_PURE, 0},
     [TILE_SCATTER]   = {"scatter",    1, MANY, 0, OP_INDEXES | OP_NO_RESULT, A(FUNCTION)},
@@ -120,6 +120,7 @@ const struct tile_attribute_info tile_attributes[ATTR_COUNT] = {
     [ATTR_CLUSTER] = ROW(cluster, FORM_INTEGER, 0, 16),
     [ATTR_LAYOUT] = ROW(layout, FORM_CHOICE, 0, TSR_TILE_SWIZZLED, layout_choice),
     [ATTR_PADDING] = ROW(padding, FORM_INTEGER, 0, 1024),
+    [ATTR_ANY_OUTSIDE] = ROW(any_outside, FORM_INTEGER, 0, 1),
 };
 
 bool tile_has_attribute(const struct tile_node *node, enum tile_attribute attribute) {

@@ -115,7 +115,7 @@ enum { FOR_START, FOR_STOP, FOR_STEP, FOR_CARRIED }; /* the operands of TILE_FOR
 enum tile_attribute {
     ATTR_NAME, ATTR_EXTENTS, ATTR_PRIVILEGE, ATTR_FOLDED, ATTR_FUNCTION, ATTR_INTEGER, ATTR_REAL,
     ATTR_AXES, ATTR_OFFSETS, ATTR_STEPS, ATTR_TEXT, ATTR_HAS_FALLBACK, ATTR_VECTOR, ATTR_PREFETCH,
-    ATTR_STAGES, ATTR_WARPS, ATTR_CLUSTER, ATTR_LAYOUT, ATTR_PADDING, ATTR_COUNT
+    ATTR_STAGES, ATTR_WARPS, ATTR_CLUSTER, ATTR_LAYOUT, ATTR_PADDING, ATTR_ANY_OUTSIDE, ATTR_COUNT
 };
 // clang-format on
 
@@ -202,6 +202,8 @@ struct tile_node {
     double real;
     tsr_coords axes, offsets, steps;
     int64_t vector, prefetch, stages, warps, cluster, layout, padding;
+    /* Of a load whose elements outside the memory do not matter, so they may be anything. */
+    int64_t any_outside;
 
     tsr_tile_value handle; /* one more than its place in the kernel's `nodes` */
     bool weak;             /* build.c promotes it as a Python number; it means nothing later */
@@ -311,6 +313,10 @@ static inline void *tile_attribute_in(const struct tile_node *node, enum tile_at
 }
 
 bool tile_has_attribute(const struct tile_node *node, enum tile_attribute attribute);
+
+static inline bool is_constant_zero(const struct tile_node *node) {
+    return node->op == TILE_CONSTANT && !node->integer && !tile_has_attribute(node, ATTR_REAL);
+}
 
 /* Calls `visit` on each node of the body and of nested bodies, in order, owners first. */
 void tile_walk(const struct tile_body *body, void (*visit)(struct tile_node *, void *),

@@ -12,7 +12,7 @@ typedef unsigned char bool;
 
 /* As in backends/cpu.c. */
 typedef void window_fn(void *tile, void *memory, const long *window, int dims, int size,
-                       int writes);
+                       int move);
 
 /* ---- Functions of libm ---- */
 

@@ -130,10 +130,6 @@ static inline bool is_within(const struct tile_node *node, const struct tile_nod
     return node;
 }
 
-static inline bool is_constant_zero(const struct tile_node *node) {
-    return node->op == TILE_CONSTANT && !node->integer && !tile_has_attribute(node, ATTR_REAL);
-}
-
 /* A tensor's bit in one of a specialization's masks. */
 static inline bool has_bit(const struct ptx_printer *g, uint64_t mask,
                            const struct tile_node *tensor) {

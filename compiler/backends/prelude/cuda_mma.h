@@ -165,13 +165,21 @@ INLINE void sum_by_wmma(f32 *sums, A *a, B *b, int trips, int warp, Fetch fetch,
 
 /* ---- The order of blocks ---- */
 
-/* Returns the row and column of a block. Blocks go column by column within bands of Band rows.
- * Every other band runs backwards, and so starts with the operands that the last one left in L2. */
-template <u32 Band> INLINE uint2 in_bands(u32 number, u32 rows, u32 columns) {
-    if (rows == 1) return {0, number};
+/* Returns a block's row and column, and the number of its matrix if there are several. Blocks go
+ * column by column within bands of Band rows. Every other band runs backwards, and so starts with
+ * the operands that the last one left in L2. */
+template <u32 Band, bool IsBatch> INLINE uint3 in_bands(u32 number, u32 rows, u32 columns) {
+    const u32 matrix = IsBatch ? number / (rows * columns) : 0;
+    number -= matrix * rows * columns;
+    if (rows == 1) return {0, number, matrix};
     const u32 size = min(Band, rows) * columns, band = number / size, within = number % size;
     const u32 height = min(rows - band * Band, Band), column = within / height;
-    return {band * Band + within % height, band % 2 ? columns - 1 - column : column};
+    return {band * Band + within % height, band % 2 ? columns - 1 - column : column, matrix};
+}
+
+/* Keeps the compiler from putting off the work for a block's place. */
+INLINE void compute_now(uint3 &cell) {
+    asm volatile("" : "+r"(cell.x), "+r"(cell.y));
 }
 
 #ifdef USES_WGMMA
@@ -433,6 +441,12 @@ template <int Slots> struct box_values { f32 at[2][Slots]; };
 struct box_words {
     u32 at[2][8];
 };
+
+/* Unless every path sets the held boxes, they keep their registers all the time. */
+template <typename Box, int Count> INLINE void forget(Box (&held)[Count]) {
+    __nanosleep(0); /* or the compiler clears them on the other path too */
+    UNROLL for (Box &box : held) box = {};
+}
 
 template <typename Type> constexpr int box_slots = 32 / sizeof(Type);
 

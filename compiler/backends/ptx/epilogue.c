@@ -237,6 +237,9 @@ void epilogue_declare_rows(struct ptx_printer *g) {
 void epilogue_print_between(struct ptx_printer *g) {
     if (g->held.count) LINE("if (number >= 0 && held_corner[0] >= 0) store_held(number);");
     if (g->held.count) LINE("if (number == %d) held_corner[0] = -1;", g->held.count - 1);
+    if (g->held.count)
+        LINE("if (number == %d) next = locate(place + clusters), compute_now(next);",
+             g->held.count - 1);
     LINE("if (number != %d) return;", (int)max64(g->held.count - 2, -1));
     print_later_scalars(g);
     VEC_EACH(each, &g->grid->bodies->nodes) {

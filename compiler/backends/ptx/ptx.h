@@ -323,8 +323,9 @@ void epilogue_print_store(struct ptx_printer *g, const struct tile_node *store);
 void epilogue_print_end(struct ptx_printer *g);
 
 /* For the sum loop. Between its trips, the computing threads store the held box `number`, which is
- * -1 before the first trip, and fetch rows. The loading warp asks the L2 cache for late tiles, a
- * `part` in each trip, since all blocks would otherwise wait for them at the same time. */
+ * -1 before the first trip, fetch rows and locate the next block. The loading warp asks the L2
+ * cache for late tiles, a `part` in each trip, since all blocks would otherwise wait for them at
+ * the same time. */
 void epilogue_declare_rows(struct ptx_printer *g);
 void epilogue_print_between(struct ptx_printer *g);
 void epilogue_print_prefetches(struct ptx_printer *g, const char *part);

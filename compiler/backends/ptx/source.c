@@ -150,28 +150,33 @@ static void open_blocks_in_bands(struct ptx_printer *g, bool is_loader) {
          axes ? blocks_along(g, axes - 1) : "1");
     LINE("const u32 places = %s * rows * columns, clusters = gridDim.x / %d;", outer,
          g->launch.cluster);
-    /* A split block is the only one of its cluster. */
-    OPEN("for (u32 place = blockIdx.x / %d%s; place < places; %s)", g->launch.cluster,
-         teams > 1 ? " + warp / 4 * clusters" : "",
-         g->sum.split > 1 ? "place = places" : FORMAT("place += %d * clusters", teams));
-    LINE("const bool has_next = place + clusters < places;");
-    LINE("u32 outer = %s;", axes > 2 ? "place / (rows * columns)" : "0");
     int64_t rows = g->sum.loop ? g->sum.product->type.shape.at[0] * sharers : 128;
-    LINE("uint2 cell = in_bands<%" PRId64 ">(place - outer * rows * columns, rows, columns);",
-         max64(BAND_ROWS / rows, 1));
+    LINE("auto locate = [&](u32 place) INLINED { return in_bands<%" PRId64
+         ", %d>(min(place, places - 1), rows, columns); };",
+         max64(BAND_ROWS / rows, 1), axes > 2);
+    LINE("u32 place = blockIdx.x / %d%s;", g->launch.cluster,
+         teams > 1 ? " + warp / 4 * clusters" : "");
+    /* The first block is located while the preceding kernel still runs. If boxes are held, each
+     * later one is located during the sum before it. A split block is the only one of its cluster.
+     */
+    LINE("uint3 next = locate(place);");
+    if (g->sum.uses_wgmma && !g->options.is_independent)
+        LINE("compute_now(next), tsr_await_earlier_kernels();");
+    OPEN("for (; place < places; %s%s)",
+         g->sum.split > 1 ? "place = places" : FORMAT("place += %d * clusters", teams),
+         g->held.count && !is_loader ? "" : ", next = locate(place)");
+    LINE("const bool has_next = place + clusters < places;");
+    LINE("uint3 cell = next;");
     if (sharers > 1) {
         LINE("cell.x = 2 * cell.x + blockIdx.x %% 2;");
         LINE("const bool block_exists = cell.x < (u32)%s;", blocks_along(g, axes - 2));
     }
-    /* The first block is worked out while the preceding kernel still runs. */
-    if (is_loader) LINE("asm volatile(\"\" : \"+r\"(cell.x), \"+r\"(cell.y));");
-    if (g->sum.uses_wgmma && !g->options.is_independent) LINE("tsr_await_earlier_kernels();");
     for (int a = axes - 1; a >= 0; a--) {
-        const char *number = a ? FORMAT("outer %% (u32)%s", blocks_along(g, a)) : "outer";
+        const char *number = a ? FORMAT("cell.z %% (u32)%s", blocks_along(g, a)) : "cell.z";
         if (a >= axes - 2) number = a == axes - 1 ? "cell.y" : "cell.x";
         LINE("const i64 v%d = (i64)(%s) * %" PRId64 "L;", indices[a]->id, number,
              g->grid->steps.at[a]);
-        if (a && a < axes - 2) LINE("outer /= (u32)%s;", blocks_along(g, a));
+        if (a && a < axes - 2) LINE("cell.z /= (u32)%s;", blocks_along(g, a));
     }
 }
 

@@ -220,10 +220,8 @@ static void print_by_warpgroups(struct ptx_printer *g, const char *form, const c
     LINE("sum_by_warpgroups<%s, %d>(sums, %s, sum_barriers.ring, sum_at, sum_trips.count, warp, "
          "has_next, between);",
          form, g->held.count, stages);
-    /* Unless every path sets the held boxes, they would keep their registers all the time. */
     if (g->launch.sharers > 1)
-        LINE("if (!block_exists) { %scontinue; }",
-             g->held.count ? "UNROLL for (auto &box : held) box = {}; " : "");
+        LINE("if (!block_exists) { %scontinue; }", g->held.count ? "forget(held); " : "");
     if (sum->split == 1) return;
     const struct tile_node *load = sum->operands[0]->node;
     LINE("tsr_cluster_meet();");

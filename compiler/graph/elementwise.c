@@ -45,12 +45,18 @@ static bool overflows_comparison(const struct expr *x, tsr_dtype dtype) {
            !tile_dtype_holds(dtype, dtype_read_integer(x->dtype, x->data));
 }
 
+static void check_exponents(struct expr_builder *b, expr y) {
+    if (kind_of(y->dtype) != KIND_SIGNED || !expr_on_host(y, &(tsr_strided){0})) return;
+    expr least = expr_reduce(b, y, FN_MINIMUM, ~0U);
+    if (expr_on_host(least, &(tsr_strided){0}) && expr_read_integer(b, least) < 0)
+        EXPR_FAIL(VALUE, "integers cannot be raised to a negative power");
+}
+
 /* Squares and cubes are products, as they are in Tile IR. */
 static expr small_power(struct expr_builder *b, expr x, expr y) {
     double exponent;
+    check_exponents(b, y);
     if (y->shape.count || !expr_is_number(y, &exponent)) return NULL;
-    if (exponent < 0 && !dtype_is_real(x->dtype))
-        EXPR_FAIL(VALUE, "integers cannot be raised to a negative power");
     if (exponent == 2) return EXPR2(MULTIPLY, x, x);
     bool is_cube = exponent == 3 && dtype_is_c_floating(x->dtype);
     return is_cube ? EXPR2(MULTIPLY, EXPR2(MULTIPLY, x, x), x) : NULL;

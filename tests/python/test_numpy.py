@@ -114,6 +114,7 @@ class Behaviour(unittest.TestCase):
             (ValueError, r"\(2, 3\) and \(3, 2\)", lambda: ts.concat([x, x.T])),
             (ValueError, "at least one element", lambda: x[:0].max(0)),
             (ValueError, "negative power", lambda: ts.arange(3) ** -1),
+            (ValueError, "negative power", lambda: 2 ** ts.arange(-1, 2)),
             (ValueError, '"wrap"', lambda: ts.pad(x, 1, "mean")),
             (ValueError, "operand 1", lambda: ts.einsum("ijk", x)),
             (ValueError, "too large", lambda: ts.tile(x, (2**40, 2**40))),

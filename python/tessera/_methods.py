@@ -181,6 +181,9 @@ class Methods:
         """The values, as nested lists of Python numbers."""
         return np.asarray(self).tolist()
 
+    def __round__(self: Any, ndigits: int | None = None) -> Any:
+        return round(self.item(), ndigits)
+
     def to_device(self, device: Any, /, *, stream: Any = None) -> Any:
         """The tensor itself, since there is one device."""
         check_device(device)

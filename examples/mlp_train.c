@@ -17,8 +17,7 @@ static const char usage[] = "Usage: mlp_train [--dp N] [--tp N] [--steps N]\n"
 
 enum { BATCH = 512, INPUTS = 16, HIDDEN = 256, OUTPUTS = 8, REPORT_EVERY = 10 };
 
-#define UNARY(name, x) tsr_array_op(rt, name, TSR_INPUTS({.array = (x)}))
-#define BINARY(name, x, y) tsr_array_op(rt, name, TSR_INPUTS({.array = (x)}, {.array = (y)}))
+#define OP(name, ...) tsr_array_op(rt, name, TSR_INPUTS(__VA_ARGS__))
 
 /* Normal numbers of a standard deviation, which are the same under every layout. */
 static tsr_array *noise(tsr_runtime *rt, tsr_mesh *mesh, const char *spec, int seed,
@@ -26,9 +25,8 @@ static tsr_array *noise(tsr_runtime *rt, tsr_mesh *mesh, const char *spec, int s
     tsr_array *x =
         tsr_array_create(rt, .dtype = TSR_F32, .shape = shape, .mesh = mesh, .spec = spec);
     tsr_array *normal =
-        tsr_array_op(rt, "random_normal", TSR_INPUTS(TSR_INTEGER(seed), TSR_INTEGER(0)),
-                     .dtype = TSR_F32, .shape = shape);
-    tsr_array_op(rt, "multiply", TSR_INPUTS({.array = normal}, TSR_REAL(deviation)), .out = x);
+        tsr_array_op(rt, "random_normal", TSR_INPUTS(seed, 0), .dtype = TSR_F32, .shape = shape);
+    tsr_array_op(rt, "multiply", TSR_INPUTS(normal, deviation), .out = x);
     tsr_array_release(normal);
     return x;
 }
@@ -39,19 +37,18 @@ static tsr_function *trace_step(tsr_runtime *rt, tsr_array *x, tsr_array *const 
     tsr_trace *trace = tsr_trace_begin(rt, .name = "step", .releases = true);
     tsr_array *even = tsr_array_get(x, TSR_SUBSCRIPTS(TSR_ELLIPSIS, TSR_SLICE(0, TSR_END, 2)));
     tsr_array *odd = tsr_array_get(x, TSR_SUBSCRIPTS(TSR_ELLIPSIS, TSR_SLICE(1, TSR_END, 2)));
-    tsr_array *target = UNARY("abs", BINARY("subtract", even, odd));
+    tsr_array *target = OP("abs", OP("subtract", even, odd));
 
     tsr_tape *tape = tsr_tape_begin(rt, .variables = TSR_ARRAYS(w[0], w[1]));
-    tsr_array *y = BINARY("matmul", UNARY("relu", BINARY("matmul", x, w[0])), w[1]);
-    tsr_array *loss = UNARY("mean", UNARY("square", BINARY("subtract", y, target)));
+    tsr_array *y = OP("matmul", OP("relu", OP("matmul", x, w[0])), w[1]);
+    tsr_array *loss = OP("mean", OP("square", OP("subtract", y, target)));
     tsr_array *gradients[2] = {0};
     tsr_tape_end(tape, .outputs = TSR_ARRAYS(loss), .gradients = gradients);
     tsr_tape_destroy(tape);
 
     for (int i = 0; i < 2; i++) {
-        tsr_array *change =
-            tsr_array_op(rt, "multiply", TSR_INPUTS({.array = gradients[i]}, TSR_REAL(0.8)));
-        tsr_array_op(rt, "subtract", TSR_INPUTS({.array = w[i]}, {.array = change}), .out = w[i]);
+        tsr_array *change = OP("multiply", gradients[i], 0.8);
+        tsr_array_op(rt, "subtract", TSR_INPUTS(w[i], change), .out = w[i]);
     }
     return tsr_trace_end(trace, .results = TSR_ARRAYS(loss));
 }

@@ -133,7 +133,7 @@ TSR_API_ tsr_status tsr_array_flush(tsr_runtime *rt, tsr_site site);
 /* Copies a tensor to host memory of its shape, converting as tsr_load does, and blocks until then.
  * Every rank must call it, unless tsr_array_is_replicated, in which case any ranks may. */
 TSR_API_ tsr_status tsr_array_read(tsr_array *array, const tsr_strided *to, tsr_site site);
-#define tsr_array_read(array, to) tsr_array_read(array, to, TSR_SITE)
+#define tsr_array_read(array, ...) tsr_array_read(array, __VA_ARGS__, TSR_SITE)
 
 /* Whether every rank holds the values, or is due to receive them. That is so of a computed tensor
  * of up to TSR_SMALL_TENSOR bytes that is not split, and a small reduction is computed at once.

@@ -1,9 +1,9 @@
 /* Compiled functions and gradients. Include tsr_tensor.h, whose rules apply, rather than this file.
  *
- *   tsr_trace *trace = tsr_trace_begin(rt, .name = "step", .arguments = TSR_INPUTS({batch}));
+ *   tsr_trace *trace = tsr_trace_begin(rt, .name = "step", .arguments = TSR_INPUTS(batch));
  *   tsr_array *loss = train(weights, tsr_trace_argument(trace, 0));
  *   tsr_function *step = tsr_trace_end(trace, .results = TSR_ARRAYS(loss));
- *   tsr_function_call(step, .arguments = TSR_INPUTS({batch}), .results = &value);
+ *   tsr_function_call(step, .arguments = TSR_INPUTS(batch), .results = &value);
  *
  * Traces and tapes belong to the thread that began them, may nest, and end innermost first. */
 #ifndef TSR_FUNCTIONS_H

@@ -21,10 +21,42 @@ typedef struct tsr_operand {
     bool read_only TSR_ZERO_; /* of an argument of tsr_trace_begin, which cannot then be assigned */
 } tsr_operand;
 
-#define TSR_INPUTS(...) TSR_LIST_(tsr_operand, __VA_ARGS__)
+static inline tsr_operand tsr_operand_of_(tsr_array *array, tsr_dtype dtype, int64_t integer,
+                                          double real) {
+    tsr_operand operand = {array, dtype, integer, real, 0, false};
+    return operand;
+}
+
 // clang-format off
-#define TSR_INTEGER(value) {.array = NULL, .dtype = TSR_I64, .integer = (value)}
-#define TSR_REAL(value) {.array = NULL, .dtype = TSR_F64, .real = (value)}
+#define TSR_OPERAND_FROM_(name, type, ...) \
+    static inline tsr_operand name(type x) { return tsr_operand_of_(__VA_ARGS__); }
+#ifdef __cplusplus
+#define TSR_INPUT(x) tsr_input_(x)
+TSR_OPERAND_FROM_(tsr_input_, tsr_array *, x, tsr_dtype(), 0, 0)
+TSR_OPERAND_FROM_(tsr_input_, double, NULL, TSR_F64, 0, x)
+TSR_OPERAND_FROM_(tsr_input_, int64_t, NULL, TSR_I64, x, 0)
+TSR_OPERAND_FROM_(tsr_input_, int, NULL, TSR_I64, x, 0)
+#else
+#define TSR_INPUT(x) _Generic((x), tsr_array *: tsr_array_input_, double: tsr_real_input_, \
+                               float: tsr_real_input_, default: tsr_integer_input_)(x)
+TSR_OPERAND_FROM_(tsr_array_input_, tsr_array *, x, (tsr_dtype)0, 0, 0)
+TSR_OPERAND_FROM_(tsr_real_input_, double, NULL, TSR_F64, 0, x)
+TSR_OPERAND_FROM_(tsr_integer_input_, int64_t, NULL, TSR_I64, x, 0)
+#endif
+#define TSR_EACH_1_(x) TSR_INPUT(x)
+#define TSR_EACH_2_(x, ...) TSR_INPUT(x), TSR_EACH_1_(__VA_ARGS__)
+#define TSR_EACH_3_(x, ...) TSR_INPUT(x), TSR_EACH_2_(__VA_ARGS__)
+#define TSR_EACH_4_(x, ...) TSR_INPUT(x), TSR_EACH_3_(__VA_ARGS__)
+#define TSR_EACH_5_(x, ...) TSR_INPUT(x), TSR_EACH_4_(__VA_ARGS__)
+#define TSR_EACH_6_(x, ...) TSR_INPUT(x), TSR_EACH_5_(__VA_ARGS__)
+#define TSR_EACH_7_(x, ...) TSR_INPUT(x), TSR_EACH_6_(__VA_ARGS__)
+#define TSR_EACH_8_(x, ...) TSR_INPUT(x), TSR_EACH_7_(__VA_ARGS__)
+#define TSR_EACH_(a, b, c, d, e, f, g, h, n, ...) TSR_EACH_##n##_
+
+/* Up to 8 tensors, reals and integers, as in TSR_INPUTS(x, 0.5). TSR_INPUT(x) is one operand.
+ * Any other list is a TSR_ARRAY of tsr_operand. */
+#define TSR_INPUTS(...) \
+    TSR_LIST_(tsr_operand, TSR_EACH_(__VA_ARGS__, 8, 7, 6, 5, 4, 3, 2, 1, 0)(__VA_ARGS__))
 // clang-format on
 
 /* ---- Operations by name ---- */
@@ -48,7 +80,7 @@ typedef struct tsr_option {
 typedef struct tsr_array_op_desc {
     tsr_header header;
     const char *name TSR_ZERO_;
-    tsr_list operands TSR_ZERO_; /* TSR_INPUTS({x}, TSR_REAL(0.5)) */
+    tsr_list operands TSR_ZERO_; /* TSR_INPUTS(x, 0.5) */
     tsr_dtype dtype TSR_ZERO_;
     tsr_coords shape TSR_ZERO_;
     tsr_coords axes TSR_ZERO_;

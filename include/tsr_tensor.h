@@ -1,8 +1,8 @@
 /* Tensors: arrays of 0 to 8 dimensions with NumPy's rules, each with a layout over a mesh.
  *
  *   tsr_array *x = tsr_array_create(rt, .values = &matrix, .mesh = mesh, .spec = "dp,*");
- *   tsr_array *half = tsr_array_op(rt, "multiply", TSR_INPUTS({x}, TSR_REAL(0.5)));
- *   tsr_array *sums = tsr_array_op(rt, "sum", TSR_INPUTS({half}), .axes = TSR_SHAPE(0));
+ *   tsr_array *half = tsr_array_op(rt, "multiply", TSR_INPUTS(x, 0.5));
+ *   tsr_array *sums = tsr_array_op(rt, "sum", TSR_INPUTS(half), .axes = TSR_SHAPE(0));
  *   tsr_array_read(sums, &vector);
  *
  * The type is named tsr_array, because tsr_tensor is an entry of a file. The rules of tsr_runtime.h

@@ -39,7 +39,7 @@ struct buffer *buffer_create_folded(tsr_runtime *rt, tsr_dtype dtype, tsr_coords
                      error.text);
         return NULL;
     }
-    draft.is_small = tsr_rank_count(rt) > 1 && !draft.sharding.layout.axes &&
+    draft.is_small = !draft.sharding.layout.axes &&
                      draft.size * (int64_t)dtype_table[dtype].size <= TSR_SMALL_TENSOR;
     tsr_region_desc desc = {HEADER(desc, site), .name = name ?: "tensor", .dtype = dtype,
                             .shape = form_region_shape(&draft.form)};
@@ -180,7 +180,7 @@ tsr_status buffer_write(struct buffer *buffer, const tsr_strided *values, tsr_si
 }
 
 tsr_status buffer_deliver(struct buffer *buffer, tsr_site site) {
-    if (!buffer->is_small || tsr_region_is_replicated(buffer->region)) return TSR_OK;
+    if (!buffer->is_small || buffer_is_replicated(buffer)) return TSR_OK;
     return (tsr_region_replicate)(buffer->region, site);
 }
 

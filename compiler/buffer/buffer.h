@@ -85,7 +85,7 @@ struct buffer {
     tsr_array_form form;
     int64_t size; /* the number of elements */
     struct sharding sharding;
-    bool is_small; /* there are several ranks, and each is sent every new value */
+    bool is_small; /* and not split, so that each rank is sent every new value */
 
     tsr_region *region;
     struct table partitions; /* by digests of what they are; the region owns them */

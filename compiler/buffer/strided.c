@@ -1,7 +1,7 @@
 /* Arrays in the program's memory. */
 #include "compiler/buffer/buffer.h"
 
-#include <fenv.h>
+#include "base/fp.h"
 
 static bool is_empty(const tsr_strided *memory) {
     for (int d = 0; d < memory->shape.count; d++)
@@ -54,13 +54,20 @@ bool strided_is_dense(const tsr_strided *memory) {
     return true;
 }
 
+#define COPY_EACH(size)                                                                            \
+    for (int64_t i = 0; i < count; i++)                                                            \
+    memcpy(to + i * to_stride * (size), from + i * from_stride * (size), (size_t)(size))
+
 static void copy_elements(char *to, int64_t to_stride, const char *from, int64_t from_stride,
                           int64_t size, int64_t count) {
     if (to_stride == 1 && from_stride == 1)
         memcpy(to, from, (size_t)(count * size));
+    else if (size == 8)
+        COPY_EACH(8);
+    else if (size == 4)
+        COPY_EACH(4);
     else
-        for (int64_t i = 0; i < count; i++)
-            memcpy(to + i * to_stride * size, from + i * from_stride * size, (size_t)size);
+        COPY_EACH(size);
 }
 
 static void copy_row(const tsr_strided *to, char *target, const tsr_strided *from,
@@ -104,10 +111,7 @@ bool tsr_strided_copy(const tsr_strided *to, const tsr_strided *from) {
     if (is_empty(to)) return true;
     tsr_strided target = strided_with_strides(to), source = strided_with_strides(from);
     if (!target.shape.count) target.shape.at[0] = 1;
-    fenv_t environment;
-    fegetenv(&environment);
-    fesetenv(FE_DFL_ENV);
+    FP_DEFAULT_SCOPE;
     copy_from(&target, target.data, &source, source.data, 0);
-    fesetenv(&environment);
     return true;
 }

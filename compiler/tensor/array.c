@@ -129,7 +129,7 @@ static bool is_at_hand(const tsr_array *array) {
 void array_note(struct expr_builder *b, const tsr_array *array) {
     array_check(b, array);
     struct array_call *call = CALL;
-    if (!call->context->has_peers) return;
+    if (!call->context->delivers) return;
     const struct expr *x = (array->base ?: array)->value;
     if (array->info.size <= EXPR_FOLDED_SIZE && is_at_hand(array) && !(x->buffer && is_tracked(x)))
         return;
@@ -227,6 +227,28 @@ static bool is_laid_out(const struct expr *x, const struct expr *old,
     return x == old || ((x->op == EXPR_UPDATE || x->op == EXPR_SCATTER) && x->inputs[0] == old);
 }
 
+/* Values on the host that nothing else refers to can be changed where they are. */
+static bool assign_on_host(const tsr_array *array, const tsr_array *root, const struct expr *x) {
+    const struct expr *old = root->value;
+    tsr_strided from, to;
+    if (old->op != EXPR_VALUE || old->flags & (EXPR_IS_LITERAL | EXPR_IS_WEAK) || is_tracked(x) ||
+        atomic_load(&old->references) > 1 || x == old || !expr_on_host(old, &to) ||
+        !expr_on_host(x, &from))
+        return false;
+    to.read_only = false;
+    return view_narrow(array, &to) && tsr_strided_copy(&to, &from);
+}
+
+/* A few values from the host are laid out with no kernel. */
+static expr with_layout(struct expr_builder *b, expr x, const struct sharding *stated) {
+    if (CALL->trace || is_tracked(x) || x->size > EXPR_FOLDED_SIZE ||
+        stated->order > TSR_ROW_MAJOR || !expr_on_host(x, &(tsr_strided){0}))
+        return expr_shard(b, x, stated);
+    expr leaf = leaf_create(b, x->dtype, &x->shape, stated, NULL);
+    leaf_write(b, leaf, x);
+    return leaf;
+}
+
 void array_assign(struct expr_builder *b, tsr_array *array, expr x) {
     array_check_writable(b, array);
     tsr_array *root = array_root(b, array);
@@ -235,9 +257,10 @@ void array_assign(struct expr_builder *b, tsr_array *array, expr x) {
         share_write(b, array, x);
         return;
     }
+    if (array->base && assign_on_host(array, root, x)) return;
     if (array->base) x = view_write(b, array, root_value(b, root), x);
     if (root->stated && !is_laid_out(x, root->value, root->stated))
-        x = expr_shard(b, x, root->stated);
+        x = with_layout(b, x, root->stated);
     array_store(b, root, x);
 }
 

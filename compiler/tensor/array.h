@@ -83,7 +83,10 @@ struct pending {
 
 struct context {
     tsr_runtime *rt;
-    bool has_peers;
+    bool has_peers, is_reproducible;
+    /* Small results are computed at once, and calls on them are local. In reproducible mode that is
+     * so on one rank too, as the precompiled loops may round otherwise than a kernel. */
+    bool delivers;
     tsr_array_error *catcher;
     struct compiler *compiler; /* NULL until it is needed */
     struct pending pending;

@@ -25,7 +25,11 @@ static struct context *context_of(tsr_runtime *rt) {
     if (*state) return *state;
     struct context *context = *state = NEW(struct context);
     context->rt = rt;
+    struct settings settings = {0};
+    settings_read(&settings, &(struct error){0}); /* tsr_init has reported any error */
     context->has_peers = tsr_rank_count(rt) > 1;
+    context->is_reproducible = settings.reproducible;
+    context->delivers = context->has_peers || settings.reproducible;
     context->plans = (struct cache){.limit = PLAN_CACHE_LIMIT, .drop = plan_release};
     return context;
 }
@@ -166,7 +170,7 @@ static tsr_status run(struct context *context, const struct thread_state *state,
     call.context = context;
     call.trace = state->trace;
     call.tape = state->tape;
-    call.is_local = context->has_peers && !call.trace;
+    call.is_local = context->delivers && !call.trace;
     bool is_done =
         build(&call, site, body, argument) && (!call.must_flush || build(&call, site, flush, NULL));
     for (tsr_array *array = call.made, *next; array; array = next) {

@@ -75,7 +75,7 @@ void pending_add(struct expr_builder *b, expr x) {
     if (count >= SHORTEST_CUT && pending->ends[signature % COUNT_OF(pending->ends)] == signature)
         pending->is_due = true;
     call->must_flush |=
-        count >= LONGEST_LIST || (call->context->has_peers && x->size <= EXPR_FOLDED_SIZE &&
+        count >= LONGEST_LIST || (call->context->delivers && x->size <= EXPR_FOLDED_SIZE &&
                                   (x->size == 1 || x->size != call->largest_remote));
 }
 

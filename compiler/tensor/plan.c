@@ -162,7 +162,8 @@ static struct program *program_of(struct expr_builder *b, struct plan *plan,
 static bool interprets(struct expr_builder *b, struct plan *plan,
                        const struct plan_request *request) {
     if (!plan->interpreter) return false;
-    if (request->listing && plan->runs < INTERPRETED_RUNS) return ++plan->runs;
+    if (request->listing && plan->runs < INTERPRETED_RUNS && !CALL->context->is_reproducible)
+        return ++plan->runs;
     for (int i = 0; i < request->input_count; i++)
         if (request->inputs[i]->buffer && tsr_has_gpu(CALL->context->rt)) return false;
     return interpreter_work(plan->interpreter) <= TINY_WORK;

@@ -51,15 +51,17 @@ bool tsr_array_memory(const tsr_array *array, tsr_strided *memory) {
     return view_narrow(array, memory);
 }
 
-static tsr_strided memory_of(const tsr_array *array) {
+/* An export may have gaps between its rows, which an earlier reshape did not expect. */
+static tsr_strided memory_of(struct expr_builder *b, const tsr_array *array) {
     tsr_strided memory = (array->base ?: array)->shared->memory;
-    view_narrow(array, &memory);
+    if (!view_narrow(array, &memory))
+        EXPR_FAIL(VALUE, "this reshaped view cannot be used while its base is exported");
     return memory;
 }
 
 struct buffer *share_open(struct expr_builder *b, const tsr_array *array, bool writes) {
     tsr_runtime *rt = CALL->context->rt;
-    tsr_strided memory = memory_of(array);
+    tsr_strided memory = memory_of(b, array);
     const struct sharding *sharding = array->value ? &array->value->buffer->sharding : NULL;
     struct buffer *buffer = buffer_create_folded(rt, memory.dtype, memory.shape, sharding,
                                                  strided_foldable(&memory), NULL, b->site);
@@ -75,7 +77,7 @@ struct buffer *share_open(struct expr_builder *b, const tsr_array *array, bool w
 /* Detaching does not report a failed task, but a lease does. A lease would copy memory that is not
  * row-major, so for that there is only a wait for all work. */
 void share_check_work(struct expr_builder *b, const tsr_array *array, struct buffer *buffer) {
-    tsr_strided memory = memory_of(array);
+    tsr_strided memory = memory_of(b, array);
     tsr_lease_desc desc = {HEADER(desc, b->site), .access = TSR_ACCESS(TSR_READ(buffer->region)),
                            .on_gpu = memory.on_gpu};
     tsr_lease *lease = strided_is_dense(&memory) ? (tsr_acquire)(buffer->rt, &desc) : NULL;
@@ -86,7 +88,7 @@ void share_check_work(struct expr_builder *b, const tsr_array *array, struct buf
 
 /* The memory is detached at once, so that the same call can attach it again to write it. */
 expr share_read(struct expr_builder *b, const tsr_array *array) {
-    tsr_strided memory = memory_of(array);
+    tsr_strided memory = memory_of(b, array);
     if (!memory.on_gpu && !CALL->context->has_peers) return leaf_of_host(b, &memory);
     expr copy = leaf_create(b, memory.dtype, &memory.shape, NULL, NULL);
     struct buffer *attached = share_open(b, array, false);
@@ -103,7 +105,7 @@ void share_detach(struct buffer *buffer, tsr_site site) {
 }
 
 void share_write(struct expr_builder *b, const tsr_array *array, expr x) {
-    tsr_strided memory = memory_of(array);
+    tsr_strided memory = memory_of(b, array);
     if (is_tracked(x))
         EXPR_FAIL(VALUE, "a gradient cannot pass through shared memory, so assign to a copy");
     if (memory.on_gpu || CALL->context->has_peers) {
@@ -200,7 +202,7 @@ static void export(struct expr_builder *b, void *argument) {
         lend(b, root, export->on_gpu);
     else if (root->shared->memory.on_gpu != export->on_gpu)
         EXPR_FAIL(VALUE, "the tensor already shares %s memory", export->on_gpu ? "host" : "GPU");
-    *export->memory = memory_of(export->array);
+    *export->memory = memory_of(b, export->array);
     tsr_array_retain(export->array);
     atomic_fetch_add(&root->shared->exports, 1);
 }

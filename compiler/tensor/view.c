@@ -59,12 +59,12 @@ bool view_narrow(const tsr_array *array, tsr_strided *memory) {
 
 /* ---- Making views ---- */
 
-/* Whether NumPy would reshape without a copy, given a base that is row-major unless it is shared.
+/* Whether NumPy would reshape without a copy, given a base that is row-major unless it is imported.
  */
 static bool can_reshape(const tsr_array *array, const tsr_coords *shape) {
     const tsr_array *base = array->base ?: array;
     tsr_strided memory = {.dtype = base->info.dtype, .shape = base->info.shape};
-    memory = base->shared ? base->shared->memory : strided_with_strides(&memory);
+    memory = !base->value ? base->shared->memory : strided_with_strides(&memory);
     return view_narrow(array, &memory) && strided_reshape(&memory, shape);
 }
 

@@ -167,11 +167,17 @@ void poison_note_unreported(struct memory *memory, const char *cause) {
     if (poisons->unreported.count < MOST_UNREPORTED) VEC_PUSH(&poisons->unreported, cause);
 }
 
+/* Whether two causes differ only from the point of the launch on. */
+static bool is_same_launch(const char *cause, const char *other) {
+    const char *point = strstr(cause, " failed at point ");
+    return cause == other || (point && !strncmp(cause, other, (size_t)(point - cause) + 1));
+}
+
 void poison_note_reported(struct memory *memory, const char *cause) {
     LOCK_POISONS(memory);
     size_t kept = 0;
     VEC_EACH(known, &poisons->unreported)
-        if (*known != cause) poisons->unreported.at[kept++] = *known;
+        if (!is_same_launch(cause, *known)) poisons->unreported.at[kept++] = *known;
     poisons->unreported.count = kept;
 }
 

@@ -54,7 +54,7 @@ static int try_operand(struct operands *all, PyObject *object) {
     *operand = (tsr_operand){0};
     if (is_tensor(object)) return to_array(object, &operand->array);
     if (PyFloat_CheckExact(object)) {
-        *operand = (tsr_operand)TSR_REAL(PyFloat_AsDouble(object));
+        *operand = TSR_INPUT(PyFloat_AsDouble(object));
     } else if (PyLong_CheckExact(object)) {
         return read_integer(all, object, operand);
     } else if (PyBool_Check(object)) {

@@ -14,7 +14,7 @@ static _Atomic(tsr_runtime *) runtime;
 static atomic_bool has_started, has_ended, is_abandoned;
 static atomic_int running_tasks;
 static long forks;
-static PyObject *task_error, *traced_error;
+static PyObject *task_error, *index_error, *traced_error;
 static tsr_array_error mistake; /* of the call that holds the lock */
 
 /* Tasks may ask for this while the runtime is ending. */
@@ -112,7 +112,7 @@ static void raise_error(void) {
                : strstr(thread.message, strerror(EACCES)) ? PyExc_PermissionError
                                                           : PyExc_OSError;
     else if (status == TSR_ERROR_TASK)
-        type = task_error;
+        type = strstr(thread.message, "is out of range") ? index_error : task_error;
     else if (status == TSR_ERROR_MEMORY)
         type = PyExc_MemoryError;
     PyErr_Format(type, "%s", thread.message);
@@ -321,10 +321,14 @@ int runtime_add(PyObject *module) {
     task_error = PyErr_NewExceptionWithDoc(
         "tessera.TaskError", "A task failed. The message has its launch's line and its traceback.",
         PyExc_RuntimeError, NULL);
+    PyObject *bases = Py_BuildValue("OO", task_error, PyExc_IndexError);
+    index_error = bases ? PyErr_NewException("tessera._core.TaskIndexError", bases, NULL) : NULL;
+    Py_XDECREF(bases);
     traced_error = PyErr_NewExceptionWithDoc(
         "tessera.TracedValueError",
         "A tensor's value was needed while a function was being traced.", PyExc_TypeError, NULL);
     return PyErr_Occurred() || PyModule_AddObjectRef(module, "TaskError", task_error) ||
+           PyModule_AddObjectRef(module, "TaskIndexError", index_error) ||
            PyModule_AddObjectRef(module, "TracedValueError", traced_error) ||
            PyModule_AddFunctions(module, functions);
 }

@@ -29,7 +29,7 @@ Place = tuple[int, int, Any]  # a guard's kind, the id of its holder, and its ke
 
 _CONSTANTS = (types.NoneType, int, float, complex, str, bytes, range, np.generic, DType)
 _NAMESPACES = ("SimpleNamespace", "Namespace", "ChainMap", "UserDict", "UserList")
-_REFLECTION = {"getattr", "hasattr", "vars", "__dict__"}
+_REFLECTION = {"getattr", "vars", "__dict__"}
 _PACKAGE = os.path.join(os.path.dirname(__file__), "")
 
 
@@ -64,6 +64,8 @@ def _names(code: types.CodeType) -> tuple[tuple[str, ...], frozenset[str]]:
         if isinstance(inner, types.CodeType):
             outer += _names(inner)[0]
             attributes |= _names(inner)[1]
+    if "hasattr" in outer:
+        attributes.update(text for text in code.co_consts if isinstance(text, str))
     return tuple(dict.fromkeys(outer)), frozenset(attributes | (_REFLECTION & {*outer}))
 
 
@@ -161,12 +163,13 @@ class Scan:
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if cell != types.CellType():  # which is empty
                 self._guard(ATTRIBUTE, cell, "cell_contents", cell.cell_contents, name)
-        if _is_standard(module):
+        if _is_standard(module) or module == "tessera._functions":
             return
         outer, attributes = _names(code)
-        self._attributes |= attributes
         if _is_installed(module):
+            self._attributes |= attributes - _REFLECTION
             return
+        self._attributes |= attributes
         self._follow((function.__defaults__, function.__kwdefaults__), "a default")
         for name in outer:
             if name in function.__globals__:

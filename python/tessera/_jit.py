@@ -21,6 +21,7 @@ from ._trees import ARRAYS, Structure, constants, flatten, unflatten
 Function = Callable[..., Any]
 
 MOST_VERSIONS = 128
+MOST_OUTDATED = 4
 
 
 class Version(NamedTuple):
@@ -191,7 +192,7 @@ class Jit(_core.Versions):
                     f"the gradient of {self._name} must return one value, or None, for each of "
                     f"its {len(args)} arguments"
                 )
-            found: dict[Any, Any] = {}
+            found: dict[int, Any] = {}
             for argument, value in zip(args, given, strict=True):
                 places: list[Tensor] = []
                 values: list[Any] = []
@@ -230,14 +231,15 @@ class Jit(_core.Versions):
     # ---- Versions ----
 
     def _drop_stale_versions(self) -> None:
-        """One is kept if only flags and counts have changed, as they may change back."""
-        kept = []
+        """One is kept if only flags and counts have changed, as they may change back. Few are kept
+        that hold tensors which have been replaced."""
+        kept: list[Version] = []
         for version in self._versions[: MOST_VERSIONS - 1]:
             failed = [guard for guard in version.guards if not _core.guards_hold((guard,))]
             for kind, holder, key, value in failed:
                 if type(value) is float and kind in (ITEM, ATTRIBUTE):
                     self._varying[kind, id(holder), key] = (kind, holder, key, None)
-            is_current = all(
+            is_current = len(kept) < MOST_OUTDATED or all(
                 read_place(slot) is tensor
                 for slot, tensor in zip(version.slots, version.tensors, strict=True)
             )

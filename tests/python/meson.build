@@ -15,6 +15,7 @@ foreach name, args : {
   'values': files('test_values.py'),
   'tensors': files('test_tensors.py'),
   'functions': files('test_functions.py'),
+  'laziness': files('test_laziness.py'),
   'one-rank': files('test_one_rank.py'),
   'docstrings': files('test_docstrings.py'),
   'networks': files('test_networks.py'),
@@ -34,6 +35,20 @@ foreach name, ranks : {'tensors': '3', 'functions': '2'}
   test('python-' + name + '-' + ranks, tsr_launch,
     args: ['-n', ranks, package_python.full_path(), files('test_' + name + '.py')],
     env: python_env, depends: python_depends, suite: 'python', timeout: 180)
+endforeach
+
+foreach ranks : ['1', '2']
+  test('python-random-assignments-' + ranks, tsr_launch,
+    args: ['-n', ranks, package_python.full_path(), files('random_assignments.py'), '0', '3'],
+    env: python_env, depends: python_depends, suite: 'python', timeout: 300)
+endforeach
+foreach name, args : {
+  'tensors': files('test_tensors.py'),
+  'functions': files('test_functions.py'),
+  'random-assignments': [files('random_assignments.py'), '0', '10'],
+}
+  test('python-' + name + '-gpu', package_python, args: args, env: python_paths,
+    depends: python_depends, suite: 'gpu', timeout: 300)
 endforeach
 
 test('python-values-4', tsr_launch,

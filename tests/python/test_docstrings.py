@@ -1,4 +1,4 @@
-"""Runs the examples in the package's docstrings and in docs/python.md."""
+"""Runs the examples in the package's docstrings, docs/python.md and docs/tensors.md."""
 
 import contextlib
 import doctest
@@ -44,6 +44,11 @@ class Examples(JobTest):
         for ranks in 0, 3:
             self.assertEqual(self.job(text, ranks), wanted)
             (self.folder / "run.safetensors").unlink()
+
+    def test_the_page_on_tensors(self):
+        page = MANUAL.with_name("tensors.md").read_text()
+        text = "".join(re.findall(r"^```python\n(.*?)^```$", page, re.M | re.S))
+        self.assertEqual(self.job(text, 2), "".join(re.findall(r"print\(.*  # (.*\n)", text)))
 
 
 if __name__ == "__main__":

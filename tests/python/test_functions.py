@@ -11,15 +11,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import main
 
 import tessera as ts
-from tessera import Region, _core, dist, read, read_write, write
+from tessera import Region, dist, read, read_write, write
 
 LARGE = 5000  # elements, which are too many to be computed at once
 SCALE = 2
 Pair = collections.namedtuple("Pair", "first second")
-
-
-def total(x):
-    return _core.apply("sum", x)
 
 
 def same(tensor, values):
@@ -257,7 +253,7 @@ class Staleness(unittest.TestCase):
 class Gradients(unittest.TestCase):
     def test_structures_positions_and_auxiliary_results(self):
         def f(a, p, power):
-            return total(a * p["w"][0] ** power), "aux"
+            return ts.sum(a * p["w"][0] ** power), "aux"
 
         a, p = ts.asarray([1.0, 2]), {"w": [ts.asarray([3.0, 4]), ts.zeros(1)], "name": "p"}
         for wrap in lambda f: f, ts.jit:
@@ -275,8 +271,8 @@ class Gradients(unittest.TestCase):
                 (ts.remat, lambda f: f, lambda f: f),
                 (lambda f: f, ts.remat, ts.jit),
             ]:
-                first = middle(ts.grad(inner(lambda x: total(x**4))))
-                same(outer(ts.grad(lambda x, first=first: total(first(x))))(x), np.full(size, 48))
+                first = middle(ts.grad(inner(lambda x: ts.sum(x**4))))
+                same(outer(ts.grad(lambda x, first=first: ts.sum(first(x))))(x), np.full(size, 48))
 
     def test_a_variable_that_is_also_captured_or_outer(self):
         w = ts.asarray(3.0)
@@ -285,10 +281,10 @@ class Gradients(unittest.TestCase):
 
     def test_outside_jit_values_can_be_read_and_assigned(self):
         def f(x):
-            while total(x) < 10 * x.size:
+            while ts.sum(x) < 10 * x.size:
                 x *= 3
             x[0] = 0
-            return total(x)
+            return ts.sum(x)
 
         for size in 2, LARGE:
             x = ts.asarray(np.ones(size))
@@ -316,13 +312,13 @@ class Gradients(unittest.TestCase):
 
         custom = ts.with_gradient(forward, lambda g, y, x, scale: (g * 3 * y / x, None))
         for wrap in lambda f: f, ts.jit:
-            value, gradient = wrap(ts.value_and_grad(lambda x: total(custom(x, 2.0))))(
+            value, gradient = wrap(ts.value_and_grad(lambda x: ts.sum(custom(x, 2.0))))(
                 np.array([1.0, 2])
             )
             self.assertEqual(float(value), 18)
             same(gradient, [6, 24])
             with self.assertRaisesRegex(TypeError, "with_gradient"):
-                wrap(ts.grad(lambda x: total(forward(x, 2.0))))(ts.zeros(2))
+                wrap(ts.grad(lambda x: ts.sum(forward(x, 2.0))))(ts.zeros(2))
 
     def test_mistakes(self):
         with self.assertRaisesRegex(TypeError, "one real number"):
@@ -340,7 +336,7 @@ class Gradients(unittest.TestCase):
             w = ts.zeros(4)
 
             def step(x, rate, w=w):
-                loss, gradient = ts.value_and_grad(lambda w: total((x * w - 1) ** 2))(w)
+                loss, gradient = ts.value_and_grad(lambda w: ts.sum((x * w - 1) ** 2))(w)
                 w -= rate * gradient
                 return loss
 

@@ -18,10 +18,6 @@ def same(tensor, array):
     assert_array_equal(np.asarray(tensor), array, strict=True)
 
 
-def reshape(tensor, shape):
-    return _core.apply("reshape", tensor, shape=shape)
-
-
 @ts.task
 def double(x: Region[read_write]):
     x *= 2
@@ -155,7 +151,7 @@ class Indexing(unittest.TestCase):
                 tensor, view = pairs[random.integers(len(pairs))]
                 index = (*random_index(random, view.shape, advanced=False), None)
                 shape = (2, -1) if view.size and view.size % 2 == 0 else (view.size,)
-                choices = [(tensor.T, view.T), (reshape(tensor, shape), view.reshape(shape))]
+                choices = [(tensor.T, view.T), (tensor.reshape(shape), view.reshape(shape))]
                 if view.ndim < 5 and len(index) < 4:
                     choices += [(tensor[index], view[index])] * 2
                 tensor, view = choices[random.integers(len(choices))]
@@ -178,7 +174,7 @@ class Indexing(unittest.TestCase):
 
     def test_the_parts_of_complex_numbers_are_views(self):
         z = ts.asarray([1 + 2j, 3 + 4j])
-        imaginary = _core.apply("imag", z[::-1])
+        imaginary = z[::-1].imag
         imaginary[0] = 9
         z[0] *= 2
         same(z, np.array([2 + 4j, 3 + 9j]))

@@ -1,0 +1,127 @@
+"""Whole programs on lazy tensors: ranks that differ in what they keep, loops, and memory."""
+
+from support import JobTest, main
+
+START = """
+x = dist.shard(np.arange(6000.0), "dp", dist.mesh("dp", 3))
+rank = ts.runtime.rank()
+"""
+MEMORY = """
+import resource
+def megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+"""
+
+
+class Ranks(JobTest):
+    def test_one_rank_computes_with_a_small_result_alone(self):
+        text = """
+halve, mean = ts.jit(lambda s: s / 2), ts.zeros(())
+for step in range(60):
+    x += 1
+    loss = ts.sum(x)
+    if rank == step % 3:
+        shown = [float(loss / 6000), float(halve(loss)), float(ts.grad(lambda y: y * loss)(1.0))]
+        assert shown == [3000.5 + step, 3000 * shown[0], 6000 * shown[0]], shown
+    mean += loss / 360_000
+    x -= loss * 0
+if rank == 2:
+    print(round(float(mean), 6))
+"""
+        self.assertEqual(self.job(START + text, 3), "3030.0\n")
+
+    def test_one_rank_keeps_values_that_the_others_would_overwrite_or_never_store(self):
+        text = """
+@ts.task
+def add(x: Region[read_write]):
+    x += 1
+
+@ts.jit
+def step(x):
+    x += 1
+
+small, log = dist.tensor(5000, "*", x.mesh), []
+for n in range(30):
+    kept = small + 0.5, ts.asarray(small, copy=True)
+    if rank == n % 2:
+        log.append((n, *kept))
+    del kept
+    [step, add, lambda x: x.__iadd__(1)][n % 3](small)
+ts.runtime.wait()
+assert all((np.asarray(a)[-1], np.asarray(b)[-1]) == (n + 0.5, n) for n, a, b in log)
+ts.print(small[0], len(log))
+"""
+        self.assertEqual(self.job(START + text, 2), "30.0 15\n")
+
+    def test_work_that_one_rank_starts_alone_is_named_with_what_to_write(self):
+        text = """
+if rank == 0:
+    print(ts.sum(x))
+ts.runtime.wait()
+"""
+        out = self.job(START + text, 2, fails=True)
+        self.assertIn(self.line("ts.sum(x)"), out)
+        self.assertIn("on all ranks", out)
+
+    def test_an_index_that_a_kernel_finds_out_of_range_is_an_index_error(self):
+        text = """
+try:
+    np.asarray(x[ts.asarray(x * 2, int)])
+except IndexError as error:
+    print(error)
+print(x[1])
+"""
+        out = self.job(START + text)
+        self.assertIn(self.line("x * 2"), out)
+        self.assertTrue(out.endswith("\n1.0\n"), out)
+
+
+class Loops(JobTest):
+    def count_programs(self, text):
+        return self.job(text, TSR_DUMP="schedule").count('"tessera.schedule.program"')
+
+    def test_a_loop_is_cut_at_its_period_and_its_numbers_compile_nothing(self):
+        text = """
+for step in range(3000):
+    y = x * (1 / (step + 2))
+    x[1:] += y[:-1] - y[1:]
+    x -= y * y * 1e-9
+    x = x + step
+np.asarray(x)
+"""
+        self.assertIn(self.count_programs(START + text), (2, 3, 4))
+
+    def test_a_small_graph_is_compiled_only_once_it_repeats(self):
+        text = "y = ts.asarray(np.ones(50_000))\nfor _ in range({}): np.asarray(y * 2 + y)"
+        self.assertEqual([self.count_programs(text.format(n)) for n in (2, 9)], [0, 1])
+
+    def test_memory_is_flat_over_many_operations_and_changing_shapes(self):
+        text = """
+f = ts.jit(lambda v: v * 2 + 1)
+def work(first):
+    global x
+    small = ts.zeros(3)
+    for n in range(first, first + 400):
+        for _ in range(40):
+            x = x * 0.5 + 1
+            small[1:] = small[:-1] + 1
+        np.asarray(ts.zeros(5000 + n) + 1)
+        f(ts.zeros(n))
+    return megabytes()
+before = work(0)
+assert work(400) <= before + 2, (before, megabytes())
+"""
+        self.job(START + MEMORY + text)
+
+    def test_pending_operations_do_not_keep_many_large_inputs(self):
+        text = """
+total, part = ts.zeros(1 << 21), np.ones(1 << 21)
+for _ in range(40):
+    total += part
+assert float(total[7]) == 40 and megabytes() < 400, megabytes()
+"""
+        self.job(MEMORY + text)
+
+
+if __name__ == "__main__":
+    main()

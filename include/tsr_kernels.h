@@ -61,7 +61,10 @@ typedef struct tsr_gemm_args {
     uint8_t reserved_[2] TSR_ZERO_;
     tsr_activation activation TSR_ZERO_;
     bool any_offsets TSR_ZERO_; /* in an index launch too, only the pieces' extents must agree */
-    uint8_t reserved_later_[7] TSR_ZERO_;
+    /* A and B have the same batch, and C is one matrix: the sum of their products, as for the
+     * gradient of a weight. C is then f32 or f64, and there is no bias or activation. */
+    bool sums_batch TSR_ZERO_;
+    uint8_t reserved_later_[6] TSR_ZERO_;
 } tsr_gemm_args;
 
 /* .args = TSR_GEMM(1, 0, .transpose_b = true, .activation = TSR_GELU) starts with alpha and beta.

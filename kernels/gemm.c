@@ -13,24 +13,31 @@ static bool has_work(tsr_call *call, struct product *product, struct error *erro
     return !product_read(call, product, error) && product->m;
 }
 
+typedef tsr_status multiply_fn(const struct product *product, int choice, tsr_call *call);
+
+static tsr_status run_terms(tsr_call *call, multiply_fn *multiply, int choice) {
+    struct product product, term;
+    struct error error;
+    if (!has_work(call, &product, &error)) return finish(call, error.status, &error);
+    tsr_status status = TSR_OK;
+    for (int64_t t = 0; !status && product_term(&product, t, &term); t++)
+        status = multiply(&term, choice, call);
+    return status;
+}
+
 /* ---- On CPUs, and by cuBLASLt ---- */
 
 static tsr_status run_on_cpu(tsr_call *call) {
-    struct product product;
-    struct error error;
-    if (!has_work(call, &product, &error)) return finish(call, error.status, &error);
-    return cpu_multiply(&product, (int)(intptr_t)tsr_call_user(call), call);
+    return run_terms(call, cpu_multiply, (int)(intptr_t)tsr_call_user(call));
 }
 
-static tsr_status run_choice(tsr_call *call, int choice) {
-    struct product product;
+static tsr_status multiply_by_lt(const struct product *product, int choice, tsr_call *call) {
     struct error error;
-    if (!has_work(call, &product, &error)) return finish(call, error.status, &error);
-    return finish(call, lt_multiply(&product, choice, call, &error), &error);
+    return finish(call, lt_multiply(product, choice, call, &error), &error);
 }
 
 static tsr_status run_cublaslt(tsr_call *call) {
-    return run_choice(call, tsr_call_parameter(call, "HEURISTIC"));
+    return run_terms(call, multiply_by_lt, tsr_call_parameter(call, "HEURISTIC"));
 }
 
 static bool cublaslt_serves(tsr_call *call) {
@@ -42,7 +49,7 @@ static bool cublaslt_serves(tsr_call *call) {
 
 /* The default variant on Hopper. A call that it declines goes to the next variant, "wgmma". */
 static tsr_status run_auto(tsr_call *call) {
-    return run_choice(call, 0);
+    return run_terms(call, multiply_by_lt, 0);
 }
 
 static bool auto_serves(tsr_call *call) {
@@ -59,11 +66,13 @@ static const struct schedule *schedule_of(tsr_call *call, const struct product *
                            tsr_call_parameter(call, "SCHEDULE"), product, tsr_call_gpu(call));
 }
 
+static tsr_status multiply_by_own(const struct product *product, int unused, tsr_call *call) {
+    (void)unused;
+    return schedule_launch(schedule_of(call, product), product, call);
+}
+
 static tsr_status run_own(tsr_call *call) {
-    struct product product;
-    struct error error;
-    if (!has_work(call, &product, &error)) return finish(call, error.status, &error);
-    return schedule_launch(schedule_of(call, &product), &product, call);
+    return run_terms(call, multiply_by_own, 0);
 }
 
 static bool own_serves(tsr_call *call) {

@@ -49,6 +49,11 @@ static bool batch_agrees(const tsr_view *x, const tsr_view *c, const tsr_gemm_ar
     return agrees;
 }
 
+static bool sum_agrees(const tsr_view *v, const tsr_gemm_args *args) {
+    return v[C].dims == 2 && sides_agree(&v[A], FIRST_BATCH, &v[B], FIRST_BATCH, args) &&
+           sides_agree(&v[A], FIRST_BATCH + 1, &v[B], FIRST_BATCH + 1, args);
+}
+
 /* Each of M, N and K is a side of two pieces, so it is impossible for exactly one piece to be
  * empty, unless C's batch is. */
 static bool bounds_agree(const tsr_view *v, const tsr_gemm_args *args) {
@@ -58,8 +63,10 @@ static bool bounds_agree(const tsr_view *v, const tsr_gemm_args *args) {
     return (!has_matrices || is_empty(&v[A]) + is_empty(&v[B]) + is_empty(&v[C]) != 1) &&
            sides_agree(&v[A], a_rows, &v[C], ROWS, args) &&
            sides_agree(&v[A], !a_rows, &v[B], b_rows, args) &&
-           sides_agree(&v[B], !b_rows, &v[C], COLUMNS, args) && batch_agrees(&v[A], &v[C], args) &&
-           batch_agrees(&v[B], &v[C], args);
+           sides_agree(&v[B], !b_rows, &v[C], COLUMNS, args) &&
+           (args->sums_batch
+                ? sum_agrees(v, args)
+                : batch_agrees(&v[A], &v[C], args) && batch_agrees(&v[B], &v[C], args));
 }
 
 /* ---- Checks ---- */
@@ -140,6 +147,9 @@ static tsr_status check_views(const tsr_view *v, const tsr_gemm_args *args, stru
 static tsr_status read_epilogue(tsr_call *call, const tsr_view *c, const tsr_gemm_args *args,
                                 struct product *product, struct error *error) {
     bool has_bias = tsr_call_access_count(call) > BIAS;
+    if (args->sums_batch && (has_bias || product->activation || tsr_dtype_size(c->dtype) < 4))
+        return ARGUMENT_ERROR(error,
+                              ".sums_batch needs a C of f32 or f64, and no bias or activation");
     if (!has_bias && !product->activation) return TSR_OK;
     if (tsr_call_op(call, C))
         return ARGUMENT_ERROR(error,
@@ -175,22 +185,35 @@ static int64_t batch_stride(const tsr_view *view, int dim) {
 
 /* Keeps as few dimensions as it can. Matrices that follow one another and share B are one tall
  * matrix, which is faster. */
-static void read_batches(const tsr_view *v, struct product *p) {
+static void read_batches(const tsr_view *v, bool joins, struct product *p) {
     for (int dim = FIRST_BATCH; p->m && dim < v[C].dims; dim++) {
         struct batch outer = {side_of(&v[C], dim).extent, batch_stride(&v[A], dim),
                               batch_stride(&v[B], dim), batch_stride(&v[C], dim)};
         struct batch *inner = p->batches;
         if (outer.count == 1) continue;
-        if (!p->batch_dims && !outer.b && !p->a.transposed && outer.a == p->m * p->a.pitch &&
-            outer.c == p->m * p->c.pitch) {
+        if (joins && !p->batch_dims && !outer.b && !p->a.transposed &&
+            outer.a == p->m * p->a.pitch && outer.c == p->m * p->c.pitch) {
             p->m *= outer.count;
-        } else if (p->batch_dims && outer.a == inner->count * inner->a &&
+        } else if (joins && p->batch_dims && outer.a == inner->count * inner->a &&
                    outer.b == inner->count * inner->b && outer.c == inner->count * inner->c) {
             inner->count *= outer.count;
         } else {
             p->batches[p->batch_dims++] = *inner;
             *inner = outer;
         }
+    }
+}
+
+/* Matrices that follow one another along k are one deep product, which is faster. */
+static void read_terms(const tsr_view *v, bool sums_batch, bool joins, struct product *p) {
+    for (int d = 0; d < BATCH_DIMS; d++) {
+        int dim = FIRST_BATCH + d;
+        struct batch *terms = &p->terms[d];
+        *terms = (struct batch){sums_batch && p->k ? side_of(&v[A], dim).extent : 1,
+                                batch_stride(&v[A], dim), batch_stride(&v[B], dim), 0};
+        if (joins && p->a.transposed && !p->b.transposed && terms->a == p->k * p->a.pitch &&
+            terms->b == p->k * p->b.pitch)
+            p->k *= terms->count, terms->count = 1;
     }
 }
 
@@ -213,7 +236,10 @@ tsr_status product_read(tsr_call *call, struct product *product, struct error *e
         .beta = tsr_call_overwrites(call, C) ? 0 : args.beta,
         .activation = args.activation,
     };
-    read_batches(v, product);
+    /* Joining matrices may change the rounding, and strides are private to a rank. */
+    bool joins = !tsr_call_is_reproducible(call);
+    read_batches(v, joins, product);
+    read_terms(v, args.sums_batch, joins, product);
     return read_epilogue(call, &v[C], &args, product, error);
 }
 
@@ -235,4 +261,17 @@ struct product product_at(const struct product *product, int dims, int64_t index
     p.batch_dims -= dims;
     if (p.batch_dims) p.batches[0] = p.batches[dims];
     return p;
+}
+
+bool product_term(const struct product *product, int64_t index, struct product *term) {
+    int64_t size = (int64_t)tsr_dtype_size(product->input);
+    *term = *product;
+    if (index) term->beta = 1;
+    for (int d = 0; index && d < BATCH_DIMS; index /= product->terms[d++].count) {
+        const struct batch *terms = &product->terms[d];
+        if (terms->count == 1) continue;
+        term->a.data += index % terms->count * terms->a * size;
+        term->b.data += index % terms->count * terms->b * size;
+    }
+    return !index;
 }

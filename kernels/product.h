@@ -51,6 +51,7 @@ struct product {
     tsr_activation activation;
     int batch_dims;
     struct batch batches[BATCH_DIMS]; /* the outermost first; each has several matrices */
+    struct batch terms[BATCH_DIMS];   /* a batch that is summed, and is not part of k */
 };
 
 /* ---- product.c ---- */
@@ -64,6 +65,9 @@ int64_t product_count(const struct product *product);
 
 /* Number `index`, in row-major order, of the products that the first `dims` of the batch count. */
 struct product product_at(const struct product *product, int dims, int64_t index);
+
+/* Sets `term` to one of the products that are added to C in turn. Returns false past the last. */
+bool product_term(const struct product *product, int64_t index, struct product *term);
 
 /* ---- cpu.c ---- */
 

@@ -688,7 +688,11 @@ static bool read_matrix(const struct loops *loops, struct value *v, struct index
     return true;
 }
 
-/* Whether C = AB, with batches as the GEMM broadcasts them, uses each loop once. */
+static bool sums_batch(const struct matrix *a, const struct matrix *b, const struct matrix *c) {
+    return a->map.count > c->map.count || b->map.count > c->map.count;
+}
+
+/* Whether C = AB, with batches as the GEMM broadcasts or sums them, uses each loop once. */
 static bool is_gemm(const struct value *v, const struct matrix *a, const struct matrix *b,
                     const struct matrix *c, bool *transposed) {
     int m = c->loops[1], n = c->loops[0];
@@ -698,13 +702,14 @@ static bool is_gemm(const struct value *v, const struct matrix *a, const struct 
         b->loops[transposed[1]] != n || b->loops[!transposed[1]] != depth)
         return false;
     uint32_t used = 1U << n | 1U << depth | (m < 0 ? 0 : 1U << m);
+    bool sums = sums_batch(a, b, c);
     for (int d = 2; d < TSR_MAX_DIMS; d++) {
-        int loop = c->loops[d], of_a = a->loops[d], of_b = b->loops[d];
-        if ((of_a >= 0 && of_a != loop) || (of_b >= 0 && of_b != loop)) return false;
+        int of_a = a->loops[d], of_b = b->loops[d], loop = sums ? of_a : c->loops[d];
+        if (sums ? of_a != of_b : (of_a >= 0 && of_a != loop) || (of_b >= 0 && of_b != loop))
+            return false;
         if (loop >= 0) used |= 1U << loop;
     }
-    return used == loops_nonunit(&v->loops) && a->map.count <= c->map.count &&
-           b->map.count <= c->map.count;
+    return used == loops_nonunit(&v->loops) && !(sums && (c->map.count > 2 || is_narrow(v->dtype)));
 }
 
 static bool try_gemm(struct fuser *f, struct value *v) {
@@ -719,6 +724,7 @@ static bool try_gemm(struct fuser *f, struct value *v) {
     if (a && !is_gemm(v, &x[1], &x[0], &c, transposed)) return false;
     struct kernel *k = add_kernel(f, KERNEL_GEMM, v, &v->loops, &v->loop_split);
     memcpy(k->transposed, transposed, sizeof transposed);
+    k->sums_batch = sums_batch(&x[0], &x[1], &c);
     add_access(f, k, TERM_LOAD, x[a].value, &x[a].map);
     add_access(f, k, TERM_LOAD, x[!a].value, &x[!a].map);
     add_access(f, k, TERM_STORE, v, &c.map);

@@ -282,7 +282,8 @@ static void add_kernel(struct recorder *r, const struct kernel *k, struct work *
     } else if (k->kind == KERNEL_GEMM) {
         add_launch(r, k, (tsr_gemm_task)(r->rt, r->site),
                    TSR_GEMM(1, k->reduces, .transpose_a = k->transposed[0],
-                            .transpose_b = k->transposed[1], .any_offsets = true));
+                            .transpose_b = k->transposed[1], .any_offsets = true,
+                            .sums_batch = k->sums_batch));
     } else if (k->kind == KERNEL_TASK) {
         tsr_value args = {0};
         tsr_task *task = k->root->expr->call->kind->task(r->rt, k->root->expr, &args);

@@ -310,10 +310,10 @@ struct kernel {
     int term_count, operand_count, word_count;
     bool is_closed; /* nothing else is stored or reduced in it */
     bool reduces;
-    int spread;                    /* the inner loop that loop 0 divides into parts, or -1 */
-    int row, column;               /* the loops of a product's first and second operands, or -1 */
-    bool transposed[2];            /* of a GEMM */
-    int chunk, chunks, chunk_loop; /* it runs only one chunk of each point's range of that loop */
+    int spread;                     /* the inner loop that loop 0 divides into parts, or -1 */
+    int row, column;                /* the loops of a product's first and second operands, or -1 */
+    bool transposed[2], sums_batch; /* of a GEMM */
+    int chunk, chunks, chunk_loop;  /* it runs only one chunk of each point's range of that loop */
 
     struct operand *operands;
     uint32_t moving; /* the loops whose range is not the same whole one at every point */

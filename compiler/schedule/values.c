@@ -224,7 +224,10 @@ static void absorb_contraction(struct value *v) {
     const struct value *x = v->inputs[0];
     if (x->op != EXPR_CONTRACT || x->user_count > 1) return;
     if (v->op == EXPR_CONVERT) {
-        if (v->dtype == x->inputs[0]->dtype && !x->is_partial) absorb(v, x, x->result_map);
+        /* The GEMM sums over a batch only into f32. */
+        bool sums_batch = x->inputs[0]->shape.count > x->shape.count;
+        if (v->dtype == x->inputs[0]->dtype && !x->is_partial && !sums_batch)
+            absorb(v, x, x->result_map);
         return;
     }
     struct index_map permuted = {.count = v->shape.count};

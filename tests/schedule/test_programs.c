@@ -328,6 +328,15 @@ BUILDER(build_precise_product) {
     trial_result(t, expr_contract(b, x, "mbk", expr_squeeze(b, y, 2), "kn", "mbn"));
 }
 
+/* The gradients of weights. Only the first one's matrices follow one another in memory. */
+BUILDER(build_batch_sums) {
+    expr x = trial_input(t, TSR_BF16, TSR_SHAPE(2, 3, 16, 24), NULL, NULL);
+    expr y = trial_input(t, TSR_BF16, TSR_SHAPE(2, 3, 16, 40), NULL, NULL);
+    trial_result(t, expr_contract(b, x, "abkm", y, "abkn", "mn"));
+    trial_result(t, expr_contract(b, expr_slice(b, x, 2, 1, 8, 1), "abkm",
+                                  expr_slice(b, y, 2, 3, 8, 1), "abkn", "nm"));
+}
+
 BUILDER(build_cache) {
     expr cache = overwritable(t, trial_input(t, TSR_F32, TSR_SHAPE(4, 600, 8), NULL, NULL));
     expr key = trial_input(t, TSR_F32, TSR_SHAPE(4, 1, 8), NULL, NULL);
@@ -363,6 +372,8 @@ static int kernels(void) {
     trial_run(&t, build_product);
     REQUIRE_TEXT(&t, "trial: 1 kernel,");
     trial_run(&t, build_precise_product);
+    trial_run(&t, build_batch_sums);
+    REQUIRE(count_occurrences(t.explanation, "gemm -> f32") == 2);
     trial_run(&t, build_maximum);
     return trial_finish(&t);
 }

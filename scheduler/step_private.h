@@ -67,6 +67,7 @@ struct step_schedule {
     uint64_t room; /* calls below this may be released */
     uint64_t window;
     bool has_stalled;
+    uint64_t forgiven_at; /* the call from which past losses of the core no longer count */
     struct renewal {
         void (*renew)(struct node *node);
         const struct op *op;
@@ -78,6 +79,7 @@ struct step_schedule {
 
     atomic_int unfinished; /* the present run's lists, and the GPU's thread */
     struct node *run;
+    atomic_int program_cpu; /* where core 0's thread last had to wait */
     uint64_t first;         /* the run's first call */
     atomic_bool gpu_sleeps; /* it is to be woken at the next call; a run's end wakes it anyway */
 

@@ -160,6 +160,31 @@ static inline void pause_or_poll(struct workers *workers, struct op_list *list) 
     list->has_polled = false;
 }
 
+/* Linux often wakes a thread on the CPU of its waker, and takes milliseconds to part the two. A
+ * worker that finds itself there moves to another, and is then free to run anywhere again. */
+static void leave_cpu(int cpu) {
+    cpu_set_t allowed, others;
+    if (sched_getaffinity(0, sizeof allowed, &allowed)) return;
+    others = allowed;
+    CPU_CLR((size_t)cpu, &others);
+    if (!sched_setaffinity(0, sizeof others, &others))
+        sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
+/* After a visit's worth of turns. Two workers that share a CPU can go on only by taking turns. */
+static void give_way(struct op_list *list) {
+    struct step_schedule *schedule = list->schedule;
+    if (schedule->list_count == 1) return;
+    int cpu = sched_getcpu();
+    int program_cpu = atomic_load_explicit(&schedule->program_cpu, memory_order_relaxed);
+    if (!list->core && cpu != program_cpu)
+        atomic_store_explicit(&schedule->program_cpu, cpu, memory_order_relaxed);
+    if (list->core && cpu >= 0 && cpu == program_cpu)
+        leave_cpu(cpu);
+    else
+        sched_yield();
+}
+
 /* ---- Workers ---- */
 
 static inline bool try_lock(struct core *core) {
@@ -187,6 +212,7 @@ bool core_run_step(struct core *core) {
     if (!core->index) rouse_standby(core);
     bool any = false;
     for (int turn = 0; turn < (workers->spin ? TURNS_A_VISIT : 1); turn++) {
+        if (turn == TURNS_A_VISIT - 1) give_way(list);
         if (advance(list, workers->spin)) {
             any = true;
             turn = -1;
@@ -255,6 +281,7 @@ bool step_run_open(struct step_schedule *schedule, int call) {
     struct workers *workers = graph->workers;
     if (!graph_empty_at_once(graph)) return false;
     schedule->has_stalled = false;
+    schedule->forgiven_at = 0;
     if (schedule->call != (uint64_t)call) skip_to(schedule, (uint64_t)call);
     atomic_store_explicit(&schedule->is_closed, false, memory_order_relaxed);
     atomic_store_explicit(&schedule->unfinished, schedule->list_count + schedule->on_gpu,
@@ -294,6 +321,18 @@ static inline bool has_room(const struct step_schedule *schedule, uint64_t call)
     return call < schedule->room && call < next_call(schedule->lists) + schedule->window / 2;
 }
 
+/* Gives way, and returns whether another thread has often taken the core then. The graph does
+ * better on too few cores, since there any worker may run any task. */
+static bool shares_core(struct step_schedule *schedule, uint64_t call, int64_t now) {
+    enum { TAKEN_NS = 1500, CALLS_A_TAKING = 16, MOST_TAKINGS = 16 };
+    if (schedule->list_count == 1) return false;
+    give_way(schedule->lists);
+    if (clock_ns() - now < TAKEN_NS) return false;
+    if (schedule->forgiven_at < call) schedule->forgiven_at = call;
+    schedule->forgiven_at += CALLS_A_TAKING;
+    return schedule->forgiven_at > call + (uint64_t)CALLS_A_TAKING * MOST_TAKINGS;
+}
+
 __attribute__((noinline)) static bool wait_for_room(struct step_schedule *schedule, uint64_t call) {
     struct workers *workers = schedule->graph->workers;
     struct op_list *list = schedule->lists;
@@ -310,8 +349,9 @@ __attribute__((noinline)) static bool wait_for_room(struct step_schedule *schedu
         wake_if_seen_asleep(workers, list);
         pause_or_poll(workers, list);
         if (turn % TURNS_A_VISIT) continue;
-        if (!until) until = clock_ns() + STALL_NS;
-        if (clock_ns() > until) break;
+        int64_t now = clock_ns();
+        if (!until) until = now + STALL_NS;
+        if (now > until || shares_core(schedule, call, now)) break;
     }
     schedule->has_stalled = true;
     return false;

@@ -127,6 +127,7 @@ bool step_schedule_suits_gpu(const struct graph *graph, const struct node_model 
 struct step_schedule *step_schedule_create(struct graph *graph, const struct step_desc *desc) {
     struct step_schedule *schedule = memory_lines(sizeof *schedule);
     schedule->graph = graph;
+    schedule->program_cpu = -1;
     schedule->on_gpu = desc->on_gpu;
     schedule->period = (uint64_t)desc->period;
     make_lists(schedule, desc);

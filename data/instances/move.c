@@ -13,6 +13,7 @@ struct move_node {
     struct element value;
     tsr_op op;
     bool may_pin;
+    bool are_small_rows;
     size_t count;
     struct pair {
         struct span to, from; /* from no instance, for a fill */
@@ -87,6 +88,11 @@ static tsr_status copy(const struct move_node *self, const struct pair *pair, st
                        struct error *error) {
 
     const struct instance *source = pair->from.instance;
+    if (self->are_small_rows) {
+        span_move_row(self->memory, &pair->to, span_data(&pair->to), span_data(&pair->from),
+                      self->op);
+        return TSR_OK;
+    }
     if (!source->plain || !pair->to.instance->plain) {
         struct conversion conversion = conversion_onto(&pair->to);
         conversion.from = instance_view(source, &source->box);
@@ -183,8 +189,11 @@ static struct move_node *move_node_new(const struct span *to, const struct span 
     if (kind == NODE_KERNEL && size <= MOST_CAPTURED_BYTES)
         node_allow_capture(memory->graph, sign_move);
     node->count = count;
-    for (size_t i = 0; i < count; i++)
+    node->are_small_rows = from != NULL;
+    for (size_t i = 0; i < count; i++) {
         node->pairs[i] = (struct pair){to[i], from ? from[i] : (struct span){0}};
+        node->are_small_rows &= from && span_is_small_row(&to[i]) && span_is_small_row(&from[i]);
+    }
     if (from) spans_use(from, count, false);
     return node;
 }

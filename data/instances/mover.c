@@ -210,13 +210,50 @@ void mover_set_identity(const struct mover *mover, const tsr_view *view, tsr_op 
         memcpy((char *)view->data + at, value, size);
 }
 
+struct row_fold {
+    fold_fn *fold;
+    void *to;
+    const void *from;
+    int64_t count;
+};
+
+static void fold_row(void *argument) {
+    const struct row_fold *row = argument;
+    row->fold(row->to, row->from, row->count);
+}
+
+void span_move_row(const struct memory *memory, const struct span *span, void *to, const void *from,
+                   tsr_op op) {
+    const tsr_view *shape = &span->instance->shape;
+    int64_t count = box_volume(&span->box);
+    if (op)
+        fold_run(memory, op, fold_row,
+                 &(struct row_fold){fold_for(memory, op, shape->dtype), to, from, count});
+    else
+        memcpy(to, from, (size_t)(count * shape->element_size));
+}
+
+bool span_is_small_row(const struct span *span) {
+    enum { MOST_ELEMENTS = 1024 };
+    return span->instance->place == PLACE_HOST && span->instance->plain && is_dense(span) &&
+           box_volume(&span->box) <= MOST_ELEMENTS;
+}
+
 void span_pack(const struct mover *mover, const struct span *span, void *buffer) {
+    if (queue_is_host(mover->queue) && span_is_small_row(span)) {
+        span_move_row(mover->memory, span, buffer, span_data(span), 0);
+        return;
+    }
     struct side from = {span->index_list, span_view(span)};
     if (from.index_list && from.index_list->indices && pick_one_by_one(buffer, &from)) return;
     move_sides(mover, &(struct side){NULL, dense_view(&from.view, buffer)}, &from, 0);
 }
 
 void span_unpack(const struct mover *mover, const struct span *span, void *buffer, tsr_op op) {
+    if (queue_is_host(mover->queue) && span_is_small_row(span)) {
+        span_move_row(mover->memory, span, span_data(span), buffer, op);
+        return;
+    }
     struct side to = {span->index_list, span_view(span)};
     move_sides(mover, &to, &(struct side){NULL, dense_view(&to.view, buffer)}, op);
 }

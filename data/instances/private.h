@@ -108,6 +108,12 @@ static inline tsr_view span_view(const struct span *span) {
     return instance_view(span->instance, &span->box);
 }
 
+/* A few elements that lie in a row on the host are moved with no views, which would cost many times
+ * as much. The second function copies or folds as many elements as such a span has. */
+bool span_is_small_row(const struct span *span);
+void span_move_row(const struct memory *memory, const struct span *span, void *to, const void *from,
+                   tsr_op op);
+
 /* One side of a move by runs: an index list within a view; or, with no list, a dense buffer. */
 struct side {
     const struct index_list *index_list;

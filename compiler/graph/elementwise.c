@@ -28,9 +28,9 @@ tsr_dtype expr_common_type(const expr *xs, int count) {
 /* ---- Primitive functions ---- */
 
 static expr apply_to_complex(struct expr_builder *b, const char *name, const expr *xs, int count) {
-    int first = !strcmp(name, "where");
+    int first = count == 3 && !strcmp(name, "where");
     tsr_dtype dtype = expr_common_type(xs + first, count - first);
-    expr operands[3];
+    expr operands[3] = {0};
     for (int i = 0; i < count; i++)
         operands[i] = expr_convert(b, xs[i], i < first ? TSR_BOOL : dtype);
     return complex_apply(b, name, operands);
@@ -135,14 +135,16 @@ expr expr_elementwise(struct expr_builder *b, int found, const expr *xs) {
         return dtype_is_complex(xs[0]->dtype) ? complex_apply(b, "conj", xs) : xs[0];
     const struct composite *composite = found < FN_COUNT ? NULL : &composites[found - FN_COUNT];
     int arity = composite ? composite->arity : tile_functions[found].arity;
-    expr y = arity > 1 ? xs[1] : NULL, z = arity > 2 ? xs[2] : NULL;
-    if (!composite) return expr_map(b, (enum tile_function)found, xs[0], y, z);
-    if (dtype_is_complex(expr_common_type(xs, arity)) &&
+    if (!composite)
+        return expr_map(b, (enum tile_function)found, xs[0], arity > 1 ? xs[1] : NULL,
+                        arity > 2 ? xs[2] : NULL);
+    expr three[] = {xs[0], xs[arity > 1], xs[arity > 2 ? 2 : 0]};
+    if (dtype_is_complex(expr_common_type(three, 3)) &&
         strncmp(composite->name, "logical_", 8) != 0)
-        return apply_to_complex(b, composite->name, xs, arity);
-    return composite->compose(b, xs[0], y, z);
+        return apply_to_complex(b, composite->name, three, 3);
+    return composite->compose(b, three[0], three[1], three[2]);
 }
 
 expr expr_apply(struct expr_builder *b, const char *name, expr x, expr y, expr z) {
-    return expr_elementwise(b, expr_elementwise_find(name, &(int){0}), (expr[]){x, y, z});
+    return expr_elementwise(b, expr_elementwise_find(name, &(int){0}), (expr[]){x, y ?: x, z ?: x});
 }

@@ -151,14 +151,15 @@ static struct run *walk_add(struct walk *walk, const tsr_strided *memory,
     int o = walk->count++;
     struct run *run = &walk->runs[o];
     *run = (struct run){memory->data, 0, memory->dtype};
-    for (int l = 0; l < walk->loop_count; l++)
-        walk->strides[l][o] = 0;
+    int64_t strides[MAX_LOOPS] = {0};
     for (int d = 0; d < memory->shape.count; d++) {
         struct index index = map ? map->at[d] : (struct index){d, 0, 1};
         int64_t stride = stride_along(memory, d);
         if (index.loop != LOOP_DATA) run->at += index.offset * stride;
-        if (index.loop >= 0) walk->strides[index.loop][o] += index.step * stride;
+        if (index.loop >= 0) strides[index.loop] += index.step * stride;
     }
+    for (int l = 0; l < walk->loop_count; l++)
+        walk->strides[l][o] = strides[l];
     return run;
 }
 

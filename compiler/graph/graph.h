@@ -308,7 +308,8 @@ expr expr_flip(struct expr_builder *b, expr x, int axis);
 tsr_dtype expr_common_type(const expr *xs, int count);
 
 /* One of Tile IR's functions, with NumPy's promotion and broadcasting. Unused operands are NULL. */
-expr expr_map(struct expr_builder *b, enum tile_function function, expr x, expr y, expr z);
+__attribute__((nonnull(3))) expr expr_map(struct expr_builder *b, enum tile_function function,
+                                          expr x, expr y, expr z);
 
 #define EXPR1(function, x) expr_map(b, FN_##function, x, NULL, NULL)
 #define EXPR2(function, x, y) expr_map(b, FN_##function, x, y, NULL)

@@ -49,7 +49,7 @@ static const struct {
     [FN_ADD] = {"%f = arith.addf %a, %b", "%f = arith.addi %a, %b"},
     [FN_SUBTRACT] = {"%f = arith.subf %a, %b", "%f = arith.subi %a, %b"},
     [FN_MULTIPLY] = {"%f = arith.mulf %a, %b", "%f = arith.muli %a, %b"},
-    [FN_DIVIDE] = {"%f = arith.divf %a, %b"},
+    [FN_DIVIDE] = {"%f = arith.divf %a, %b", NULL},
     [FN_FLOOR_DIVIDE] = {
         DIVISION_OF_REALS "%whole = arith.subf %a, %m\n%near = arith.divf %whole, %b\n"
         "%q = math.roundeven %near\n%none = arith.cmpf oeq, %b, %zero\n%plain = arith.divf %a, %b\n"
@@ -62,8 +62,8 @@ static const struct {
     [FN_POW] = {"%f = math.powf %a, %b", "%f = math.ipowi %a, %b"},
     [FN_MAXIMUM] = {"%f = arith.maximumf %a, %b", "%f = arith.max~i %a, %b"},
     [FN_MINIMUM] = {"%f = arith.minimumf %a, %b", "%f = arith.min~i %a, %b"},
-    [FN_FMAX] = {"%f = arith.maxnumf %a, %b"},
-    [FN_FMIN] = {"%f = arith.minnumf %a, %b"},
+    [FN_FMAX] = {"%f = arith.maxnumf %a, %b", NULL},
+    [FN_FMIN] = {"%f = arith.minnumf %a, %b", NULL},
     [FN_NEGATIVE] = {"%f = arith.negf %a", "%zero = arith.constant 0\n%f = arith.subi %zero, %a"},
     [FN_ABS] = {"%f = math.absf %a", "%f = math.absi %a"},
     [FN_AND] = {NULL, "%f = arith.andi %a, %b"},
@@ -79,9 +79,9 @@ static const struct {
     [FN_LESS] = {"%f = arith.cmpf olt, %a, %b", "%f = arith.cmpi ~lt, %a, %b"},
     [FN_LESS_EQUAL] = {"%f = arith.cmpf ole, %a, %b", "%f = arith.cmpi ~le, %a, %b"},
     [FN_WHERE] = {"%f = arith.select %a, %b, %c", "%f = arith.select %a, %b, %c"},
-    [FN_HYPOT] = {"%z = complex.create %a, %b : complex<$>\n%f = complex.abs %z : complex<$>"},
-    [FN_RSQRT] = {"%one = arith.constant 1.0\n%s = math.sqrt %a\n%f = arith.divf %one, %s"},
-    [FN_ROUND] = {"%f = math.roundeven %a"},
+    [FN_HYPOT] = {"%z = complex.create %a, %b : complex<$>\n%f = complex.abs %z : complex<$>", NULL},
+    [FN_RSQRT] = {"%one = arith.constant 1.0\n%s = math.sqrt %a\n%f = arith.divf %one, %s", NULL},
+    [FN_ROUND] = {"%f = math.roundeven %a", NULL},
 };
 // clang-format on
 
@@ -139,7 +139,7 @@ static void put_conversion(FILE *out, const char *to_name, tsr_dtype to, const c
 static void put_function(FILE *out, enum tile_function function, tsr_dtype dtype,
                          const char *const *operands) {
     const struct tile_function_info *info = &tile_functions[function];
-    for (int o = 0; o < info->arity; o++) {
+    for (int o = 0; o < 3 && o < info->arity; o++) {
         tsr_dtype given = function == FN_WHERE && !o ? TSR_BOOL : dtype;
         put_conversion(out, (char[]){'%', (char)('a' + o), 0}, widened(given), operands[o], given);
     }
@@ -205,7 +205,7 @@ static void put_body(FILE *out, const struct expr *x, int loop_count) {
             fprintf(out, "    %s = arith.mul%c %%u, %%v : %s\n", element = "%term",
                     dtype_is_real(x->dtype) ? 'f' : 'i', ELEMENT(x->dtype));
         }
-        put_function(out, x->function, x->dtype, (const char *[]){"%old", element});
+        put_function(out, x->function, x->dtype, (const char *[3]){"%old", element});
     } else if (x->op == EXPR_COMPLEX) {
         fprintf(out, "    %%r = complex.create %%x0, %%x1 : %s\n", ELEMENT(x->dtype));
     } else if (x->op == EXPR_REAL || x->op == EXPR_IMAG) {
@@ -274,7 +274,7 @@ static void put_write(FILE *out, const struct expr *x, const char *tensor) {
     if (x->function) {
         fputs("    %old = tensor.extract ", out);
         put_element(out, tensor, 'j', x);
-        put_function(out, x->function, x->dtype, (const char *[]){"%old", scans ? "%x0" : "%x1"});
+        put_function(out, x->function, x->dtype, (const char *[3]){"%old", scans ? "%x0" : "%x1"});
     }
     fprintf(out, "    %%t0 = tensor.insert %s into ", x->function ? "%r" : "%x1");
     put_element(out, tensor, scans ? 'i' : 'j', x);

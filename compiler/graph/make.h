@@ -29,7 +29,7 @@ expr expr_new(struct expr_builder *b, const struct expr *prototype, size_t size,
 expr expr_new_leaf(struct expr_builder *b, const struct expr *prototype, void **data);
 
 /* The prototype's value, if it can be folded, or else its copy. */
-expr expr_fold(struct expr_builder *b, struct expr *prototype);
+expr expr_fold(struct expr_builder *b, struct expr *x);
 
 /* ---- maps.c ---- */
 
@@ -41,7 +41,7 @@ uint32_t index_map_loops(const struct index_map *map);
 /* ---- rewrite.c ---- */
 
 /* Makes the node that a strict prototype describes, or a simpler one of the same value. */
-expr expr_make(struct expr_builder *b, struct expr prototype);
+expr expr_make(struct expr_builder *b, struct expr x);
 
 /* ---- primitives.c ---- */
 

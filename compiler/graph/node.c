@@ -139,7 +139,7 @@ int64_t expr_count(struct expr_builder *b, const tsr_coords *shape, tsr_dtype dt
 
 /* Copies a part of a node to the memory after it, if the node has that part. */
 static void *append(char **next, const void *part, size_t size) {
-    if (!size) return NULL;
+    if (!part || !size) return NULL;
     void *copy = memcpy(*next, part, size);
     *next += size;
     return copy;

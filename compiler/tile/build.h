@@ -45,7 +45,8 @@ tsr_coords broadcast_shape(struct builder *b, const value *values, size_t count)
 value build_fit(struct builder *b, value x, tsr_coords shape);
 
 /* Applies a function with NumPy's promotion and broadcasting. Operands past its arity are NULL. */
-value build_map(struct builder *b, enum tile_function function, value x, value y, value z);
+__attribute__((nonnull(3))) value build_map(struct builder *b, enum tile_function function, value x,
+                                            value y, value z);
 #define MAP1(function, x) build_map(b, FN_##function, x, NULL, NULL)
 #define MAP2(function, x, y) build_map(b, FN_##function, x, y, NULL)
 #define WHERE(condition, x, y) build_map(b, FN_WHERE, condition, x, y)

@@ -141,14 +141,13 @@ static void test_exports_give_the_same_results(void **state) {
     struct tile_text text;
     build_or_fail(export_samples, tile_text_open(&text));
     char *exported = tile_text_close(&text);
+    const char *bufferize = "--one-shot-bufferize=bufferize-function-boundaries "
+                            "function-boundary-type-conversion=identity-layout-map";
     struct outcome lowered =
-        RUN(ARGS("mlir-opt-19",
-                 "--one-shot-bufferize=bufferize-function-boundaries "
-                 "function-boundary-type-conversion=identity-layout-map",
-                 "--convert-linalg-to-loops", "--expand-strided-metadata", "--lower-affine",
-                 "--convert-complex-to-standard", "--convert-math-to-funcs", "--convert-scf-to-cf",
-                 "--convert-math-to-llvm", "--convert-math-to-libm", "--convert-to-llvm",
-                 "--reconcile-unrealized-casts"),
+        RUN(ARGS("mlir-opt-19", bufferize, "--convert-linalg-to-loops", "--expand-strided-metadata",
+                 "--lower-affine", "--convert-complex-to-standard", "--convert-math-to-funcs",
+                 "--convert-scf-to-cf", "--convert-math-to-llvm", "--convert-math-to-libm",
+                 "--convert-to-llvm", "--reconcile-unrealized-casts"),
             .input = exported);
     assert_status(&lowered, 0);
     struct outcome run =

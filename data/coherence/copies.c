@@ -1,5 +1,6 @@
 /* Counts the copies that ranks receive, and drops those that are not read again. See copies.h. */
 #include "data/coherence/field.h"
+#include "data/instances/recording.h"
 
 enum {
     ALLOWANCE = 2 << 20,   /* bytes of copies on probation, unless the budget is small */
@@ -74,9 +75,15 @@ void copies_save_events(const struct data *data, size_t first, copy_event_list *
         VEC_PUSH(saved, data->copies.events.at[e]);
 }
 
-void copies_repeat_events(const copy_event_list *saved) {
-    VEC_EACH(event, saved)
+/* A large arrival may have older copies dropped, and their instances freed. Without its bindings, a
+ * replay would lose an instance that it has just written. Small arrivals are spared the cost. */
+void copies_repeat_events(const copy_event_list *saved, const struct store_recording *stores) {
+    int64_t bytes = 0;
+    VEC_EACH(event, saved) {
         add_event(*event);
+        bytes += event->bytes;
+    }
+    if (bytes >= ALLOWANCE / 32) store_recording_note_bindings(stores);
 }
 
 /* ---- Accounts ---- */

@@ -19,6 +19,7 @@
 
 struct data;
 struct field;
+struct store_recording;
 
 struct copy_event {
     struct field *field;
@@ -50,7 +51,7 @@ void copies_forget(struct field *field); /* it is being destroyed */
 /* For replays: the first copies the call's events from `first` on, and the second lists them again.
  */
 void copies_save_events(const struct data *data, size_t first, copy_event_list *saved);
-void copies_repeat_events(const copy_event_list *saved);
+void copies_repeat_events(const copy_event_list *saved, const struct store_recording *stores);
 
 /* Acts on the events of the call that is ending. */
 void copies_end_call(struct data *data);

@@ -132,6 +132,12 @@ bool store_recording_apply(const struct store_recording *recording) {
     return true;
 }
 
+void store_recording_note_bindings(const struct store_recording *recording) {
+    VEC_EACH(use, &recording->uses)
+        instance_note_binding(
+            (struct instance *)((char *)(*use)->owner - offsetof(struct instance, dependences)));
+}
+
 bool recorded_node_is_ready(const struct store_recording *recording,
                             const struct recorded_node *recorded) {
     for (size_t u = recorded->first; u < recorded->end; u++)

@@ -71,6 +71,8 @@ void record_use(struct store_recording *recording, const struct span *span, stru
  * recording's final state, and the caller must then submit each recorded node, or do its work at
  * once. The recording's stores must all still exist. */
 bool store_recording_apply(const struct store_recording *recording);
+/* Counts the instances that a replay has used as bound by the call, so that its end frees none. */
+void store_recording_note_bindings(const struct store_recording *recording);
 bool recorded_node_is_ready(const struct store_recording *recording,
                             const struct recorded_node *recorded); /* it has no node to wait for */
 

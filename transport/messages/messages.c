@@ -129,7 +129,12 @@ static void note_poll(struct network *network) {
  * The slots of `skipped` are left for the caller, who can copy them straight to their receive. */
 static void poll_all_but(struct network *network, const struct shm_link *skipped) {
     note_poll(network);
-    if ((!network->worker && !shm_has_work(&network->shm, skipped)) || !try_lock(network)) return;
+    if (!network->worker && !shm_has_work(&network->shm, skipped)) return;
+    if (!try_lock(network)) {
+        /* The progress thread has no core of its own, and may be waiting for this one. */
+        if (atomic_load_explicit(&network->is_draining, memory_order_relaxed)) sched_yield();
+        return;
+    }
     shm_progress(&network->shm, skipped, true);
     if (network->worker) ucx_progress(network);
     unlock(network);
@@ -165,7 +170,7 @@ static bool drain(struct network *network) {
 }
 
 bool network_drain_and_arm(struct network *network) {
-    for (int tries = 0; tries < ARM_TRIES;) {
+    for (int tries = 0; tries < ARM_TRIES && !atomic_load(&network->polled);) {
         if (!try_lock(network)) {
             sched_yield();
             tries++;

@@ -40,8 +40,9 @@ struct network {
     ucp_worker_h worker; /* NULL if all ranks share memory */
     struct shm shm;
 
-    atomic_bool polled; /* by another thread, since the progress thread's last check */
-    atomic_bool armed;  /* the thread sleeps until a peer, or `wake_up`, wakes it */
+    atomic_bool polled;      /* by another thread, since the progress thread's last check */
+    atomic_bool armed;       /* the thread sleeps until a peer, or `wake_up`, wakes it */
+    atomic_bool is_draining; /* the thread is at work, and may hold the lock for long */
     atomic_bool stopping;
 
     /* This lock protects the fields of this group, the links and UCX, and no thread waits for it. A
@@ -75,7 +76,8 @@ static inline void message_end(struct message *message, ucs_status_t status) {
 
 /* ---- messages.c ---- */
 
-/* Advances all that can advance. Returns whether the thread will then be woken by the next. */
+/* Advances all that can advance, unless another thread starts to poll. Returns whether the progress
+ * thread will then be woken by the next message. */
 bool network_drain_and_arm(struct network *network);
 
 /* ---- unmatched.c; all of it is called under the lock ---- */

@@ -43,7 +43,10 @@ static void serve(struct network *network) {
     bool polled = atomic_exchange(&network->polled, false);
     network->check_ms =
         polled ? (uint64_t)min64(2 * (int64_t)network->check_ms, LONGEST_CHECK_MS) : 1;
-    if (polled || !network_drain_and_arm(network)) {
+    atomic_store(&network->is_draining, !polled);
+    bool is_armed = !polled && network_drain_and_arm(network);
+    atomic_store(&network->is_draining, false);
+    if (!is_armed) {
         if (network->worker) uv_poll_stop(&network->events);
         uv_timer_start(&network->timer, on_timer, network->check_ms, 0);
         return;

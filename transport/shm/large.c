@@ -8,7 +8,8 @@
 #include <errno.h>
 #include <sys/uio.h>
 
-/* A part is half of what is unclaimed, within these bounds. It is copied under the lock. */
+/* A part is half of what is unclaimed, within these bounds. A receiver whose peer has a message of
+ * its own to fetch expects no help, and saves system calls by taking all. */
 enum { LEAST_PART = 128 << 10, LARGEST_PART = 1 << 20 };
 
 struct fetch {
@@ -56,7 +57,8 @@ static bool copy_part(struct shm_link *link, struct shared_copy *copy, bool is_s
     size_t unclaimed = atomic_load(&copy->unclaimed), start;
     do {
         if (!unclaimed) return false;
-        size_t part = (size_t)min64((int64_t)unclaimed / 2, LARGEST_PART);
+        size_t share = !is_sender && link->open_offers ? unclaimed : unclaimed / 2;
+        size_t part = (size_t)min64((int64_t)share, LARGEST_PART);
         start = part < LEAST_PART ? 0 : (unclaimed - part) / CACHE_LINE * CACHE_LINE;
     } while (!atomic_compare_exchange_weak(&copy->unclaimed, &unclaimed, start));
 

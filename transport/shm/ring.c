@@ -88,6 +88,10 @@ void shm_signal(struct shm_link *link, enum slot_kind kind, struct message *send
     atomic_store_explicit(&link->has_queued, true, memory_order_relaxed);
 }
 
+static bool is_offered(const struct message *send) {
+    return send->size >= OFFERED_FROM && !send->is_requested;
+}
+
 /* Writes as much of a send as fits, and returns whether that was all. */
 static bool write_send(struct shm_link *link, struct message *send) {
     struct offer offer = {send->size, send->data, send};
@@ -95,8 +99,10 @@ static bool write_send(struct shm_link *link, struct message *send) {
     if (send->size <= FRAGMENT_SIZE || is_notice) {
         assert(send->size <= NETWORK_NOTICE_SIZE);
         if (!write_whole(link, send)) return false;
-    } else if (send->size >= OFFERED_FROM && !send->is_requested) {
-        return write_slot(link, SLOT_OFFER, send->number, &offer, NULL, 0);
+    } else if (is_offered(send)) {
+        bool has_fitted = write_slot(link, SLOT_OFFER, send->number, &offer, NULL, 0);
+        link->open_offers += has_fitted;
+        return has_fitted;
     } else {
         for (size_t size; (size = send->size - send->passed); send->passed += size) {
             if (size > FRAGMENT_SIZE) size = FRAGMENT_SIZE;
@@ -196,10 +202,13 @@ static void take_slot(struct shm_link *link, const struct slot *slot, const char
         break;
     }
     case SLOT_REQUEST:
+        link->open_offers--;
         slot->offer.send->is_requested = true;
         write_or_queue(link, slot->offer.send);
         break;
     case SLOT_RECEIVED:
+        link->open_offers -= is_offered(slot->offer.send);
+
         message_end(slot->offer.send, UCS_OK);
         break;
     }

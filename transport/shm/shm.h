@@ -109,6 +109,7 @@ struct shm_link {
         uint64_t number;
     }) signals;                                /* likewise */
     struct fetch *oldest_fetch, *newest_fetch; /* accepted offers; the oldest is being copied */
+    int open_offers;                           /* of this rank's, which the peer has not answered */
     int rank, pipe;
     int process, their_file, their_pipe;
 };

@@ -50,12 +50,12 @@ void *standby_main(void *core) {
     core_enter(core_zero);
     while (!atomic_load(&workers->stopping)) {
         if (!node) node = core_take(core_zero, false);
-        if (!node && atomic_load(&workers->awaited)) node = core_spin_for_task(core_zero);
+        if (!node && program_is_asleep(workers)) node = core_spin_for_task(core_zero);
         if (!node && !atomic_load(&workers->program_is_active) && !core_may_sleep(core_zero)) {
             if (!atomic_load(&core_zero->step_lock)) continue;
             workers_note_program_active(workers); /* it holds the lock */
         }
-        if (!node && workers->network && atomic_load(&workers->awaited))
+        if (!node && workers->network && program_is_asleep(workers))
             network_unattended(workers->network);
         if (node && node->brief && atomic_load(&workers->program_is_active)) {
             workers_push(workers, node);
@@ -117,6 +117,7 @@ static bool sleep_once(struct workers *workers, struct node *awaited) {
 
 /* Storing `awaited` and then reading the node pairs with closing it and then reading `awaited`. */
 static void sleep_until_ended(struct workers *workers, struct node *awaited) {
+    atomic_store(&workers->program_is_woken, false);
     atomic_store(&workers->awaited, awaited);
     atomic_store(&workers->program_is_active, false);
     if (atomic_load(&workers->standby) == STANDBY_RESTING) standby_wake(workers);
@@ -130,6 +131,7 @@ static void sleep_until_ended(struct workers *workers, struct node *awaited) {
 
 void workers_note_end(struct workers *workers, const struct node *node) {
     if (atomic_load(&workers->awaited) != node) return;
+    atomic_store(&workers->program_is_woken, true);
     pthread_mutex_lock(&workers->standby_lock);
     pthread_mutex_unlock(&workers->standby_lock);
     pthread_cond_signal(&workers->program_wakeup);

@@ -153,7 +153,7 @@ struct node *core_spin_for_task(struct core *core) {
     struct spin spin = {0};
     atomic_fetch_add(&workers->spinners, 1);
     /* The standby has its core only while the program's thread sleeps. */
-    while (!node && (core->index || atomic_load(&workers->awaited))) {
+    while (!node && (core->index || program_is_asleep(workers))) {
         if (core_run_step(core))
             spin = (struct spin){0};
         else if (!core_spin(core, &spin))

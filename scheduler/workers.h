@@ -72,6 +72,7 @@ struct workers {
     atomic_bool prioritised;         /* some task has had a priority */
     atomic_bool stopping;
     _Atomic(const struct node *) awaited; /* by the program's thread, if it sleeps */
+    atomic_bool program_is_woken;         /* that node has ended, so the thread needs its core */
 
     _Alignas(CACHE_LINE) atomic_int sleepers;
     atomic_int standby; /* it changes under the lock */
@@ -87,6 +88,11 @@ struct workers {
     bool program_sleeps; /* under that lock */
     pthread_cond_t standby_wakeup, program_wakeup;
 };
+
+/* The kernel may leave a woken thread waiting for milliseconds while another spins on its core. */
+static inline bool program_is_asleep(struct workers *workers) {
+    return atomic_load(&workers->awaited) && !atomic_load(&workers->program_is_woken);
+}
 
 bool workers_any_queued(struct workers *workers);
 

@@ -217,11 +217,11 @@ static const tsr_projection *project(const struct kernel *k, const struct operan
     return &numbering->projection;
 }
 
-/* Replicas do not all compute a launch that reduces, so that runs only along the axes of its cuts.
- */
 static void add_launch(struct recorder *r, const struct kernel *k, tsr_task *task, tsr_value args) {
     tsr_mesh *mesh = k->split.mesh;
-    unsigned axes = k->reduces ? split_axes(&k->split, ~0U) : mesh_all_axes(mesh);
+    bool is_replicated = k->kind != KERNEL_COLLECTIVE && kernel_has_replicas(r->s->compiler, k);
+    unsigned axes = is_replicated || k->kind == KERNEL_COLLECTIVE ? mesh_all_axes(mesh)
+                                                                  : split_axes(&k->split, ~0U);
     tsr_coords grid = {0};
     char names[TSR_MAX_AXES * (TSR_MAX_NAME + 1) + 1] = "", *end = names;
     EACH_BIT(a, axes) {
@@ -240,7 +240,7 @@ static void add_launch(struct recorder *r, const struct kernel *k, tsr_task *tas
     }
     tsr_launch_desc desc = {HEADER(desc, r->site), task, args,
                             TSR_ARRAY(accesses, (size_t)k->operand_count),
-                            .replicated = !k->reduces && k->kind != KERNEL_COLLECTIVE};
+                            .replicated = is_replicated};
     if (mesh && has_shard) desc.axes = names;
     if (mesh && !has_shard) desc.grid = grid.count ? grid : TSR_SHAPE(1);
     (mesh ? tsr_step_add_index_launch : tsr_step_add_launch)(r->step, &desc);

@@ -328,6 +328,13 @@ static inline bool kernel_cuts(const struct kernel *k, uint32_t loops) {
     return split_blocks(&k->split, loops) > 1;
 }
 
+/* Whether several ranks may compute the same iterations. They never do if it reduces. */
+static inline bool kernel_has_replicas(const struct compiler *compiler, const struct kernel *k) {
+    const tsr_mesh *mesh = k->split.mesh;
+    return tsr_rank_count(compiler->rt) > 1 && !k->reduces &&
+           (!mesh || mesh_count(mesh, mesh_all_axes(mesh)) > split_blocks(&k->split, ~0U));
+}
+
 /* ---- Schedules ---- */
 
 /* A buffer of a run. Values whose lives do not overlap share one. */

@@ -199,12 +199,10 @@ static void choose_for_product(struct chooser *c) {
  * rounding from run to run, which replicas and TSR_REPRODUCIBLE do not allow. */
 static bool may_reorder(const struct compiler *compiler, const struct kernel *k) {
     const struct value *v = k->root;
-    bool has_replicas =
-        tsr_rank_count(compiler->rt) > 1 && !k->reduces &&
-        (!k->split.mesh || split_axes(&k->split, ~0U) != mesh_all_axes(k->split.mesh));
+
     bool rounds = dtype_is_real(v->dtype) && !(tile_functions[v->function].flags & EXACT);
     return tsr_has_gpu(compiler->rt) && v->function &&
-           !(rounds && (has_replicas || compiler->is_reproducible));
+           !(rounds && (kernel_has_replicas(compiler, k) || compiler->is_reproducible));
 }
 
 static uint32_t inner_loops(const struct compiler *compiler, const struct kernel *k) {

@@ -43,7 +43,9 @@ void expr_release(expr x) {
 }
 
 static void become_leaf(expr x) {
-    if (x->flags & EXPR_IS_TRACKED || x->op == EXPR_CALL || x->op == EXPR_IOTA) return;
+    /* A launch may overwrite a buffer, which is then no longer an iota. */
+    if (x->flags & EXPR_IS_TRACKED || x->op == EXPR_CALL || (x->op == EXPR_IOTA && !x->buffer))
+        return;
     while (x->input_count)
         expr_release(x->inputs[--x->input_count]);
     x->op = EXPR_VALUE;

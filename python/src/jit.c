@@ -55,7 +55,7 @@ static bool matches(PyObject *node, PyObject *object, PyObject **leaves) {
     if (kind >= NODE_SEQUENCE)
         return Py_IS_TYPE(object, (PyTypeObject *)second) && children_match(node, object, leaves);
     if (kind == NODE_TENSOR  ? !is_tensor(object)
-        : kind == NODE_FLOAT ? !PyFloat_CheckExact(object)
+        : kind == NODE_FLOAT ? !PyFloat_Check(object)
                              : !Py_IS_TYPE(object, (PyTypeObject *)PyTuple_GetItem(node, 2)) ||
                                    !has_attribute(object, name_shape, PyTuple_GetItem(node, 3)) ||
                                    !has_attribute(object, name_dtype, PyTuple_GetItem(node, 4)))
@@ -249,10 +249,9 @@ typedef struct {
     PyObject_HEAD PyObject *versions; /* a list, with the latest to have been used first */
 } Versions;
 
-/* A call in which an assigned tensor is aliased runs the plain function, which means the same. */
-static PyObject *after_attempt(PyObject *self, PyObject *args, PyObject *keywords,
-                               const struct attempt *attempt) {
-    if (attempt->stage)
+/* A call with aliases that no version can serve runs the plain function, which means the same. */
+static PyObject *call_plain(PyObject *self, PyObject *args, PyObject *keywords, const char *stage) {
+    if (stage)
         return PyErr_Format(
             PyExc_ValueError,
             "this call assigns to a tensor that it is given twice, so it is not compiled");
@@ -263,28 +262,35 @@ static PyObject *after_attempt(PyObject *self, PyObject *args, PyObject *keyword
 }
 
 static PyObject *call_new_version(PyObject *self, PyObject *args, PyObject *keywords,
-                                  struct attempt *attempt) {
-    PyObject *made = PyObject_CallMethodObjArgs(self, name_miss, args, keywords ?: Py_None, NULL);
+                                  const char *stage, bool has_aliases) {
+    PyObject *made = PyObject_CallMethodObjArgs(self, name_miss, args, keywords ?: Py_None,
+                                                has_aliases ? Py_True : Py_False, NULL);
     PyObject *version, *list, **leaves = NULL, *result = NULL;
-    if (made && PyArg_ParseTuple(made, "O!O!", &PyTuple_Type, &version, &PyList_Type, &list)) {
+    struct attempt attempt = {stage, made == Py_None ? TSR_FIT_ALIASES : TSR_FIT};
+    if (made && made != Py_None &&
+        PyArg_ParseTuple(made, "O!O!", &PyTuple_Type, &version, &PyList_Type, &list)) {
         Py_ssize_t count = PyList_Size(list);
         leaves = PyMem_Calloc((size_t)count + 1, sizeof(PyObject *));
         for (Py_ssize_t l = 0; leaves && l < count; l++)
             leaves[l] = PyList_GetItem(list, l);
-        result = leaves ? call_with_leaves(version, leaves, count, attempt) : PyErr_NoMemory();
+        result = leaves ? call_with_leaves(version, leaves, count, &attempt) : PyErr_NoMemory();
     }
     PyMem_Free(leaves);
     Py_XDECREF(made);
     if (result || PyErr_Occurred()) return result;
-    if (attempt->fit == TSR_FIT_ALIASES) return after_attempt(self, args, keywords, attempt);
-    return PyErr_Format(PyExc_RuntimeError, "what %R uses changed while it was being traced", self);
+    if (attempt.fit != TSR_FIT_ALIASES)
+        return PyErr_Format(PyExc_RuntimeError, "what %R uses changed while it was being traced",
+                            self);
+    return has_aliases ? call_plain(self, args, keywords, stage)
+                       : call_new_version(self, args, keywords, stage, true);
 }
 
 static PyObject *attempt_all(PyObject *self, PyObject *args, PyObject *keywords,
                              const char *stage) {
     PyObject *versions = ((Versions *)self)->versions;
-    struct attempt attempt = {stage, TSR_FIT};
+    bool has_aliases = false;
     for (Py_ssize_t v = 0; v < PyList_Size(versions); v++) {
+        struct attempt attempt = {stage, TSR_FIT};
         PyObject *version = Py_NewRef(PyList_GetItem(versions, v));
         PyObject *result = try_version(version, args, keywords, &attempt);
         if (result && v && v < PyList_Size(versions) && PyList_GetItem(versions, v) == version &&
@@ -292,9 +298,9 @@ static PyObject *attempt_all(PyObject *self, PyObject *args, PyObject *keywords,
             Py_CLEAR(result);
         Py_DECREF(version);
         if (result || PyErr_Occurred()) return result;
-        if (attempt.fit == TSR_FIT_ALIASES) return after_attempt(self, args, keywords, &attempt);
+        has_aliases |= attempt.fit == TSR_FIT_ALIASES;
     }
-    return call_new_version(self, args, keywords, &attempt);
+    return call_new_version(self, args, keywords, stage, has_aliases);
 }
 
 static PyObject *versions_call(PyObject *self, PyObject *args, PyObject *keywords) {

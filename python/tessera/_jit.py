@@ -6,6 +6,7 @@ structures match the arguments and whose guards hold, and calls `_make_version` 
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import types
@@ -58,11 +59,11 @@ def _read_only_parameters(function: Function) -> tuple[inspect.Signature | None,
 class _Call:
     """The arguments of a call that is to be traced."""
 
-    def __init__(self, args: tuple[Any, ...], keywords: dict[str, Any], has_floats: bool) -> None:
-        kinds = (*ARRAYS, float) if has_floats else ARRAYS
+    def __init__(self, args: tuple[Any, ...], keywords: dict[str, Any], fixed: list[Any]) -> None:
+        """The tensors and floats in `fixed` are not leaves, so another call must have the same."""
         self.leaves: list[Any] = []
-        self.args = flatten(args, self.leaves, kinds)
-        self.keywords = flatten(keywords, self.leaves, kinds)
+        self.args = flatten(args, self.leaves, (*ARRAYS, float), {*map(id, fixed)})
+        self.keywords = flatten(keywords, self.leaves, (*ARRAYS, float), {*map(id, fixed)})
 
     def rebuild(self, leaves: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return unflatten(self.args, leaves), unflatten(self.keywords, leaves)
@@ -110,6 +111,7 @@ class Jit(_core.Versions):
         self._gradient = gradient
         self._traced_functions = (function, gradient)
         self._varying: dict[Place, Guard] = {}  # the places of floats that have been seen to change
+        self._first_floats: list[float] | None = None  # of the first call that needed a value
         self._has_constant_floats = False
 
     def __repr__(self) -> str:
@@ -138,6 +140,8 @@ class Jit(_core.Versions):
 
         def body(leaves: tuple[Tensor, ...]) -> list[Tensor]:
             args, keywords = call.rebuild(leaves)
+            given: list[Tensor] = []
+            flatten((args, keywords), given)
             try:
                 for guard, value in zip(floats, leaves[len(call.leaves) :], strict=True):
                     write_place(guard, value)
@@ -150,7 +154,7 @@ class Jit(_core.Versions):
             finally:
                 for guard in floats:
                     write_place(guard, guard[3])
-            kept = {id(tensor) for tensor in (*leaves, *results)}
+            kept = {id(tensor) for tensor in (*given, *results)}
             now: list[Tensor] = []
             flatten((args, keywords), now)
             if any(id(tensor) not in kept for tensor in now):
@@ -212,21 +216,31 @@ class Jit(_core.Versions):
         )
 
     def _trace_somehow(
-        self, args: tuple[Any, ...], keywords: dict[str, Any], floats: Sequence[Guard]
+        self,
+        args: tuple[Any, ...],
+        keywords: dict[str, Any],
+        floats: Sequence[Guard],
+        captured: list[Tensor],
     ) -> tuple[Version, _Call]:
-        """A function that needs a float's value, as for a branch, gets all floats as constants."""
-        call = _Call(
-            args, keywords, has_floats=not self._has_constant_floats and not _core.is_tracing()
-        )
-        if floats or any(type(leaf) is float for leaf in call.leaves):
-            try:
-                return self._trace(call, floats), call
-            except Exception:
-                call = _Call(args, keywords, has_floats=False)
-            version = self._trace(call, ())
-            self._has_constant_floats = True
-            return version, call
-        return self._trace(call, ()), call
+        """If a trace fails, it may need a float's value, as for a branch. The floats that do not
+        change are then constants. If it fails again, they all are."""
+        given = [leaf for leaf in _Call(args, keywords, []).leaves if not isinstance(leaf, ARRAYS)]
+        steady = [
+            x for x, first in zip(given, self._first_floats or (), strict=False) if x == first
+        ]
+        constant = _Call(args, keywords, [*captured, *given])
+        if (
+            self._has_constant_floats
+            or _core.is_tracing()
+            or (not floats and len(steady) == len(given))
+        ):
+            return self._trace(constant, ()), constant
+        with contextlib.suppress(Exception):
+            call = _Call(args, keywords, [*captured, *steady])
+            return self._trace(call, floats), call
+        version = self._trace(constant, ())
+        self._has_constant_floats, self._first_floats = self._first_floats is not None, given
+        return version, constant
 
     # ---- Versions ----
 
@@ -263,17 +277,37 @@ class Jit(_core.Versions):
             v._replace(guards=tuple(map(excused, v.guards))) for v in self._versions
         ]
 
+    def _captured_arguments(self, leaves: list[Any], scan: Scan) -> list[Tensor]:
+        """Those that the function also finds by itself, unless a version already has them all."""
+        captured = [leaf for leaf in leaves if id(leaf) in scan.tensors]
+        for version in self._versions:
+            fixed = {*map(id, constants(version.args) + constants(version.keywords))}
+            if all(id(tensor) in fixed for tensor in captured):
+                return []
+        return captured
+
     def _make_version(
-        self, args: tuple[Any, ...], keywords: dict[str, Any] | None
-    ) -> tuple[Version, list[Any]]:
-        """Inside another trace, that one's guards cover this function too, and nothing is kept."""
+        self, args: tuple[Any, ...], keywords: dict[str, Any] | None, has_aliases: bool
+    ) -> tuple[Version, list[Any]] | None:
+        """Inside another trace, that one's guards cover this function too, and nothing is kept.
+
+        An argument that the function also captures and assigns, as an optimizer does a parameter,
+        becomes part of the version. For any other alias, the result is None.
+        """
         keywords = keywords or {}
         if _core.is_tracing():
-            version, call = self._trace_somehow(args, keywords, ())
+            if has_aliases:
+                return None
+            version, call = self._trace_somehow(args, keywords, (), [])
             return version, call.leaves
-        self._drop_stale_versions()
-        roots = [*self._traced_functions, *constants(flatten((args, keywords), [], ARRAYS))]
+        leaves: list[Any] = []
+        roots = [*self._traced_functions, *constants(flatten((args, keywords), leaves, ARRAYS))]
         before = Scan(roots)
+        captured = self._captured_arguments(leaves, before) if has_aliases else []
+        if has_aliases and not captured:
+            return None
+        roots += captured
+        self._drop_stale_versions()
         self._varying = {
             place: self._varying[place] for place in self._varying if place in before.guards
         }
@@ -283,7 +317,7 @@ class Jit(_core.Versions):
             if place in self._varying and type(guard[3]) is float
         ]
         version, call = self._trace_somehow(
-            args, keywords, () if self._has_constant_floats or self._gradient else floats
+            args, keywords, () if self._gradient else floats, captured
         )
         rebound = [
             guard

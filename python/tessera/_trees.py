@@ -12,6 +12,7 @@ that was filled from a set has another order on each rank.
 from __future__ import annotations
 
 import collections
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -36,18 +37,21 @@ def _sorted(keys: Any) -> list[Any]:
         return sorted(keys, key=repr)
 
 
-def flatten(tree: Any, leaves: list[Any], kinds: Kinds = (Tensor,)) -> Structure:
-    """Appends the instances of `kinds` to `leaves`. Any other value is part of the structure."""
+def flatten(
+    tree: Any, leaves: list[Any], kinds: Kinds = (Tensor,), fixed: Container[int] = ()
+) -> Structure:
+    """Appends the instances of `kinds` to `leaves`, unless their ids are `fixed`. Any other value
+    is part of the structure."""
     kind = type(tree)
-    if isinstance(tree, kinds):
+    if isinstance(tree, kinds) and id(tree) not in fixed:
         leaves.append(tree)
         if isinstance(tree, np.ndarray | np.generic):
             return ARRAY, len(leaves) - 1, kind, tree.shape, tree.dtype
-        return FLOAT if kind is float else TENSOR, len(leaves) - 1
+        return FLOAT if isinstance(tree, float) else TENSOR, len(leaves) - 1
     if kind in (list, tuple) or (isinstance(tree, tuple) and hasattr(kind, "_fields")):
-        return SEQUENCE, kind, tuple(flatten(child, leaves, kinds) for child in tree)
+        return SEQUENCE, kind, tuple(flatten(child, leaves, kinds, fixed) for child in tree)
     if kind in (dict, collections.OrderedDict):
-        children = {key: flatten(tree[key], leaves, kinds) for key in _sorted(tree)}
+        children = {key: flatten(tree[key], leaves, kinds, fixed) for key in _sorted(tree)}
         return DICT, kind, tuple(children[key] for key in tree), tuple(tree)
     is_value = isinstance(tree, complex | bytes | frozenset | range | slice | np.dtype)
     return EQUAL if is_value else SAME, tree

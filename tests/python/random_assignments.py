@@ -15,9 +15,11 @@ MESH = dist.mesh(("a", "b"), (2, 3))
 LAYOUTS = [None, None, "*,*", "a,*", "*,b", "a,b", "b+a,*"]
 
 
-@ts.task
 def add_one(x: Region[read_write]):
     x += 1
+
+
+ADD_ONE = ts.task(add_one)
 
 
 def run(seed, tensors):
@@ -49,8 +51,10 @@ def run(seed, tensors):
             x[random.permutation(side)[:rows]] = y[:, random.integers(side, size=rows)].T
         elif choice == 7:
             x -= y.sum(int(random.integers(2)))
+        elif is_numpy:
+            add_one(window(x, rows))
         else:
-            (add_one.__wrapped__ if is_numpy else add_one)(window(x, rows))
+            ADD_ONE(window(x, rows))
     return tensors[3:]
 
 

@@ -30,7 +30,7 @@ class Counted:
     """A jit function that counts its traces."""
 
     def __init__(self, function):
-        self.traces = []
+        self.traces: list[None] = []
 
         @functools.wraps(function)
         def counted(*args, **keywords):
@@ -91,6 +91,17 @@ class Calls(unittest.TestCase):
         x = ts.zeros(2)
         same(f(x, x), [1, 1])
         same(f(x[:], x[::-1]), [4, 4])
+
+    def test_an_argument_that_it_also_captures_and_assigns_is_compiled(self):
+        w = ts.zeros(2)
+
+        def function(p):
+            w[...] += 1
+            return p * 1
+
+        f = Counted(function)
+        self.assertEqual([float(f.call(p)[0]) for p in (w, w, ts.zeros(2), w, w)], [1, 2, 0, 4, 5])
+        self.assertEqual(len(f.traces), 2)
 
     def test_nested_functions_and_methods(self):
         class Layer:
@@ -213,6 +224,13 @@ class Staleness(unittest.TestCase):
         for limit in 0.5, 1.5, 2.5, 0.25:
             self.assertEqual(int(f(ts.asarray(0), limit)), int(limit))
 
+    def test_other_floats_then_stay_inputs(self):
+        f = Counted(lambda x, rate, noise: x + rate if noise > 0 else x)
+        self.assertEqual(
+            [float(f.call(ts.zeros(()), n / 2, 0.25)) for n in range(6)], [n / 2 for n in range(6)]
+        )
+        self.assertEqual(len(f.traces), 3)
+
     def test_a_view_of_a_tensor_that_was_replaced(self):
         x = ts.asarray([1, 2])
         view = x[1:]
@@ -222,7 +240,7 @@ class Staleness(unittest.TestCase):
         same(f(), [12])
 
     def test_state_that_the_first_call_makes(self):
-        state = {}
+        state: dict[str, ts.Tensor] = {}
 
         @ts.jit
         def count():
@@ -273,6 +291,16 @@ class Gradients(unittest.TestCase):
             ]:
                 first = middle(ts.grad(inner(lambda x: ts.sum(x**4))))
                 same(outer(ts.grad(lambda x, first=first: ts.sum(first(x))))(x), np.full(size, 48))
+
+    def test_a_range_that_a_task_has_changed_is_not_taken_for_another(self):
+        @ts.task
+        def clear(x: Region[write]):
+            x[:] = 0
+
+        first, second = ts.arange(LARGE), ts.arange(LARGE)
+        clear(second)
+        gradient = ts.grad(lambda x: ts.sum(x[first]) + 2 * ts.sum(x[second]))(ts.zeros(LARGE))
+        same(gradient[:2], [1 + 2 * LARGE, 1])
 
     def test_a_variable_that_is_also_captured_or_outer(self):
         w = ts.asarray(3.0)
@@ -326,7 +354,7 @@ class Gradients(unittest.TestCase):
         with self.assertRaisesRegex(TypeError, "floating-point"):
             ts.grad(lambda x: x)(1)
         with self.assertRaises(KeyError):
-            ts.grad(lambda x: {}["x"])(1.0)
+            ts.grad(lambda x: {"y": x}["x"])(1.0)
         self.assertEqual(float(ts.grad(lambda x: x * x)(1.0)), 2)
 
     def test_training_gives_the_same_losses_with_and_without_jit(self):
@@ -342,7 +370,7 @@ class Gradients(unittest.TestCase):
 
             compiled = wrap(step)
             losses.append([float(compiled(data, 0.02 / n)) for n in range(1, 6)])
-        assert_allclose(*losses, rtol=1e-12)
+        assert_allclose(losses[0], losses[1], rtol=1e-12)
         self.assertLess(losses[0][-1], losses[0][0])
 
 

@@ -35,7 +35,8 @@ def random_basic(random, extent):
 
 def random_index(random, shape, advanced):
     """Its arrays can be broadcast together, unless it has a mask."""
-    index, dim, has_ellipsis = [], 0, False
+    index: list[object] = []
+    dim, has_ellipsis = 0, False
     while dim < len(shape) and random.random() < 0.9:
         choice = random.random()
         if choice < 0.1:
@@ -85,7 +86,7 @@ class Operators(unittest.TestCase):
     def test_in_place_operators_keep_the_tensor_and_its_type(self):
         x = alias = ts.asarray([1, 2], ts.f32)
         x += ts.asarray([0.5, 0.25])
-        same(alias, np.float32([1.5, 2.25]))
+        same(alias, np.array([1.5, 2.25], np.float32))
         whole = ts.asarray([1, 2])
         with self.assertRaisesRegex(TypeError, "in place"):
             whole /= 2
@@ -238,7 +239,7 @@ class Laziness(unittest.TestCase):
                 v -= (0.01 + step * 1e-5) * x
                 x = x + 0.01 * v
             results.append(np.asarray(x))
-        assert_allclose(*results, atol=1e-12)
+        assert_allclose(results[0], results[1], atol=1e-12)
 
     def test_an_index_that_is_found_to_be_out_of_range_later_names_its_line(self):
         if not IS_ALONE:

@@ -2,26 +2,42 @@
  * others wait with their destinations, and are sorted into the buckets later, in their order. */
 #include "data/ragged/private.h"
 
-/* Returns NULL, and notes the mistake, if the piece is not a target. */
-static inline struct bucket *bucket_for(struct outbox *outbox, int64_t piece) {
-    const int_list *targets = outbox->targets;
-    int slot = piece < 0 || piece >= outbox->ragged->piece_count ? -1
-               : targets ? index_list_find(targets, (int)piece)
-                         : (int)piece;
-    if (slot < 0) {
+/* The slot that has the piece's bucket, or else the free slot where it would go. */
+static inline int *slot_of(const struct outbox *outbox, int64_t piece) {
+    size_t at = (size_t)((uint64_t)piece * 0x9e3779b97f4a7c15U >> 32);
+    for (;; at++) {
+        int *slot = &outbox->slots[at & (outbox->slot_count - 1)];
+        if (!*slot || outbox->buckets.at[*slot - 1].piece == piece) return slot;
+    }
+}
+
+static void grow_slots(struct outbox *outbox) {
+    enum { LEAST_SLOTS = 16 };
+    free(outbox->slots);
+    outbox->slot_count = outbox->slot_count ? 2 * outbox->slot_count : LEAST_SLOTS;
+    outbox->slots = NEW_ARRAY(int, outbox->slot_count);
+    for (size_t b = 0; b < outbox->buckets.count; b++)
+        *slot_of(outbox, outbox->buckets.at[b].piece) = (int)b + 1;
+}
+
+static struct bucket *add_bucket(struct outbox *outbox, int64_t piece) {
+    if (piece < 0 || piece >= outbox->ragged->piece_count ||
+        (outbox->targets && index_list_find(outbox->targets, (int)piece) < 0)) {
         if (!outbox->has_mistake) outbox->mistake = piece;
         outbox->has_mistake = true;
         return NULL;
     }
-    if (!outbox->bucket_of)
-        outbox->bucket_of =
-            NEW_ARRAY(int, targets ? targets->count : (size_t)outbox->ragged->piece_count);
-    if (!outbox->bucket_of[slot]) {
-        VEC_PUSH(&outbox->buckets, (struct bucket){.piece = (int)piece});
-        memset((void *)outbox->recent, 0, sizeof outbox->recent);
-        outbox->bucket_of[slot] = (int)outbox->buckets.count;
-    }
-    return &outbox->buckets.at[outbox->bucket_of[slot] - 1];
+    if (4 * outbox->buckets.count >= outbox->slot_count) grow_slots(outbox);
+    VEC_PUSH(&outbox->buckets, (struct bucket){.piece = (int)piece});
+    memset((void *)outbox->recent, 0, sizeof outbox->recent);
+    *slot_of(outbox, piece) = (int)outbox->buckets.count;
+    return &outbox->buckets.at[outbox->buckets.count - 1];
+}
+
+/* Returns NULL, and notes the mistake, if the piece is not a target. */
+static inline struct bucket *bucket_for(struct outbox *outbox, int64_t piece) {
+    int number = outbox->slots ? *slot_of(outbox, piece) : 0;
+    return number ? &outbox->buckets.at[number - 1] : add_bucket(outbox, piece);
 }
 
 static int32_t *destinations_of(const struct ragged *ragged, const struct rows *unsorted) {
@@ -140,6 +156,6 @@ void outbox_free(struct outbox *outbox) {
         rows_free(&mover, &outbox->ragged->format, &bucket->rows);
     VEC_FREE(&outbox->buckets);
     VEC_FREE(&outbox->unsorted);
-    free(outbox->bucket_of);
+    free(outbox->slots);
     free(outbox);
 }

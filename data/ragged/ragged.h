@@ -129,7 +129,8 @@ struct outbox {
     const struct ragged *ragged;
     const int_list *targets; /* the pieces that it may name, ascending; NULL for all */
     int point;
-    int *bucket_of; /* for each target: 1 more than its bucket's index, or 0 */
+    int *slots; /* a hash table by piece, of 1 more than its bucket's index, or 0 */
+    size_t slot_count;
     VEC(struct bucket {
         int piece;
         struct rows rows;

@@ -4,7 +4,9 @@ ragged_on_stand_ins = executable('ragged-random-stand-in', 'random.c',
   link_with: fake_cuda,
   dependencies: [tessera_dep, job_dep])
 
-test_ragged = executable('test-ragged', 'test_ragged.c', dependencies: [tessera_dep, job_dep])
+test_ragged = executable('test-ragged', 'test_ragged.c',
+  c_args: '-DSANITIZED=@0@'.format(get_option('b_sanitize') == 'none' ? 0 : 1),
+  dependencies: [tessera_dep, job_dep])
 test('ragged', test_ragged, args: ['cpu', ragged_random, particles], depends: tsr_launch,
   timeout: 180)
 test('ragged-stand-in', test_ragged, args: ['stand-in', ragged_on_stand_ins, particles],

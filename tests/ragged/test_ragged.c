@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <tsr_runtime.h>
 #include <unistd.h>
 
@@ -249,17 +250,37 @@ static int disposed_temporaries(void) {
     return tsr_finalize(rt) != TSR_OK;
 }
 
-static const struct scenario scenarios[] = {SCENARIO(disposed_temporaries),
-                                            SCENARIO(beyond_reach),
-                                            SCENARIO(no_such_piece),
-                                            SCENARIO(resize_of_a_read),
-                                            SCENARIO(resize_of_one_field),
-                                            SCENARIO(refusals),
-                                            SCENARIO(isolated_failure),
-                                            SCENARIO(resume),
-                                            SCENARIO(single_appends),
-                                            SCENARIO(temporaries),
-                                            {0}};
+enum { MANY_PIECES = 8000, STRIDE = 1024 };
+
+static tsr_status append_to_six(tsr_call *call) {
+    for (int64_t i = 0; i < 6; i++) {
+        int64_t piece = (tsr_call_point_index(call) + i * STRIDE) % MANY_PIECES;
+        *(int64_t *)tsr_call_append(call, 0, piece, 1) = i;
+    }
+    return TSR_OK;
+}
+
+/* A table of all pieces for each point would take 250 MiB. */
+static int many_pieces(void) {
+    static int64_t lengths[MANY_PIECES];
+    struct rusage before, after;
+    rt = tsr_init();
+    tsr_partition *lists = tsr_ragged_create(rt, .grid = TSR_SHAPE(MANY_PIECES), .dtype = TSR_I64);
+    getrusage(RUSAGE_SELF, &before);
+    launch(append_to_six, TSR_ACCESS(TSR_APPEND(lists)));
+    REQUIRE(tsr_ragged_lengths(lists, lengths, MANY_PIECES) == TSR_OK);
+    for (int p = 0; p < MANY_PIECES; p++)
+        REQUIRE(lengths[p] == 6);
+    getrusage(RUSAGE_SELF, &after);
+    REQUIRE(SANITIZED || after.ru_maxrss - before.ru_maxrss < 100 << 10);
+    return tsr_finalize(rt) != TSR_OK;
+}
+
+static const struct scenario scenarios[] = {
+    SCENARIO(many_pieces),    SCENARIO(disposed_temporaries), SCENARIO(beyond_reach),
+    SCENARIO(no_such_piece),  SCENARIO(resize_of_a_read),     SCENARIO(resize_of_one_field),
+    SCENARIO(refusals),       SCENARIO(isolated_failure),     SCENARIO(resume),
+    SCENARIO(single_appends), SCENARIO(temporaries),          {0}};
 
 /* ---- Tests ---- */
 
@@ -296,6 +317,13 @@ static void test_random_programs_on_stand_ins(void **state) {
 static void test_single_appends_keep_their_order(void **state) {
     (void)state;
     struct job_result job = JOB(.ranks = 3, .scenario = "single_appends");
+    assert_status(&job.run, 0);
+    job_result_free(&job);
+}
+
+static void test_a_point_pays_only_for_the_pieces_that_it_names(void **state) {
+    (void)state;
+    struct job_result job = JOB(.scenario = "many_pieces");
     assert_status(&job.run, 0);
     job_result_free(&job);
 }
@@ -421,6 +449,7 @@ static int run_group(const char *group) {
     const struct CMUnitTest on_cpus[] = {
         cmocka_unit_test(test_random_programs),
         cmocka_unit_test(test_single_appends_keep_their_order),
+        cmocka_unit_test(test_a_point_pays_only_for_the_pieces_that_it_names),
         cmocka_unit_test(test_particles),
         cmocka_unit_test(test_only_migrants_travel_and_only_to_neighbours),
         cmocka_unit_test(test_memory_follows_the_particles),

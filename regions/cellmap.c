@@ -71,11 +71,12 @@ void cellmap_cut(struct cellmap *map, void *cell, const struct box *hole) {
 
 /* ---- Covers ---- */
 
+enum { FEW = 32 };
+
 /* Among a few, the largest leaves the fewest parts. Among many, which come in order of position,
  * one from the middle divides the others evenly. */
 static const struct box_entry *choose(const struct cover_candidate *candidates, size_t count,
                                       const struct box *box) {
-    enum { FEW = 32 };
     const struct cover_candidate *best = NULL;
     int64_t best_score = 0;
     for (size_t c = 0; c < count; c++) {
@@ -89,6 +90,42 @@ static const struct box_entry *choose(const struct cover_candidate *candidates, 
     return best ? best->entry : NULL;
 }
 
+static bool any_crosses(const struct cover_candidate *candidates, size_t count,
+                        const struct box *box) {
+    for (size_t c = 0; c < count; c++)
+        if (box_lies_across(&candidates[c].entry->box, box) &&
+            box_lies_across(box, &candidates[c].entry->box))
+            return true;
+    return false;
+}
+
+/* Like box_difference, but it cuts along the dimension first that cuts the fewest candidates. A row
+ * would otherwise leave a strip beside it, which has a part of every column there. */
+static int cut_between(const struct cover_candidate *candidates, size_t count,
+                       const struct box *box, const struct box *hole,
+                       struct box best[MOST_DIFFERENCE_BOXES]) {
+    size_t fewest = SIZE_MAX;
+    int best_count = 0;
+    EACH_DIM(d) {
+        struct box slab = *box;
+        slab.lo[d] = max64(box->lo[d], hole->lo[d]);
+        slab.hi[d] = min64(box->hi[d], hole->hi[d]);
+        if (d && box_contains(&slab, box)) continue;
+        struct box rest[2 * MOST_DIFFERENCE_BOXES];
+        int rest_count = box_difference(box, &slab, rest);
+        rest_count += box_difference(&slab, hole, rest + rest_count);
+        size_t parts = 0;
+        for (int r = 0; r < rest_count; r++)
+            for (size_t c = 0; c < count; c++)
+                parts += box_overlaps(&candidates[c].entry->box, &rest[r]);
+        if (parts >= fewest) continue;
+        fewest = parts;
+        best_count = rest_count;
+        memcpy(best, rest, (size_t)rest_count * sizeof *rest);
+    }
+    return best_count;
+}
+
 /* The list of candidates is a stack, and the box's are those from `first` on. */
 static void divide(struct cover *cover, const struct box *box, size_t first) {
     size_t end = cover->candidates.count;
@@ -100,7 +137,10 @@ static void divide(struct cover *cover, const struct box *box, size_t first) {
     }
     VEC_PUSH(&cover->parts, (struct cover_part){box_intersection(box, &chosen->box), chosen});
     struct box rest[MOST_DIFFERENCE_BOXES];
-    int count = box_difference(box, &chosen->box, rest);
+    const struct cover_candidate *candidates = cover->candidates.at + first;
+    int count = end - first > FEW && any_crosses(candidates, end - first, &chosen->box)
+                    ? cut_between(candidates, end - first, box, &chosen->box, rest)
+                    : box_difference(box, &chosen->box, rest);
     for (int r = 0; r < count; r++) {
         for (size_t c = first; c < end; c++)
             if (box_overlaps(&cover->candidates.at[c].entry->box, &rest[r]))

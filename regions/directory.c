@@ -247,6 +247,25 @@ static void add_layer(struct directory *directory, enum layer_kind kind,
     if (single_on_map || has_too_many_layers(directory, &distribution->bounds)) flatten(directory);
 }
 
+/* Whether each of a few tiles is held by its own rank alone. A loop of such launches on many parts
+ * of a field then adds no layers, so it has one state however long it is. A launch on the whole
+ * field is left out, since its layer replaces the map. */
+static bool owns_tiles(struct directory *directory, const struct distribution *distribution) {
+    enum { MOST_TILES = 256 };
+    if (!directory->has_map || !distribution->point_map || distribution_repeats(distribution) ||
+        distribution_tile_count(distribution) > MOST_TILES ||
+        box_contains(&distribution->bounds, &directory->bounds))
+        return false;
+    rank_box_list *sources = &directory->scratch.sources;
+    for (struct tile_walk walk = distribution_walk(distribution, &distribution->bounds);
+         tile_walk_next(&walk);)
+        if (!directory_sources(directory, &walk.box, distribution_owner(distribution, walk.tile),
+                               sources) ||
+            sources->count)
+            return false;
+    return true;
+}
+
 static bool is_everywhere(const struct distribution *distribution) {
     return !distribution->point_map && distribution->rank == EVERY_RANK;
 }
@@ -257,6 +276,7 @@ void directory_write(struct directory *directory, const struct distribution *dis
         add_layer(directory, LAYER_EVERYWHERE, distribution);
         return;
     }
+    if (owns_tiles(directory, distribution)) return;
     struct distribution owners = distribution_owners(distribution);
     add_layer(directory, LAYER_WRITTEN, &owners);
     distribution_release(&owners);
@@ -350,9 +370,9 @@ bool directory_have(struct directory *directory, const struct distribution *dist
         if (is_on_every_rank(layer->kind) && box_contains(bounds, &distribution->bounds))
             return true;
         if (layer->kind == LAYER_WRITTEN && box_overlaps(bounds, &distribution->bounds))
-            return false;
+            return owns_tiles(directory, distribution);
     }
-    return !directory->has_map;
+    return !directory->has_map || owns_tiles(directory, distribution);
 }
 
 static bool any_overlaps(const box_list *boxes, const struct box *other) {

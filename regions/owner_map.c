@@ -48,6 +48,81 @@ struct distribution directory_make_owner_map(struct directory *directory, int ra
     return owner_map;
 }
 
+/* Boxes of one rank that lie side by side along `across`, and may have different ends along
+ * `along`, as the columns of a triangle do. They are alike in the other dimensions. */
+struct strips {
+    const struct rank_box *at;
+    size_t count;
+    int across, along;
+};
+
+static bool is_next_strip(const struct strips *strips) {
+    const struct rank_box *last = &strips->at[strips->count - 1];
+    const struct box *a = &last->box;
+    const struct box *b = &last[1].box;
+    EACH_DIM(d)
+        if (d != strips->across && d != strips->along &&
+            (a->lo[d] != b->lo[d] || a->hi[d] != b->hi[d]))
+            return false;
+    return last->rank == last[1].rank && a->hi[strips->across] == b->lo[strips->across];
+}
+
+/* The longest run of strips that starts with the first of some parts. */
+static struct strips find_strips(const struct rank_box *parts, size_t count) {
+    struct strips best = {parts, 1, 0, 0};
+    EACH_DIM(across) {
+        EACH_DIM(along) {
+            struct strips strips = {parts, 1, across, along};
+            while (along != across && strips.count < count && is_next_strip(&strips))
+                strips.count++;
+            if (strips.count > best.count) best = strips;
+        }
+    }
+    return best;
+}
+
+/* Lists the range that all the strips share as one box, and then does so for each half of them.
+ * `taken` has been listed already. A line across n strips of a triangle then meets log n boxes. */
+static void join_strips(struct strips strips, tsr_range taken, rank_box_list *joined) {
+    int along = strips.along;
+    tsr_range shared = {INT64_MIN, INT64_MAX};
+    for (size_t s = 0; s < strips.count; s++) {
+        shared.lo = max64(shared.lo, strips.at[s].box.lo[along]);
+        shared.hi = min64(shared.hi, strips.at[s].box.hi[along]);
+    }
+    if (taken.lo >= taken.hi) taken = (tsr_range){shared.hi, shared.hi};
+    struct rank_box part = strips.at[0];
+    part.box.hi[strips.across] = strips.at[strips.count - 1].box.hi[strips.across];
+    for (int after = 0; after < 2; after++) {
+        part.box.lo[along] = after ? taken.hi : shared.lo;
+        part.box.hi[along] = after ? shared.hi : taken.lo;
+        if (!box_empty(&part.box)) VEC_PUSH(joined, part);
+    }
+    if (strips.count == 1) return;
+    struct strips second = strips;
+    strips.count /= 2;
+    second.at += strips.count;
+    second.count -= strips.count;
+    join_strips(strips, shared, joined);
+    join_strips(second, shared, joined);
+}
+
+static void join_uneven_parts(rank_box_list *parts) {
+    rank_box_list joined = {0};
+    for (size_t first = 0; first < parts->count;) {
+        struct strips strips = find_strips(parts->at + first, parts->count - first);
+        if (strips.count >= CROSSING_FROM) {
+            join_strips(strips, (tsr_range){0, 0}, &joined);
+            first += strips.count;
+        } else {
+            VEC_PUSH(&joined, parts->at[first]);
+            first++;
+        }
+    }
+    VEC_FREE(parts);
+    *parts = joined;
+}
+
 struct distribution distribution_coalesce(const struct distribution *distribution) {
     rank_box_list parts = {0};
     for (struct tile_walk walk = distribution_walk(distribution, &distribution->bounds);
@@ -60,6 +135,7 @@ struct distribution distribution_coalesce(const struct distribution *distributio
             if (last[-1].rank != last->rank || !box_absorb(&last[-1].box, &last->box)) break;
         }
     }
+    join_uneven_parts(&parts);
     struct distribution joined = distribution_of_rank_boxes(&parts, distribution->rank_count);
     VEC_FREE(&parts);
     return joined;

@@ -243,7 +243,15 @@ static void note_overwritten(struct field *field, const struct distribution *dis
     struct digest key = digest_add(distribution->key, field->store->reclaim.made);
     if (digest_equal(key, field->noted_write) || box_empty(&distribution->bounds)) return;
     field->noted_write = key;
-    store_note_loss(field->store, &distribution->bounds, LOSS_OVERWRITTEN);
+    if (distribution_complete(distribution)) {
+        store_note_loss(field->store, &distribution->bounds, LOSS_OVERWRITTEN);
+        return;
+    }
+    /* The bounds of scattered tiles would have every instance between them examined. */
+    for (struct tile_walk walk = distribution_walk(distribution, &distribution->bounds);
+         tile_walk_next(&walk);)
+        if (!distribution_holds(distribution, walk.tile, field->data->rank))
+            store_note_loss(field->store, &walk.box, LOSS_OVERWRITTEN);
 }
 
 bool field_is_replicated(struct field *field, const struct box *box) {
@@ -278,6 +286,7 @@ void field_note_write(struct field *field, const struct distribution *distributi
 void field_fill(struct field *field, const struct box *box, struct element value, enum loss loss) {
     store_fill(field->store, box, value);
     store_note_loss(field->store, box, loss);
+    if (loss == LOSS_DROPPED) reduction_discard_spare(field, box);
     field->store->reclaim.filled_in = field->data->memory.reclaim.call;
     if (!field->wrapped || !box_contains(box, &field->info->frame.box)) return;
     store_clear_validity(field->wrapped);

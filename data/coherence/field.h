@@ -206,6 +206,8 @@ void field_add_up(struct field *field, const struct distribution *distribution,
 struct reduction *field_begin_sum(struct field *field, const struct distribution *distribution,
                                   const struct purpose *purpose);
 void reduction_recycle(struct field *field, struct reduction *reduction);
+/* Frees the buffers that are kept for the next reduction, if they are large and within the box. */
+void reduction_discard_spare(struct field *field, const struct box *box);
 
 /* The plan stays in the context's cache. See plan_reduce. */
 const struct plan *plan_for_reduction(struct data *data, const struct distribution *pending,

@@ -56,6 +56,15 @@ void reduction_recycle(struct field *field, struct reduction *reduction) {
         store_fill(*buffer, &reduction->distribution.bounds, identity);
 }
 
+void reduction_discard_spare(struct field *field, const struct box *box) {
+    struct reduction *spare = field->spare;
+    if (!spare || spare->state.kept_bytes < ALWAYS_FREED ||
+        !box_contains(box, &spare->distribution.bounds))
+        return;
+    reduction_destroy(field, spare);
+    field->spare = NULL;
+}
+
 struct store *reduction_buffer(struct field *field, struct reduction *reduction, size_t buffer) {
     struct memory *memory = &field->data->memory;
     while (reduction->buffers.count <= buffer) {

@@ -39,8 +39,9 @@ static bool is_needed(struct instance *instance) {
 
 /* Gives a store one instance for all its data in a place, if that data nearly fills its bounds, and
  * it has been copied twice over or its instances' records outweigh it. Pieces then move
- * within that instance for nothing. */
-static void merge_if_dense(struct store *store, enum place place) {
+ * within that instance for nothing. Instances that cross cost the square of their number in copies,
+ * so for those it is enough to fill as much as a triangle does. */
+static void merge_if_dense(struct store *store, enum place place, bool is_crossed) {
     source_list *parts = &store->memory->spare_sources;
     store_written_parts(store, &store->frame.box, place == PLACE_GPU, parts);
     struct box hull = box_emptied(&store->frame.box);
@@ -54,9 +55,9 @@ static void merge_if_dense(struct store *store, enum place place) {
     double merged = store_bytes(store, &hull);
     double records = (double)store->reclaim.count * INSTANCE_OVERHEAD;
     bool has_many = store->reclaim.count >= MANY_INSTANCES && records >= merged;
-    if (box_empty(&hull) || bytes + records < merged * 3 / 4 ||
-        (store->reclaim.copied < 2 * merged && !has_many) || store_find(store, &hull, place) ||
-        !place_has_room(store->memory, place, merged))
+    if (box_empty(&hull) || bytes + records < merged * (is_crossed ? 7. / 16 : 3. / 4) ||
+        (store->reclaim.copied < 2 * merged && !has_many && !is_crossed) ||
+        store_find(store, &hull, place) || !place_has_room(store->memory, place, merged))
         return;
 
     struct span span = {store, NULL, hull, NULL};
@@ -96,11 +97,26 @@ static void settle_fresh(struct store *store) {
     }
 }
 
+static bool has_crossed_too_often(const struct store *store, enum place place) {
+    return store->reclaim.crossed[place] > store_weight(store);
+}
+
+void store_note_copy_between(const struct instance *to, const struct instance *from) {
+    if (!box_lies_across(&to->box, &from->box) || !box_lies_across(&from->box, &to->box)) return;
+    to->store->reclaim.crossed[to->place] += INSTANCE_OVERHEAD;
+    if (has_crossed_too_often(to->store, to->place)) store_consolidate_later(to->store);
+}
+
 /* Data that is being filled or discarded would soon leave holes in a merged instance. */
 static void sweep(struct store *store, enum place place) {
     struct store_reclaim *reclaim = &store->reclaim;
-    if (!store->directory || !store_sweep(store, place)) return;
-    if (reclaim->filled_in <= reclaim->swept_in) merge_if_dense(store, place);
+    if (!store->directory) return;
+    if (has_crossed_too_often(store, place)) {
+        reclaim->crossed[place] = 0;
+        merge_if_dense(store, place, true);
+    }
+    if (!store_sweep(store, place)) return;
+    if (reclaim->filled_in <= reclaim->swept_in) merge_if_dense(store, place, false);
     reclaim->swept_in = store->memory->reclaim.call;
 }
 

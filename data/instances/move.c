@@ -210,6 +210,7 @@ void emit_refresh(const struct span *to, struct instance *from) {
         box_contains(&to->instance->reclaim.asked, &to->instance->box) &&
         to->instance->reclaim.made_in == to->store->memory->reclaim.call)
         to->store->reclaim.copied += (double)span_size(to) + INSTANCE_OVERHEAD;
+    if (from->place == to->instance->place) store_note_copy_between(to->instance, from);
     to->store->memory->counters->conversions += !from->plain || !to->instance->plain;
     struct span source = {to->store, from, to->box, NULL};
     if (to->store->memory->may_join) {

@@ -10,6 +10,12 @@ static inline bool elements_equal(struct element a, struct element b) {
 /* Roughly, the bytes of an instance's own records. An instance's weight includes them. */
 enum { INSTANCE_OVERHEAD = 1024 };
 
+static inline int64_t store_weight(const struct store *store) {
+    const struct store_reclaim *reclaim = &store->reclaim;
+    return reclaim->idle[PLACE_HOST].bytes + reclaim->idle[PLACE_GPU].bytes +
+           reclaim->count * INSTANCE_OVERHEAD;
+}
+
 static inline int64_t sources_volume(const source_list *parts) {
     int64_t volume = 0;
     VEC_EACH(part, parts)
@@ -63,6 +69,10 @@ void instances_create(struct span *spans, int count, enum place place, const str
 node_id instance_retire(struct instance *instance);
 
 void memory_record(const struct memory *memory, enum place place, int64_t bytes); /* in use */
+
+/* ---- consolidate.c ---- */
+
+void store_note_copy_between(const struct instance *to, const struct instance *from);
 
 /* ---- slack.c ---- */
 

@@ -2,8 +2,7 @@
 #include "data/instances/private.h"
 
 enum {
-    SMALL_STORE = 16 << 10,  /* a store that weighs less is left alone, unless copies are dropped */
-    ALWAYS_FREED = 64 << 10, /* when the program asks, even if the instance recurs */
+    SMALL_STORE = 16 << 10, /* a store that weighs less is left alone, unless copies are dropped */
     LEAST_AWAITED = 256 << 10,
     IDLE_ALLOWANCE = 2 << 20,
     FREED_MARKS = 1 << 14,
@@ -323,12 +322,6 @@ void reclaim_make_room(struct store *store, enum place place, int64_t bytes) {
 }
 
 /* ---- Examining suspects ---- */
-
-static int64_t store_weight(const struct store *store) {
-    const struct store_reclaim *reclaim = &store->reclaim;
-    return reclaim->idle[PLACE_HOST].bytes + reclaim->idle[PLACE_GPU].bytes +
-           reclaim->count * INSTANCE_OVERHEAD;
-}
 
 /* An instance is examined only when it may have lost a quarter, which pays for the examination. */
 void instance_note_loss(struct instance *instance, const struct box *box, enum loss loss) {

@@ -19,6 +19,10 @@ struct instance;
 struct memory;
 struct store;
 
+enum {
+    ALWAYS_FREED = 64 << 10 /* bytes; when the program asks, even if a loop needs them again */
+};
+
 /* How an instance has lost data. A later reason takes precedence over an earlier one. */
 enum loss {
     LOSS_NONE,
@@ -58,6 +62,9 @@ struct store_reclaim {
     int64_t grown[2]; /* by place: the weight of new instances since the last sweep */
     double
         copied; /* the weight of copies to new instances in the same place, since the last merge */
+    /* By place: the weight of copies between instances that lie across each other, as rows and
+     * columns do, since they last led to an attempt to merge. */
+    int64_t crossed[2];
     uint64_t made;        /* instances, ever */
     uint64_t filled_in;   /* the last call to fill or discard any of it */
     uint64_t swept_in;    /* the last call to end with a sweep */

@@ -115,3 +115,79 @@ struct instance *instance_create_for(struct store *store, const struct box *box,
     span.instance->reclaim.has_moved = predecessor != NULL;
     return span.instance;
 }
+
+/* ---- One instance for many boxes ---- */
+
+struct box_group {
+    struct box hull;
+    double filled;               /* elements, at least */
+    int64_t place[TSR_MAX_DIMS]; /* its first box's corner, by which it is sorted */
+};
+
+static int compare_groups(const void *first, const void *second) {
+    const struct box_group *a = first;
+    const struct box_group *b = second;
+    EACH_DIM(d)
+        if (a->place[d] != b->place[d]) return a->place[d] < b->place[d] ? -1 : 1;
+    return 0;
+}
+
+/* The hull of distant boxes may have more than 2^63 elements. */
+static double rough_volume(const struct box *box) {
+    double volume = 1;
+    EACH_DIM(d)
+        volume *= (double)max64(box->hi[d] - box->lo[d], 0);
+    return volume;
+}
+
+static bool group_absorb(struct box_group *group, const struct box_group *other) {
+    struct box hull = box_hull(&group->hull, &other->hull);
+    struct box both = box_intersection(&group->hull, &other->hull);
+    double added = other->filled - rough_volume(&both);
+    double filled = group->filled + (added > 0 ? added : 0);
+    if (filled < rough_volume(&hull) * 2 / 3) return false;
+    group->hull = hull;
+    group->filled = filled;
+    return true;
+}
+
+/* Lists the dimensions, starting with the one along which the boxes are thinnest. Long boxes that
+ * lie side by side differ there, wherever their ends are. */
+static void order_by_thinness(const box_list *boxes, int dims[TSR_MAX_DIMS]) {
+    double lengths[TSR_MAX_DIMS] = {0};
+    VEC_EACH(box, boxes) {
+        EACH_DIM(d)
+            lengths[d] += (double)(box->hi[d] - box->lo[d]);
+    }
+    EACH_DIM(d) {
+        int at = d;
+        for (; at && lengths[dims[at - 1]] > lengths[d]; at--)
+            dims[at] = dims[at - 1];
+        dims[at] = d;
+    }
+}
+
+bool boxes_join_loosely(box_list *boxes) {
+    int dims[TSR_MAX_DIMS];
+    order_by_thinness(boxes, dims);
+    struct box_group *groups = NEW_ARRAY(struct box_group, boxes->count);
+    size_t count = 0;
+    VEC_EACH(box, boxes) {
+        if (box_empty(box)) continue;
+        groups[count] = (struct box_group){*box, .filled = rough_volume(box)};
+        EACH_DIM(d)
+            groups[count].place[d] = box->lo[dims[d]];
+        count++;
+    }
+    qsort(groups, count, sizeof *groups, compare_groups);
+    size_t kept = 0;
+    for (size_t g = 0; g < count; g++) {
+        groups[kept++] = groups[g];
+        while (kept > 1 && group_absorb(&groups[kept - 2], &groups[kept - 1]))
+            kept--;
+    }
+    for (boxes->count = 0; boxes->count < kept; boxes->count++)
+        boxes->at[boxes->count] = groups[boxes->count].hull;
+    free(groups);
+    return kept < count;
+}

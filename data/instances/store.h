@@ -79,6 +79,10 @@ struct instance *store_bind_valid(struct store *store, const struct box *box, en
 /* How many instances overlap a box. */
 size_t store_instance_count(const struct store *store, const struct box *box);
 
+/* Replaces boxes by the hulls of groups that fill at least two thirds of them, to share instances.
+ * Returns whether it has joined any. */
+bool boxes_join_loosely(box_list *boxes);
+
 /* Binds spans that have their stores and one box, in a layout. Several are interleaved. */
 void spans_bind(struct span *spans, int count, enum place place, const struct layout *layout);
 

@@ -47,8 +47,10 @@ void work_find_store(struct launch *launch, int o, int point, size_t buffer) {
  * neighbouring columns are given one instance, which takes only one copy from each row. Halos
  * over blocks that each have an instance are treated likewise. */
 
+enum { WORTH_GAPS = 32 /* instances that a piece overlaps; more than a halo does in 3-D */ };
+
 static void share_instance(const struct request *request, const struct operand_request *operand,
-                           const struct box *box, enum place place) {
+                           const struct box *box, enum place place, bool has_gaps) {
     struct store *store = operand->field->store;
     if (box_empty(box) ||
         (place == PLACE_GPU &&
@@ -56,7 +58,8 @@ static void share_instance(const struct request *request, const struct operand_r
         return;
     memory_unprotect(store->memory);
     struct span span = store_bind(store, box, place);
-    if (operand->privilege != TSR_PRIVILEGE_WRITE || request->shares_fields) span_fetch(&span);
+    if (operand->privilege != TSR_PRIVILEGE_WRITE || request->shares_fields || has_gaps)
+        span_fetch(&span);
     /* The other copies go at once, and are not cut away one column at a time. */
     if (operand_writes(operand)) instance_note_write(span.instance, box);
 }
@@ -69,10 +72,11 @@ void gather_crossing_pieces(const struct request *request, const struct launch_p
     for (int o = 0; o < plan->operand_count; o++) {
         const struct operand_request *operand = &request->operands[o];
         if (operand->sets || operand->op || operand->privilege == PRIVILEGE_OUTLINE ||
-            operand->field->state.attachments || operand_reads_wrapped_store(operand) ||
-            store_instance_count(operand->field->store, &plan->boxes[plan_at(plan, sample, o)]) <
-                CROSSING_FROM)
+            operand->field->state.attachments || operand_reads_wrapped_store(operand))
             continue;
+        size_t crossed =
+            store_instance_count(operand->field->store, &plan->boxes[plan_at(plan, sample, o)]);
+        if (crossed < CROSSING_FROM) continue;
         box_list runs = {0};
         for (int p = 0; p < plan->point_count; p++) {
             if (plan->variants[p] != plan->variants[sample]) continue;
@@ -80,8 +84,10 @@ void gather_crossing_pieces(const struct request *request, const struct launch_p
             while (runs.count > 1 && box_absorb(&runs.at[runs.count - 2], &runs.at[runs.count - 1]))
                 runs.count--;
         }
+        bool has_gaps =
+            crossed >= WORTH_GAPS && runs.count >= CROSSING_FROM && boxes_join_loosely(&runs);
         VEC_EACH(run, &runs)
-            share_instance(request, operand, run, place);
+            share_instance(request, operand, run, place, has_gaps);
         VEC_FREE(&runs);
     }
 }

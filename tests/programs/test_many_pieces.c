@@ -267,6 +267,69 @@ static int rows_and_columns(void) {
     return world_close(&world, (struct expense){500, 4, 80, 0.3});
 }
 
+/* The rows or the columns of the lower triangle. */
+static box_list triangle(const struct world *world, int dim) {
+    box_list boxes = slices(world, dim, world->frame.box.hi[dim]);
+    VEC_EACH(box, &boxes) {
+        if (dim)
+            box->lo[0] = box->lo[1];
+        else
+            box->hi[1] = box->hi[0];
+    }
+    return boxes;
+}
+
+static int triangle_by_rows_and_columns(void) {
+    struct world world;
+    world_open(&world, 2, 512);
+    struct pieces cuts[2][2];
+    for (int c = 0; c < 4; c++)
+        cuts[c / 2][c % 2] = pieces_new(&world, c / 2, triangle(&world, c % 2));
+    for (int step = 0; step < 24; step++)
+        launch(&world, &cuts[step % 2][step / 2 % 2], &cuts[!(step % 2)][!(step / 2 % 2)]);
+    for (int c = 0; c < 4; c++)
+        pieces_free(&cuts[c / 2][c % 2]);
+    return world_close(&world, (struct expense){3500, 12, 250, 0.2});
+}
+
+/* Single tasks come one at a time, so nothing says that the other columns will follow. */
+static int columns_one_by_one(void) {
+    enum { SIDE = 512 };
+    struct world world;
+    world_open(&world, 2, SIDE);
+    for (int pass = 0; pass < 4; pass++) {
+        struct pieces cut = pieces_new(&world, 0, slices(&world, pass % 2, SIDE));
+        for (int64_t p = 0; p < SIDE; p++) {
+            tsr_region *piece = tsr_piece(cut.partition, TSR_POINT(p));
+            tsr_launch(world.rt, .task = world.task,
+                       .access = TSR_ACCESS(TSR_READ_WRITE(piece), TSR_READ(piece)));
+            mix_model(&world, &cut, &cut, (size_t)p);
+            count_launch(&world, 1);
+        }
+        pieces_free(&cut);
+    }
+    return world_close(&world, (struct expense){3000, 30, 80000, 0});
+}
+
+/* Each launch is on new scattered rows, which its ranks mostly take from each other. */
+static int scattered_rows(void) {
+    enum { ROWS = 64, SPACING = 1024, LENGTH = 4 };
+    struct world world;
+    world_open(&world, 1, ROWS * SPACING * LENGTH);
+    for (int step = 0; step < 100; step++) {
+        box_list boxes = {0};
+        for (int64_t r = 0; r < ROWS; r++) {
+            int64_t first = (r * SPACING + draw(0, SPACING - 1)) * LENGTH;
+            VEC_PUSH(&boxes, (struct box){{first}, {first + LENGTH, 1, 1, 1}});
+        }
+        shuffle(&boxes);
+        struct pieces rows = pieces_new(&world, 0, boxes);
+        launch(&world, &rows, &rows);
+        pieces_free(&rows);
+    }
+    return world_close(&world, (struct expense){1300, 7, 1200, 0});
+}
+
 /* Every point reads all that the last launch wrote. */
 static int all_read_all(void) {
     enum { PIECES = 1024 };
@@ -332,6 +395,25 @@ static int many_stretches(void) {
     return world_close(&world, (struct expense){200, 8, 50 * STRETCHES, 0.5});
 }
 
+/* More such launches than a directory keeps layers for. Each rank keeps to its own pieces. */
+static int very_many_stretches(void) {
+    enum { STRETCHES = 400, PIECES = 3 };
+    struct world world;
+    world_open(&world, 1, STRETCHES * PIECES * 4);
+    box_list all = slices(&world, 0, STRETCHES * PIECES);
+    struct pieces own[STRETCHES];
+    for (int s = 0; s < STRETCHES; s++)
+        own[s] = pieces_new(&world, 0,
+                            widened(&world, &(box_list){all.at + s * PIECES, PIECES, PIECES}, 0));
+    for (int step = 0; step < 20; step++)
+        for (int s = 0; s < STRETCHES; s++)
+            launch(&world, &own[s], &own[s]);
+    for (int s = 0; s < STRETCHES; s++)
+        pieces_free(&own[s]);
+    VEC_FREE(&all);
+    return world_close(&world, (struct expense){200, 8, 50 * STRETCHES, 0.5});
+}
+
 /* Each partition is new, with about 2^depth uneven boxes, in order or not, and with gaps or not. */
 static void change_partitions(struct world *world, int depth) {
     for (int round = 0; round < 6; round++) {
@@ -377,9 +459,12 @@ static void test_old_fill_values_are_freed(void **state) {
     assert_int_equal(tsr_finalize(rt), TSR_OK);
 }
 
-static const struct scenario scenarios[] = {SCENARIO(rows_and_columns),    SCENARIO(all_read_all),
-                                            SCENARIO(uneven_stencil),      SCENARIO(many_stretches),
-                                            SCENARIO(changing_partitions), {0}};
+static const struct scenario scenarios[] = {
+    SCENARIO(rows_and_columns),    SCENARIO(all_read_all),
+    SCENARIO(uneven_stencil),      SCENARIO(many_stretches),
+    SCENARIO(changing_partitions), SCENARIO(triangle_by_rows_and_columns),
+    SCENARIO(columns_one_by_one),  SCENARIO(scattered_rows),
+    SCENARIO(very_many_stretches), {0}};
 
 static void run_on_one_rank_and_three(const char *scenario, const char *dims) {
     for (int ranks = 1; ranks <= 3; ranks += 2) {
@@ -393,6 +478,13 @@ static void run_on_one_rank_and_three(const char *scenario, const char *dims) {
 static void test_columns_after_rows(void **state) {
     (void)state;
     run_on_one_rank_and_three("rows_and_columns", "DIMS=2");
+    run_on_one_rank_and_three("triangle_by_rows_and_columns", "DIMS=2");
+    run_on_one_rank_and_three("columns_one_by_one", "DIMS=2");
+}
+
+static void test_scattered_rows_cost_no_more_as_they_add_up(void **state) {
+    (void)state;
+    run_on_one_rank_and_three("scattered_rows", "DIMS=1");
 }
 
 static void test_points_that_all_read_everything(void **state) {
@@ -408,6 +500,7 @@ static void test_thousands_of_uneven_boxes_are_replayed(void **state) {
 static void test_a_loop_over_many_parts_of_a_region_is_replayed(void **state) {
     (void)state;
     run_on_one_rank_and_three("many_stretches", "DIMS=1");
+    run_on_one_rank_and_three("very_many_stretches", "DIMS=1");
 }
 
 static void test_partitions_that_change_at_random(void **state) {
@@ -420,6 +513,7 @@ int main(int argc, char **argv) {
     if (argc > 1) return scenario_run(scenarios, argv[1]);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_columns_after_rows),
+        cmocka_unit_test(test_scattered_rows_cost_no_more_as_they_add_up),
         cmocka_unit_test(test_points_that_all_read_everything),
         cmocka_unit_test(test_thousands_of_uneven_boxes_are_replayed),
         cmocka_unit_test(test_a_loop_over_many_parts_of_a_region_is_replayed),

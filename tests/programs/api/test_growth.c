@@ -198,6 +198,25 @@ static int discarded_in_turn(void) {
     return finish();
 }
 
+/* Every rank adds to all of each gradient, as in a sharded backward pass. */
+static int discarded_gradients(void) {
+    start();
+    struct array seen = make_array(1);
+    struct array gradients[LAYERS];
+    for (int l = 0; l < LAYERS; l++)
+        gradients[l] = make_array(LAYER / ranks);
+    for (int64_t step = 0; step < SWEEPS * LAYERS; step++) {
+        struct array gradient = gradients[step % LAYERS];
+        tsr_index_launch(rt, .task = copier, .args = TSR_VALUE(step),
+                         .access = TSR_ACCESS(TSR_REDUCE(gradient.region, TSR_SUM),
+                                              TSR_READ(numbers), TSR_READ(seen.blocks)));
+        REQUIRE(byte_at(gradient.region, TSR_POINT(0)) == step * ranks);
+        tsr_region_discard(gradient.region);
+        tsr_wait(rt);
+    }
+    return finish();
+}
+
 static int discarded_fields(void) {
     start();
     tsr_region *both =
@@ -378,6 +397,7 @@ static const struct scenario scenarios[] = {
     SCENARIO(overwritten_elsewhere),
     SCENARIO(refilled_accumulators),
     SCENARIO(discarded_in_turn),
+    SCENARIO(discarded_gradients),
     SCENARIO(discarded_fields),
     SCENARIO(moving_patches),
     SCENARIO(filled_patch),
@@ -466,6 +486,7 @@ static void test_discarded_regions_are_freed_and_read_as_zero(void **state) {
         assert_in_range(run(count, "discarded_in_turn", NULL, NULL).peak, BLOCK, BLOCK + SMALL);
         run(count, "discarded_fields", NULL, NULL);
     }
+    assert_in_range(run(2, "discarded_gradients", NULL, NULL).peak, LAYER, 3 * LAYER);
 }
 
 static void test_moving_patches_take_at_most_twice_their_data(void **state) {

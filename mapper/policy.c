@@ -43,5 +43,8 @@ static tsr_algorithm host_algorithm(const tsr_collective_query *query) {
 
 tsr_collective_choice default_collective(const tsr_collective_query *query) {
     if (query->on_gpu) return (tsr_collective_choice){.algorithm = TSR_ALGORITHM_NCCL};
-    return (tsr_collective_choice){host_algorithm(query), .chunk_bytes = CHUNK};
+    tsr_algorithm algorithm = host_algorithm(query);
+    bool only_copies = algorithm == TSR_ALGORITHM_DIRECT &&
+                       (query->kind == TSR_ALL_GATHER || query->kind == TSR_BROADCAST);
+    return (tsr_collective_choice){algorithm, .chunk_bytes = only_copies ? 0 : CHUNK};
 }

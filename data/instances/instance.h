@@ -42,6 +42,7 @@ struct instance {
     uint64_t serial; /* no other instance ever has it */
     enum place place;
     bool plain;    /* row-major, with dense rows. Only such instances are sent, folded or staged. */
+    bool is_alone; /* no other instance of its store has ever overlapped it */
     bool had_task; /* it has been given to some task */
     tsr_view shape;         /* with no data */
     struct digest siblings; /* of the stores that it is interleaved with */
@@ -115,6 +116,7 @@ struct memory {
     node_id last_to_wait; /* the last allocating node that had to wait for `freeings` */
 
     bool may_join; /* points are being emitted, and no message; see use_prepare */
+    struct instance *by_corner[1 << 11]; /* a cache of some that are alone; see store.c */
     struct use_pool uses;
     struct index_counts index_counts;
     struct memory_reclaim reclaim;

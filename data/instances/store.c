@@ -31,12 +31,29 @@ void store_destroy(struct store *store) {
     free(store);
 }
 
+/* Where each tile has an instance of its own, a tile's first element finds it without a search. */
+static struct instance **slot_of_corner(const struct store *store, const struct box *box) {
+    uint64_t hash = store->serial;
+    EACH_DIM(d)
+        hash = (hash ^ hash >> 32 ^ (uint64_t)box->lo[d]) * 0x9e3779b97f4a7c15U;
+    return &store->memory->by_corner[(hash >> 32) % COUNT_OF(store->memory->by_corner)];
+}
+
 void store_instances(const struct store *store, const struct box *box, instance_list *instances) {
     entry_list *found = &store->memory->found;
     found->count = instances->count = 0;
+    struct instance **slot = store->instances.height > 1 ? slot_of_corner(store, box) : NULL;
+    struct instance *cached = slot ? *slot : NULL;
+    if (cached && cached->store == store && cached->is_alone && box_contains(&cached->box, box) &&
+        !box_empty(box)) {
+        VEC_PUSH(instances, cached);
+        return;
+    }
     box_index_find(&store->instances, box, found);
     VEC_EACH(instance, found)
         VEC_PUSH(instances, *instance);
+    if (slot && instances->count == 1 && !memcmp(instances->at[0]->box.lo, box->lo, sizeof box->lo))
+        *slot = instances->at[0];
 }
 
 size_t store_instance_count(const struct store *store, const struct box *box) {
@@ -63,6 +80,12 @@ int64_t store_reset(struct store *store) {
 
 void store_add_instance(struct instance *instance, node_id allocator) {
     struct store *store = instance->store;
+    entry_list others = {0};
+    box_index_find(&store->instances, &instance->box, &others);
+    instance->is_alone = !others.count;
+    VEC_EACH(other, &others)
+        ((struct instance *)*other)->is_alone = false;
+    VEC_FREE(&others);
     box_index_insert(&store->instances, &instance->entry);
     instance->dependences =
         (struct dependences){.indexes = {empty_index(store), empty_index(store)},
@@ -75,6 +98,8 @@ void store_add_instance(struct instance *instance, node_id allocator) {
 }
 
 void store_remove_instance(struct instance *instance) {
+    struct instance **slot = slot_of_corner(instance->store, &instance->box);
+    if (*slot == instance) *slot = NULL;
     instance_forget(instance);
     dependences_finish(&instance->dependences);
     box_index_remove(&instance->store->instances, &instance->entry);

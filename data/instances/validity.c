@@ -145,6 +145,7 @@ static void add_replica(struct instance *instance, const struct box *box, bool i
 }
 
 static void apply_write(struct instance *instance, const struct box *box) {
+    if (instance->is_alone && instance->valid_counts[true] == box_volume(&instance->box)) return;
     const entry_list *found = find(instance->store, &instance->store->validity.replicas, box);
     int64_t changing = box_volume(box);
     int within = 0;

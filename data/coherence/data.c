@@ -17,7 +17,6 @@ static void owners_drop(void *context, void *owners) {
 }
 
 void data_open(struct data *data, const struct data_setup *setup) {
-    data->rank = setup->rank;
     data->rank_count = setup->rank_count;
     data->reuse = setup->reuse;
     data->transfer_plans = (struct cache){.limit = PLAN_CACHE_WEIGHT, .drop = transfer_plan_drop};
@@ -41,10 +40,7 @@ void data_open(struct data *data, const struct data_setup *setup) {
     exchange->network = setup->network;
     exchange->mapper = setup->mapper;
     exchange->machine = setup->machine;
-    exchange->site = setup->site;
     exchange->explainer = setup->explainer;
-    exchange->counters = setup->counters;
-    exchange->rank = setup->rank;
     exchange->rank_count = setup->rank_count;
 }
 

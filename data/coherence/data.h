@@ -14,7 +14,7 @@
 #include "data/transfers/exchange.h"
 
 struct data {
-    int rank, rank_count;
+    int rank_count;
     bool reuse;               /* TSR_REUSE: plans and reduction buffers are kept */
     int64_t least_gpu_budget; /* of all ranks, for choices on which they must agree */
     int64_t spare_bytes;      /* kept in reduction buffers between a loop's iterations */

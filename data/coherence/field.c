@@ -202,7 +202,7 @@ static const struct read_plan *plan_for_read(struct field *field,
     struct read_plan *read = plan_find(data, &data->transfer_plans, &key);
     if (read) return read;
     read = NEW(struct read_plan);
-    plan_read(&read->plan, &field->directory, distribution, data->rank);
+    plan_read(&read->plan, &field->directory, distribution, data->memory.rank);
     read->arriving = count_arriving(&field->directory, distribution);
     cache_insert(&data->transfer_plans, key, read, plan_weight(&read->plan));
     return read;
@@ -220,7 +220,7 @@ void field_fetch(struct field *field, const struct distribution *distribution,
      * is not cached. */
     double arriving;
     if (field->directory.has_map && !distribution->point_map) {
-        plan_read(&data->passing_plan, &field->directory, distribution, data->rank);
+        plan_read(&data->passing_plan, &field->directory, distribution, data->memory.rank);
         arriving = keep ? count_arriving(&field->directory, distribution) : 0;
     } else {
         const struct read_plan *read = plan_for_read(field, distribution);
@@ -239,7 +239,8 @@ void field_fetch(struct field *field, const struct distribution *distribution,
  * last write is skipped, unless an instance has been made since. */
 static void note_overwritten(struct field *field, const struct distribution *distribution) {
     int rank = distribution->rank;
-    if (!distribution->point_map && (rank == EVERY_RANK || rank == field->data->rank)) return;
+    if (!distribution->point_map && (rank == EVERY_RANK || rank == field->data->memory.rank))
+        return;
     struct digest key = digest_add(distribution->key, field->store->reclaim.made);
     if (digest_equal(key, field->noted_write) || box_empty(&distribution->bounds)) return;
     field->noted_write = key;
@@ -250,7 +251,7 @@ static void note_overwritten(struct field *field, const struct distribution *dis
     /* The bounds of scattered tiles would have every instance between them examined. */
     for (struct tile_walk walk = distribution_walk(distribution, &distribution->bounds);
          tile_walk_next(&walk);)
-        if (!distribution_holds(distribution, walk.tile, field->data->rank))
+        if (!distribution_holds(distribution, walk.tile, field->data->memory.rank))
             store_note_loss(field->store, &walk.box, LOSS_OVERWRITTEN);
 }
 

@@ -73,14 +73,14 @@ static void fold(const struct requirement *requirement, struct total to, struct 
                  const struct box *box) {
     struct data *data = requirement->field->data;
     memory_unprotect(&data->memory);
-    if (to.rank == data->rank && from.rank == data->rank) {
+    if (to.rank == data->memory.rank && from.rank == data->memory.rank) {
         struct span sum = fetched(requirement, to.store, box);
         struct span part = fetched(requirement, from.store, box);
         spans_move(&sum, &part, 1, requirement->op);
-    } else if (to.rank == data->rank) {
+    } else if (to.rank == data->memory.rank) {
         struct transfer transfer = transfer_of(requirement, to.store);
         exchange_box(&data->exchange, &transfer, STEP_FOLD, from.rank, box);
-    } else if (from.rank == data->rank) {
+    } else if (from.rank == data->memory.rank) {
         struct transfer transfer = transfer_of(requirement, from.store);
         exchange_box(&data->exchange, &transfer, STEP_SEND, to.rank, box);
     }
@@ -117,7 +117,7 @@ static void add_up_dense(const struct requirement *requirement) {
     const struct plan *plan = plan_for_reduction(field->data, requirement->distribution, NULL);
     struct distribution owners = distribution_retain(&plan->target);
     int_list tiles = {0};
-    distribution_tiles(requirement->distribution, field->data->rank, &tiles);
+    distribution_tiles(requirement->distribution, field->data->memory.rank, &tiles);
     VEC_EACH(destination, &plan->destinations)
         tiles_over(requirement->distribution, destination, &tiles);
     index_list_normalise(&tiles);

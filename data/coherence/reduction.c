@@ -82,7 +82,7 @@ const struct plan *plan_for_reduction(struct data *data, const struct distributi
     if (wanted) key = digest_join(key, wanted->key);
     struct plan *plan = plan_find(data, &data->transfer_plans, &key);
     if (plan) return plan;
-    plan_reduce(plan = NEW(struct plan), pending, wanted, data->rank);
+    plan_reduce(plan = NEW(struct plan), pending, wanted, data->memory.rank);
     cache_insert(&data->transfer_plans, key, plan, plan_weight(plan));
     return plan;
 }

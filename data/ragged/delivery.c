@@ -69,7 +69,7 @@ static void list_targets(const struct ragged_access *access, const struct box *b
 static void add_tile(const struct ragged_access *access, const int_list *ranks,
                      const int_list *targets, struct ragged_route *route) {
     const struct ragged *ragged = access->ragged;
-    int me = ragged->exchange->rank;
+    int me = ragged->exchange->memory->rank;
     bool is_from_here = index_list_find(ranks, me) >= 0;
     bool is_to_here = false;
     VEC_EACH(piece, targets) {
@@ -85,7 +85,7 @@ static void add_tile(const struct ragged_access *access, const int_list *ranks,
 void delivery_find_route(const struct ragged_access *access, struct ragged_route *route) {
     const struct ragged *ragged = access->ragged;
     const struct distribution *distribution = access->distribution;
-    distribution_tiles(distribution, ragged->exchange->rank, &route->tiles);
+    distribution_tiles(distribution, ragged->exchange->memory->rank, &route->tiles);
     if (!reaches_all(access)) route->targets = NEW_ARRAY(int_list, route->tiles.count);
     int_list ranks = {0};
     int_list others = {0};
@@ -320,7 +320,7 @@ struct delivery *delivery_begin(const struct ragged_access *access,
     delivery->ragged = access->ragged;
     delivery->route = route;
     delivery->task_name = memory_string(access->task_name);
-    delivery->site = *access->ragged->exchange->site;
+    delivery->site = *access->ragged->exchange->memory->site;
     delivery->sent = NEW_ARRAY(struct sized_buffer, route->sends.count);
     delivery->received = NEW_ARRAY(struct sized_buffer, route->receives.count);
     return delivery;

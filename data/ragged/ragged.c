@@ -233,10 +233,10 @@ static void run_transfer(struct ragged_access *access, struct piece_transfer tra
     struct ragged *ragged = access->ragged;
     struct ragged_piece *piece = &ragged->pieces[transfer.piece];
     bool has_values = access->privilege != TSR_PRIVILEGE_WRITE;
-    if (transfer.from == ragged->exchange->rank) {
+    if (transfer.from == ragged->exchange->memory->rank) {
         if (has_values) send_piece(ragged, piece, transfer.to);
         if (access->moves) discard_piece(ragged, piece);
-    } else if (transfer.to == ragged->exchange->rank && has_values) {
+    } else if (transfer.to == ragged->exchange->memory->rank && has_values) {
         if (!access->moves) {
             piece = NEW(struct ragged_piece);
             VEC_PUSH(&access->copies, (struct piece_copy){transfer.piece, piece});
@@ -248,7 +248,7 @@ static void run_transfer(struct ragged_access *access, struct piece_transfer tra
 
 static void find_transfers(const struct ragged_access *access, struct ragged_route *route) {
     const struct ragged *ragged = access->ragged;
-    int me = ragged->exchange->rank;
+    int me = ragged->exchange->memory->rank;
     int_list ranks = {0};
     for (int tile = 0; tile < distribution_tile_count(access->distribution); tile++) {
         struct box box = distribution_tile(access->distribution, tile);

@@ -67,7 +67,7 @@ static struct ragged_piece *find_piece(const struct ragged_access *access, int t
     struct box box = distribution_tile(access->distribution, tile);
     int number = piece_of_box(ragged, &box);
     if (number < 0) return NULL;
-    if (ragged->rank_of[number] == ragged->exchange->rank) return &ragged->pieces[number];
+    if (ragged->rank_of[number] == ragged->exchange->memory->rank) return &ragged->pieces[number];
     const struct piece_copy *copy =
         bsearch(&number, access->copies.at, access->copies.count, sizeof *copy, compare_copies);
     return copy->piece;

@@ -76,7 +76,7 @@ struct footprint *footprint_get(struct sets *sets, const struct distribution *di
     footprint = NEW(struct footprint);
     *footprint =
         (struct footprint){1, key, sets, distribution_retain(distribution), piece, .runs = NULL};
-    distribution_tiles(distribution, sets->exchange->rank, &footprint->tiles);
+    distribution_tiles(distribution, sets->exchange->memory->rank, &footprint->tiles);
     footprint->runs = NEW_ARRAY(const run_list *, footprint->tiles.count);
     footprint->received = NEW_ARRAY(run_list, footprint->tiles.count);
     for (size_t slot = 0; slot < footprint->tiles.count; slot++)

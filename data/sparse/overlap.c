@@ -10,7 +10,7 @@ static void post_side(struct index_table *index_table, const struct frame *frame
                       const struct box *within, int side) {
     int_list tiles = {0};
     run_list dense = {0};
-    int me = index_table->exchange->rank;
+    int me = index_table->exchange->memory->rank;
     distribution_tiles(distribution, me, &tiles);
     for (size_t slot = 0; slot < tiles.count; slot++) {
         int tile = tiles.at[slot];

@@ -58,7 +58,7 @@ static void cut_at_tiles(const struct shuffle *shuffle, size_t slot,
             if (!box_contains(&walk.box, &first)) {
                 walk = distribution_walk(owners, &first);
                 tile_walk_next(&walk);
-                int owner = owners_are_local(owners) ? sets->exchange->rank
+                int owner = owners_are_local(owners) ? sets->exchange->memory->rank
                                                      : distribution_owner(owners, walk.tile);
                 order = (int64_t)owner * distribution_tile_count(owners) + walk.tile;
             }
@@ -139,7 +139,7 @@ static void add_packed_segments(struct route *route, const struct shuffle *shuff
                                sizeof(tsr_range));
             segment.index_list.count += part->length;
         }
-        if (view.dims == 1 && segment.peer != footprint->sets->exchange->rank)
+        if (view.dims == 1 && segment.peer != footprint->sets->exchange->memory->rank)
             join_runs(&segment.index_list.runs);
         runs_keep(route->memory, &segment.index_list.runs);
         VEC_PUSH(&route->packed_side, segment);

@@ -31,9 +31,9 @@ struct sets *sets_new(struct exchange *exchange, const struct frame *frame, int 
     sets->tiling.tile_count = count;
     sets->counts = NEW_ARRAY(int64_t, (size_t)count);
     sets->starts = NEW_ARRAY(int64_t, (size_t)count);
-    sets->first_kept = first_kept_by(exchange->rank, count, exchange->rank_count);
+    sets->first_kept = first_kept_by(exchange->memory->rank, count, exchange->rank_count);
     sets->kept_count =
-        first_kept_by(exchange->rank + 1, count, exchange->rank_count) - sets->first_kept;
+        first_kept_by(exchange->memory->rank + 1, count, exchange->rank_count) - sets->first_kept;
     sets->kept = NEW_ARRAY(run_list, (size_t)sets->kept_count);
     return sets;
 }

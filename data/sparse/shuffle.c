@@ -97,7 +97,7 @@ static void post(const struct pass *pass, const segment_list *segments, bool pac
     span_list *spans =
         packed_side ? &pass->route->packed_side_spans : &pass->route->owner_side_spans;
     VEC_EACH(segment, segments) {
-        if (segment->peer == exchange->rank) continue;
+        if (segment->peer == exchange->memory->rank) continue;
         add_span(spans, pass, segment, packed_side);
         if (segment + 1 < segments->at + segments->count && segment[1].peer == segment->peer)
             continue;
@@ -109,7 +109,7 @@ static void post(const struct pass *pass, const segment_list *segments, bool pac
 
 /* Moves the elements whose two ends are on this rank, in a few nodes that workers can share. */
 static void move_own(const struct pass *pass, bool gathers, tsr_op op) {
-    int me = pass->shuffle->footprint->sets->exchange->rank;
+    int me = pass->shuffle->footprint->sets->exchange->memory->rank;
     int64_t left = 0;
     VEC_EACH(packed_side, &pass->route->packed_side)
         left += packed_side->peer == me ? packed_side->index_list.count : 0;
@@ -167,18 +167,18 @@ static struct span span_of(const struct pass *pass, const struct segment *segmen
 static void fold_in_order(const struct pass *pass, tsr_op op) {
     struct exchange *exchange = pass->shuffle->footprint->sets->exchange;
     VEC_EACH(packed_side, &pass->route->packed_side) {
-        if (packed_side->peer == exchange->rank) continue;
+        if (packed_side->peer == exchange->memory->rank) continue;
         struct span part = span_of(pass, packed_side, true);
         exchange_spans(exchange, STEP_SEND, packed_side->peer, &part, 1, 0);
     }
     const struct segment *own = pass->route->packed_side.at;
     VEC_EACH(owner_side, &pass->route->owner_side) {
         struct span sum = span_of(pass, owner_side, false);
-        if (owner_side->peer != exchange->rank) {
+        if (owner_side->peer != exchange->memory->rank) {
             exchange_spans(exchange, op ? STEP_FOLD : STEP_RECEIVE, owner_side->peer, &sum, 1, op);
             continue;
         }
-        while (own->peer != exchange->rank)
+        while (own->peer != exchange->memory->rank)
             own++;
         struct span part = span_of(pass, own++, true);
         spans_move(&sum, &part, 1, op);

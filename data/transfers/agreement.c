@@ -53,16 +53,16 @@ static bool run_comparison(struct node *node, struct queue *queue) {
 static void compare_with_neighbour(struct exchange *exchange, const int_list *group,
                                    const struct answer *answer, uint64_t ours) {
     int size = group ? (int)group->count : exchange->rank_count;
-    int me = group ? index_list_find(group, exchange->rank) : exchange->rank;
+    int me = group ? index_list_find(group, exchange->memory->rank) : exchange->memory->rank;
     int next = (me + 1) % size;
     int previous = (me + size - 1) % size;
     size_t name_size = strlen(answer->name) + 1;
     struct comparison *comparison = memory_zeroed(1, sizeof *comparison + name_size);
     *comparison = (struct comparison){.ours = ours,
-                                      .rank = exchange->rank,
+                                      .rank = exchange->memory->rank,
                                       .peer = group ? group->at[previous] : previous,
                                       .mapper = exchange->mapper,
-                                      .site = *exchange->site,
+                                      .site = *exchange->memory->site,
                                       .topic = answer->topic};
     memcpy(comparison->name, answer->name, name_size);
 
@@ -95,7 +95,7 @@ void agreement_check(struct exchange *exchange, const int_list *group,
         struct error error;
         error_format(&error, TSR_ERROR_MAPPER, "%s has changed its answer about %s \"%s\": %s",
                      mapper_title(exchange->mapper), answer->topic, answer->name, RULE);
-        fail(exchange->memory->graph, *exchange->site, &error);
+        fail(exchange->memory->graph, *exchange->memory->site, &error);
     }
 }
 
@@ -117,7 +117,7 @@ static void print_note(struct exchange *exchange, const tsr_collective_query *qu
     table_insert(&exchange->notes, key, exchange);
     fprintf(stderr, "tessera: %s, on the %s of region \"%s\" among rank %d and %d more: %s\n",
             mapper_title(exchange->mapper), collective_name(query->kind), query->region_name,
-            exchange->rank, query->group_size - 1, note);
+            exchange->memory->rank, query->group_size - 1, note);
 }
 
 tsr_collective_choice collective_choose(struct exchange *exchange, const struct transfer *transfer,
@@ -148,8 +148,8 @@ tsr_collective_choice collective_choose(struct exchange *exchange, const struct 
         choice.algorithm = TSR_ALGORITHM_RING;
     if (exchange->explainer) explain_collective(exchange->explainer, &query, &choice);
     if (choice.note && collective->me == 0) print_note(exchange, &query, choice.note);
-    exchange->counters->collectives[collective->kind]++;
-    exchange->counters->algorithms[choice.algorithm]++;
+    exchange->memory->counters->collectives[collective->kind]++;
+    exchange->memory->counters->algorithms[choice.algorithm]++;
     return choice;
 }
 

@@ -28,7 +28,7 @@ static size_t bytes_of(const peer_buffer *words) {
 
 /* In a job of several ranks, graph_fail does not return. */
 static void end_dry_run(const struct exchange *exchange) {
-    const tsr_site *site = exchange->site;
+    const tsr_site *site = exchange->memory->site;
     struct error error;
     error_format(&error, TSR_ERROR_ARGUMENT,
                  "%s:%d: a dry run cannot play this call: the ranks would have to tell each other "
@@ -49,8 +49,8 @@ static peer_buffer *send_and_receive(struct exchange *exchange, const peer_buffe
     node_id *lengths = NEW_ARRAY(node_id, (size_t)size);
 
     for (int gap = 1; gap < size; gap++) {
-        int to = (exchange->rank + gap) % size;
-        int from = (exchange->rank - gap + size) % size;
+        int to = (exchange->memory->rank + gap) % size;
+        int from = (exchange->memory->rank - gap + size) % size;
         const peer_buffer *mine = &out[(size_t)to * step];
         control_post_bytes(exchange, STEP_SEND, to, (void *)&mine->count, sizeof mine->count);
         if (mine->count) control_post_bytes(exchange, STEP_SEND, to, mine->at, bytes_of(mine));
@@ -59,7 +59,7 @@ static peer_buffer *send_and_receive(struct exchange *exchange, const peer_buffe
         held += step ? (int64_t)bytes_of(mine) : 0;
     }
     for (int gap = 1; gap < size; gap++) {
-        int from = (exchange->rank - gap + size) % size;
+        int from = (exchange->memory->rank - gap + size) % size;
         graph_wait(graph, lengths[from]);
         if (!in[from].count) continue;
         in[from].capacity = in[from].count;
@@ -77,14 +77,14 @@ static peer_buffer *send_and_receive(struct exchange *exchange, const peer_buffe
 
 peer_buffer *exchange_all_to_all(struct exchange *exchange, peer_buffer *to_each) {
     peer_buffer *in = send_and_receive(exchange, to_each, 1);
-    in[exchange->rank] = to_each[exchange->rank];
-    to_each[exchange->rank] = (peer_buffer){0};
+    in[exchange->memory->rank] = to_each[exchange->memory->rank];
+    to_each[exchange->memory->rank] = (peer_buffer){0};
     peer_buffers_free(exchange, to_each);
     return in;
 }
 
 peer_buffer *exchange_all_gather(struct exchange *exchange, const peer_buffer *to_all) {
     peer_buffer *in = send_and_receive(exchange, to_all, 0);
-    peer_buffer_append(&in[exchange->rank], to_all->at, bytes_of(to_all));
+    peer_buffer_append(&in[exchange->memory->rank], to_all->at, bytes_of(to_all));
     return in;
 }

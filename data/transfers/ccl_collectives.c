@@ -266,6 +266,6 @@ void ccl_post_collectives(struct exchange *exchange, const struct native_collect
         VEC_FREE(&calls[c].outputs);
     }
     free(calls);
-    exchange->counters->nccl_calls++;
+    exchange->memory->counters->nccl_calls++;
     memory_submit(exchange->memory, NULL);
 }

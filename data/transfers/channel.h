@@ -49,8 +49,8 @@ static inline bool action_sends(enum step_action action) {
 }
 
 static inline void count_sent(struct exchange *exchange, int64_t bytes) {
-    exchange->counters->messages++;
-    exchange->counters->bytes_sent += bytes;
+    exchange->memory->counters->messages++;
+    exchange->memory->counters->bytes_sent += bytes;
 }
 
 static inline void channel_post(struct exchange *exchange, const struct channel *channel,
@@ -138,7 +138,7 @@ static inline void payload_attach(struct exchange *exchange, struct payload *pay
         memcpy(payload_spans(payload), message->spans, payload->span_count * sizeof(struct span));
     spans_use(message->spans, message->span_count, payload->is_written);
     if (payload->place == PLACE_GPU && !payload->in_place)
-        exchange->counters->gpu_copies += (int64_t)message->span_count;
+        exchange->memory->counters->gpu_copies += (int64_t)message->span_count;
 }
 
 /* The rest are called while the node runs. */

@@ -26,7 +26,7 @@ struct communicator *communicator_for(struct exchange *exchange, const int_list 
     struct communicator *communicator = table_find(&exchange->by_group, key);
     if (communicator) return communicator;
     communicator = NEW(struct communicator);
-    communicator->me = index_list_find(ranks, exchange->rank);
+    communicator->me = index_list_find(ranks, exchange->memory->rank);
     communicator->size = (int)ranks->count;
     table_insert(&exchange->by_group, key, communicator);
     VEC_PUSH(&exchange->communicators, communicator);
@@ -146,7 +146,7 @@ static void end_round(struct exchange *exchange) {
         payload_attach(exchange, payload, message);
     }
     exchange->ccl_round.count = 0;
-    exchange->counters->nccl_calls++;
+    exchange->memory->counters->nccl_calls++;
     memory_submit(memory, NULL);
 }
 

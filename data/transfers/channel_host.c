@@ -223,7 +223,7 @@ static void post_fold(struct exchange *exchange, const struct bound_message *mes
     struct memory *memory = exchange->memory;
     const struct span *total = message->total;
     bool theirs_first =
-        message->action == STEP_SWAP ? message->peer < exchange->rank : total != NULL;
+        message->action == STEP_SWAP ? message->peer < exchange->memory->rank : total != NULL;
     struct payload payload = payload_describe(message, PLACE_HOST, message->is_contiguous);
     payload.op = 0; /* the node folds before it unpacks */
     payload.is_written = !total || !theirs_first;

@@ -180,7 +180,7 @@ static void add_span(struct exchange *exchange, struct bound_message *part, stru
 static void post(struct exchange *exchange, const struct bound_message *message) {
     struct bound_message part = {
         .action = message->action, .peer = message->peer, .op = message->op};
-    exchange->counters->ipc_messages += message->action == STEP_SEND;
+    exchange->memory->counters->ipc_messages += message->action == STEP_SEND;
     for (size_t s = 0; s < message->span_count; s++)
         add_span(exchange, &part, message->spans[s]);
     flush_slot(exchange, &part);

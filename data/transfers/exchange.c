@@ -34,8 +34,8 @@ static bool may_defer_direct(const struct transfer *transfer) {
 static void run_direct(struct exchange *exchange, const struct transfer *transfer,
                        const struct plan *plan) {
     if (plan->pattern) {
-        exchange->counters->collectives[plan->pattern]++;
-        exchange->counters->algorithms[TSR_ALGORITHM_DIRECT]++;
+        exchange->memory->counters->collectives[plan->pattern]++;
+        exchange->memory->counters->algorithms[TSR_ALGORITHM_DIRECT]++;
     }
     /* Binding the whole tiles first makes the data arrive in the instances that tasks will use. */
     if (plan->receives.count) {
@@ -70,7 +70,7 @@ static struct native_collective count_native(struct exchange *exchange,
                                              const struct collective *collective) {
     int64_t sent = direct_bytes(collective, transfer->store);
     if (sent) count_sent(exchange, sent);
-    exchange->counters->collective_bytes[collective->kind] += sent;
+    exchange->memory->counters->collective_bytes[collective->kind] += sent;
 
     const int_list *group = &collective->group;
     int next = group->at[(collective->me + 1) % (int)group->count];
@@ -141,8 +141,9 @@ struct label *exchange_describe(const struct node *node, struct record *record) 
 void exchange_barrier(struct exchange *exchange) {
     int size = exchange->rank_count;
     for (int gap = 1; gap < size; gap *= 2) {
-        control_post_bytes(exchange, STEP_SEND, (exchange->rank + gap) % size, NULL, 0);
-        control_post_bytes(exchange, STEP_RECEIVE, (exchange->rank - gap + size) % size, NULL, 0);
+        control_post_bytes(exchange, STEP_SEND, (exchange->memory->rank + gap) % size, NULL, 0);
+        control_post_bytes(exchange, STEP_RECEIVE, (exchange->memory->rank - gap + size) % size,
+                           NULL, 0);
         graph_wait_all(exchange->memory->graph);
     }
 }
@@ -153,9 +154,9 @@ bool exchange_all_equal(struct exchange *exchange, uint64_t value) {
     uint64_t ours[2] = {value, value};
     for (int gap = 1; gap < size; gap *= 2) {
         uint64_t theirs[2] = {value, value};
-        node_id sent = control_post_bytes(exchange, STEP_SEND, (exchange->rank + gap) % size, ours,
-                                          sizeof ours);
-        exchange_bytes(exchange, STEP_RECEIVE, (exchange->rank - gap + size) % size, theirs,
+        node_id sent = control_post_bytes(exchange, STEP_SEND,
+                                          (exchange->memory->rank + gap) % size, ours, sizeof ours);
+        exchange_bytes(exchange, STEP_RECEIVE, (exchange->memory->rank - gap + size) % size, theirs,
                        sizeof theirs);
         graph_wait(exchange->memory->graph, sent);
         if (theirs[0] < ours[0]) ours[0] = theirs[0];

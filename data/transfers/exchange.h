@@ -101,18 +101,16 @@ struct transfer_batch {
 
 /* One rank's state for all its transfers. */
 struct exchange {
-    struct memory *memory;
+    struct memory *memory; /* it also has the rank, the site and the counters */
     struct network *network;
     bool between_gpus;           /* data may travel through NCCL, which every rank has */
     bool shares_gpus;            /* without NCCL, some ranks can map each other's GPU memory */
     struct ccl *ccl;             /* NULL without `between_gpus`, and in a dry run */
     struct ipc_ring *ipc_ring;   /* NULL unless some ranks share a GPU, and have no NCCL to use */
     struct explainer *explainer; /* or NULL */
-    const tsr_site *site;        /* of the current call */
     const struct mapper *mapper;
     const tsr_machine *machine;
-    struct counters *counters;
-    int rank, rank_count;
+    int rank_count;
 
     struct table by_group;                    /* the communicators, by their ranks */
     VEC(struct communicator *) communicators; /* in order of creation */

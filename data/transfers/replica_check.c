@@ -89,11 +89,11 @@ void exchange_compare_replicas(struct exchange *exchange, struct store *store,
     if (exchange->memory->dry || !distribution_repeats(distribution)) return;
     int_list tiles = {0};
     int_list ranks = {0};
-    distribution_tiles(distribution, exchange->rank, &tiles);
+    distribution_tiles(distribution, exchange->memory->rank, &tiles);
     VEC_EACH(tile, &tiles) {
         distribution_ranks(distribution, *tile, &ranks);
         if (ranks.count == 1) continue;
-        size_t me = (size_t)index_list_find(&ranks, exchange->rank);
+        size_t me = (size_t)index_list_find(&ranks, exchange->memory->rank);
         struct box box = distribution_tile(distribution, *tile);
         memory_unprotect(exchange->memory);
         struct replica_copies *copies = NEW(struct replica_copies);
@@ -102,7 +102,7 @@ void exchange_compare_replicas(struct exchange *exchange, struct store *store,
                                           .span = store_bind(store, &box, PLACE_HOST),
                                           .size = (size_t)store_bytes(store, &box),
                                           .previous = me ? ranks.at[me - 1] : -1,
-                                          .site = *exchange->site,
+                                          .site = *exchange->memory->site,
                                           .task = memory_string(task),
                                           .label = memory_string(label)};
         copies->ours = memory_resize(NULL, 2, copies->size);

@@ -84,7 +84,7 @@ static void add_step(struct builder *builder, const box_list *enclosing, enum st
     }
     VEC_PUSH(&schedule->steps, step);
     if (!action_sends(action)) return;
-    exchange->counters->collective_bytes[schedule->kind] += (int64_t)step.size;
+    exchange->memory->counters->collective_bytes[schedule->kind] += (int64_t)step.size;
     if (exchange->explainer)
         explain_send(exchange->explainer, peer, (int64_t)step.size,
                      builder->transfer->place == PLACE_GPU);

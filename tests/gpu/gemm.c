@@ -1,7 +1,8 @@
 /* The built-in GEMM through the runtime, against a product in long doubles.
  *
  * Usage: test-gemm VARIANT             on any number of ranks; "tuned" leaves it to the tuner
- *        test-gemm VARIANT MISTAKE     launches once, with one of the mistakes below or "none" */
+ *        test-gemm VARIANT MISTAKE     launches once, with one of the mistakes below or "none"
+ *        test-gemm VARIANT bits        prints digests of some products */
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -329,6 +330,34 @@ static void mistakes_are_named(void **state) {
     }
 }
 
+/* Prints a digest of products that are large enough to be divided. */
+static void print_bits(void) {
+    static const struct shape shapes[] = {{203, 333, 300}, {3, 1101, 515}, {1101, 2, 515}};
+    for (size_t i = 0; i < 2 * COUNT_OF(shapes); i++) {
+        struct kind kind = {i % 2 ? TSR_F32 : TSR_BF16, TSR_F32, TSR_PRIVILEGE_READ_WRITE};
+        struct trial t = trial_create(kind, shapes[i / 2], (struct shape){0});
+        tsr_launch(rt, .task = tsr_gemm_task(rt),
+                   .access = TSR_ACCESS(TSR_READ(t.a.region), TSR_READ(t.b.region),
+                                        TSR_READ_WRITE(t.c.region)));
+        size_t bytes = t.c.rows * t.c.columns * sizeof(float);
+        void *got = memory_zeroed(bytes, 1);
+        assert_int_equal(tsr_region_read(t.c.region, got, bytes), TSR_OK);
+        printf("%lx\n", (unsigned long)digest_bytes(DIGEST_EMPTY, got, bytes).a);
+        free(got);
+        trial_finish(&t);
+    }
+}
+
+static void bits_do_not_depend_on_the_workers(void **state) {
+    struct outcome one = RUN(ARGS(program, variant, "bits"), .env = ARGS("TSR_WORKERS=1"));
+    struct outcome five = RUN(ARGS(program, variant, "bits"), .env = ARGS("TSR_WORKERS=5"));
+    assert_status(&one, 0);
+    assert_int_equal(count_occurrences(one.out, "\n"), 6);
+    assert_string_equal(one.out, five.out);
+    outcome_free(&one);
+    outcome_free(&five);
+}
+
 /* Empty files hide the real libraries. */
 static struct outcome run_without(const char *const *files, const char *const *argv) {
     char folder[] = "/tmp/tessera-gemm-XXXXXX";
@@ -385,6 +414,7 @@ static int run_group(void) {
         cmocka_unit_test(a_missing_library_is_named),
     };
     const struct CMUnitTest tuned[] = {cmocka_unit_test(tuning_leaves_results_alone)};
+    const struct CMUnitTest on_cpu[] = {cmocka_unit_test(bits_do_not_depend_on_the_workers)};
     const struct CMUnitTest on_gpu[] = {cmocka_unit_test(it_does_without_nvrtc)};
     if (!strcmp(variant, "tuned")) return cmocka_run_group_tests(tuned, NULL, NULL) != 0;
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
@@ -392,6 +422,8 @@ static int run_group(void) {
     if (tsr_rank_count(rt) == 1 && is_default) failed += cmocka_run_group_tests(alone, NULL, NULL);
     if (tsr_rank_count(rt) == 1 && !strcmp(variant, "auto"))
         failed += cmocka_run_group_tests(on_gpu, NULL, NULL);
+    if (tsr_rank_count(rt) == 1 && !strcmp(variant, "openblas"))
+        failed += cmocka_run_group_tests(on_cpu, NULL, NULL);
     return failed != 0;
 }
 
@@ -406,6 +438,8 @@ int main(int argc, char **argv) {
     int status = 0;
     if (strcmp(variant, "openblas") && !tsr_has_gpu(rt))
         status = status_without("there is no GPU");
+    else if (argc == 3 && !strcmp(argv[2], "bits"))
+        print_bits();
     else if (argc == 3)
         make_mistake(argv[2]);
     else

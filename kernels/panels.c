@@ -16,7 +16,7 @@ enum {
     LINE_FLOATS = 16,
 };
 
-/* c = alpha ab + beta c, for ROWS rows of whole vectors. With a beta of 0, c is not read. */
+/* c = alpha ab + beta c, for up to ROWS rows of whole vectors. With a beta of 0, c is not read. */
 struct step {
     const float *a, *b;
     float *c;
@@ -25,41 +25,44 @@ struct step {
 };
 
 struct multiplier {
-    void (*run)(const struct step *step, int vectors);
+    void (*run)(const struct step *step, int rows, int vectors);
     int lanes, vectors; /* across a whole panel */
 };
 
 #define UNROLL _Pragma("GCC unroll 6")
 
+#define INLINE static inline __attribute__((always_inline))
+
+/* The step is compiled for each even number of rows, and each number of vectors. */
 #define DEFINE_MULTIPLIER(name, target, LANES, VECTORS)                                            \
-    target static inline                                                                           \
-        __attribute__((always_inline)) void name##_step(const struct step *s, int vectors) {       \
+    target INLINE void name##_step(const struct step *s, int rows, int vectors) {                  \
         typedef float vector __attribute__((vector_size(4 * (LANES)), aligned(4), may_alias));     \
         vector sums[ROWS][VECTORS];                                                                \
         const float *a = s->a, *b = s->b;                                                          \
-        UNROLL for (int i = 0; i < ROWS; i++) UNROLL for (int v = 0; v < vectors; v++) {           \
+        UNROLL for (int i = 0; i < rows; i++) UNROLL for (int v = 0; v < vectors; v++) {           \
             sums[i][v] = (vector){0};                                                              \
             __builtin_prefetch(s->c + i * s->c_pitch + v * (LANES), 1);                            \
         }                                                                                          \
         for (int64_t l = s->depth; l; l--, a++, b += (LANES) * (VECTORS))                          \
-            UNROLL for (int i = 0; i < ROWS; i++) UNROLL for (int v = 0; v < vectors; v++)         \
+            UNROLL for (int i = 0; i < rows; i++) UNROLL for (int v = 0; v < vectors; v++)         \
                 sums[i][v] += a[i * A_PITCH] * ((const vector *)b)[v];                             \
         const struct step given = *s;                                                              \
-        UNROLL for (int i = 0; i < ROWS; i++) UNROLL for (int v = 0; v < vectors; v++) {           \
+        UNROLL for (int i = 0; i < rows; i++) UNROLL for (int v = 0; v < vectors; v++) {           \
             vector *c = (vector *)(given.c + i * given.c_pitch) + v, old = {0};                    \
             if (given.beta != 0) old = given.beta * *c;                                            \
             *c = given.alpha * sums[i][v] + old;                                                   \
         }                                                                                          \
     }                                                                                              \
-    target static void name##_run(const struct step *s, int vectors) {                             \
-        if (vectors == (VECTORS))                                                                  \
-            name##_step(s, VECTORS);                                                               \
-        else if (vectors == 1)                                                                     \
-            name##_step(s, 1);                                                                     \
-        else if (vectors == 2)                                                                     \
-            name##_step(s, 2);                                                                     \
-        else                                                                                       \
-            name##_step(s, (VECTORS)-1);                                                           \
+    target INLINE void name##_rows(const struct step *s, int rows, int vectors) {                  \
+        if (vectors == 1) name##_step(s, rows, 1);                                                 \
+        if (vectors == 2) name##_step(s, rows, 2);                                                 \
+        if ((VECTORS) == 4 && vectors == 3) name##_step(s, rows, (VECTORS)-1);                     \
+        if ((VECTORS) == 4 && vectors == 4) name##_step(s, rows, VECTORS);                         \
+    }                                                                                              \
+    target static void name##_run(const struct step *s, int rows, int vectors) {                   \
+        if (rows == 2) name##_rows(s, 2, vectors);                                                 \
+        if (rows == 4) name##_rows(s, 4, vectors);                                                 \
+        if (rows == ROWS) name##_rows(s, ROWS, vectors);                                           \
     }                                                                                              \
     static const struct multiplier name = {name##_run, LANES, VECTORS};
 
@@ -104,8 +107,8 @@ static void pack_b(const struct product *block, int64_t width, float *panels) {
 /* At C's edges, the step works on a copy. */
 static void run_step(const struct multiplier *by, struct step step, int64_t rows, int64_t columns) {
     int vectors = (int)(columns - 1) / by->lanes + 1;
-    if (rows == ROWS && columns == (int64_t)vectors * by->lanes) {
-        by->run(&step, vectors);
+    if (rows % 2 == 0 && columns == (int64_t)vectors * by->lanes) {
+        by->run(&step, (int)rows, vectors);
         return;
     }
     float copy[ROWS][MOST_WIDTH];
@@ -115,7 +118,7 @@ static void run_step(const struct multiplier *by, struct step step, int64_t rows
     if (step.beta != 0) memset(copy, 0, sizeof copy);
     for (int64_t i = 0; step.beta != 0 && i < rows; i++)
         memcpy(copy[i], step.c + i * step.c_pitch, bytes);
-    by->run(&inner, vectors);
+    by->run(&inner, (int)(rows + rows % 2), vectors);
     for (int64_t i = 0; i < rows; i++)
         memcpy(step.c + i * step.c_pitch, copy[i], bytes);
 }
@@ -128,8 +131,7 @@ static void multiply_block(const struct product *block, float *a, float *panels)
         int64_t rows = min64(BLOCK_ROWS, block->m - top);
         matrix_widen(a, A_PITCH, matrix_at(block->a, block->input, top, 0), block->input, rows,
                      block->k);
-        for (int64_t i = rows; i % ROWS; i++)
-            memset(a + i * A_PITCH, 0, (size_t)block->k * sizeof *a);
+        if (rows % 2) memset(a + rows * A_PITCH, 0, (size_t)block->k * sizeof *a);
         for (int64_t i = 0; i < rows; i += ROWS)
             for (int64_t j = 0; j < block->n; j += width) {
                 float *c = (float *)(void *)block->c.data + (top + i) * block->c.pitch + j;

@@ -147,7 +147,8 @@ static void own_loops_are_exact(void **state) {
             check_exact(input, FEW_ROWS, 8, 5, turned & 1, turned & 2);
             check_exact(input, FEW_ROWS + 1, 21, 30, turned & 1, turned & 2);
             check_exact(input, 31, 512 + 40, 256 + 9, turned & 1, turned & 2);
-            check_exact(input, 12, 64 + 8 * input + 16 * turned, 16, turned & 1, turned & 2);
+            check_exact(input, 7 + turned, 64 + 8 * input + 16 * turned, 16, turned & 1,
+                        turned & 2);
         }
 }
 

@@ -185,8 +185,10 @@ static tsr_status multiply_part(tsr_call *call, const struct division *d, const 
     const struct product *p = d->product;
     struct product part = part_of(p, at[1] * d->rows, at[2] * d->columns, d->rows, d->columns);
     size_t floats = scratch_floats(&part, p);
-    float *scratch = floats ? tsr_call_scratch(call, floats * sizeof(float)) : NULL;
-    if (floats && !scratch) return tsr_call_fail(call, "there is no room to widen its inputs");
+    float small[1024];
+    float *scratch =
+        floats > COUNT_OF(small) ? tsr_call_scratch(call, floats * sizeof(float)) : small;
+    if (!scratch) return tsr_call_fail(call, "there is no room to widen its inputs");
     int64_t first = at[0] * d->matrices, end = min64(first + d->matrices, product_count(p));
     for (int64_t index = first; index < end; index++) {
         struct product one = product_at(&part, p->batch_dims, index);

@@ -3,7 +3,7 @@
  * own type, and is widened in registers.
  *
  * Each loop is written once, with a parameter for the function that loads or stores a vector. It is
- * then compiled for each type, and on x86 a second time for processors with AVX2. */
+ * then compiled for each type, and on x86 again for processors with AVX2 and AVX-512. */
 #include "kernels/product.h"
 
 #ifdef __x86_64__
@@ -12,7 +12,7 @@
 
 enum {
     LANES = 8,
-    GROUP = 8,    /* rows of B that are read side by side */
+    GROUP = 4,    /* rows of B that are read side by side */
     CHUNK = 4096, /* elements of each row of A that are widened at once */
 };
 
@@ -25,24 +25,24 @@ typedef uint16_t halves __attribute__((vector_size(2 * LANES), aligned(2), may_a
 
 /* ---- Vectors ---- */
 
-typedef void load_fn(floats *to, const void *from);
+typedef void load_fn(void *to, const void *from); /* fills a vector of f32 */
 typedef void store_fn(void *to, const floats *from);
 
-static inline void load_f32(floats *to, const void *from) {
-    *to = *(const floats *)from;
+static inline void load_f32(void *to, const void *from) {
+    *(floats *)to = *(const floats *)from;
 }
 
-static inline void load_bf16(floats *to, const void *from) {
-    *to = (floats)(__builtin_convertvector(*(const halves *)from, words) << 16);
+static inline void load_bf16(void *to, const void *from) {
+    *(floats *)to = (floats)(__builtin_convertvector(*(const halves *)from, words) << 16);
 }
 
 /* The exponent's bias grows by 112, or by twice that for infinities and NaNs. */
-static inline void load_f16(floats *to, const void *from) {
+static inline void load_f16(void *to, const void *from) {
     words bits = __builtin_convertvector(*(const halves *)from, words);
     integers size = (integers)bits & 0x7fff, is_subnormal = size < 0x400;
     integers normal = (size << 13) + (112 << 23) + ((size >= 0x7c00) & (112 << 23));
     integers subnormal = (integers)(__builtin_convertvector(size, floats) * 0x1p-24F);
-    *to =
+    *(floats *)to =
         (floats)((words)((subnormal & is_subnormal) | (normal & ~is_subnormal)) | bits >> 15 << 31);
 }
 
@@ -144,64 +144,66 @@ struct strip {
     float alpha;
 };
 
-/* c += alpha (a[0] b[0] + a[1] b[1] + ...) */
-INLINE void combine_with(load_fn *load, struct strip s, tsr_dtype dtype, int rows) {
-    int64_t size = dtype == TSR_F32 ? 4 : 2, j = 0;
-    float a[GROUP];
-#pragma GCC unroll 8
-    for (int r = 0; r < rows; r++)
-        a[r] = s.a[r];
-    for (; j + LANES <= s.length; j += LANES) {
-        floats sum = {0}, b;
-#pragma GCC unroll 8
-        for (int r = 0; r < rows; r++) {
-            load(&b, s.b + r * s.pitch + j * size);
-            sum += a[r] * b;
-        }
-        *(floats *)(s.c + j) += s.alpha * sum;
-    }
-    for (; j < s.length; j++)
-        for (int r = 0; r < rows; r++)
-            s.c[j] += s.alpha * (a[r] * element_at(s.b + r * s.pitch, dtype, j));
-}
+typedef void strip_fn(load_fn *load, struct strip s, tsr_dtype dtype, int rows);
 
-/* c[r] += alpha (a . b[r]), for a B that is transposed. */
-INLINE void dot_with(load_fn *load, struct strip s, tsr_dtype dtype, int rows) {
-    int64_t size = dtype == TSR_F32 ? 4 : 2, l = 0;
-    floats sums[GROUP] = {0}, b;
-    for (; l + LANES <= s.length; l += LANES) {
-#pragma GCC unroll 8
-        for (int r = 0; r < rows; r++) {
-            load(&b, s.b + r * s.pitch + l * size);
-            sums[r] += *(const floats *)(s.a + l) * b;
-        }
-    }
-#pragma GCC unroll 8
-    for (int r = 0; r < rows; r++) {
-        floats x = sums[r];
-        float sum = ((x[0] + x[1]) + (x[2] + x[3])) + ((x[4] + x[5]) + (x[6] + x[7]));
-        for (int64_t rest = l; rest < s.length; rest++)
-            sum += s.a[rest] * element_at(s.b + r * s.pitch, dtype, rest);
-        s.c[r] += s.alpha * sum;
-    }
-}
+#define UNROLL _Pragma("GCC unroll 4")
 
-INLINE void strip_with(load_fn *load, struct strip s, tsr_dtype dtype, bool transposed) {
-    if (s.rows == GROUP && transposed) dot_with(load, s, dtype, GROUP);
-    if (s.rows == GROUP && !transposed) combine_with(load, s, dtype, GROUP);
-    for (int r = 0; s.rows < GROUP && r < s.rows; r++, s.b += s.pitch)
-        if (transposed) {
-            dot_with(load, s, dtype, 1);
-            s.c++;
-        } else {
-            combine_with(load, s, dtype, 1);
-            s.a++;
-        }
+/* combine does c += alpha (a[0] b[0] + a[1] b[1] + ...), and dot does c[r] += alpha (a . b[r]), for
+ * a B that is transposed. `load` fills a vector of WIDTH floats. */
+#define DEFINE_STRIPS(WIDTH)                                                                       \
+    typedef float floats_##WIDTH __attribute__((vector_size(4 * (WIDTH)), aligned(4), may_alias)); \
+    INLINE void combine_##WIDTH(load_fn *load, struct strip s, tsr_dtype dtype, int rows) {        \
+        int64_t size = dtype == TSR_F32 ? 4 : 2, j = 0;                                            \
+        float a[GROUP];                                                                            \
+        UNROLL for (int r = 0; r < rows; r++) a[r] = s.a[r];                                       \
+        for (; j + (WIDTH) <= s.length; j += (WIDTH)) {                                            \
+            floats_##WIDTH sum = {0}, b;                                                           \
+            UNROLL for (int r = 0; r < rows; r++) {                                                \
+                load(&b, s.b + r * s.pitch + j * size);                                            \
+                sum += a[r] * b;                                                                   \
+            }                                                                                      \
+            *(floats_##WIDTH *)(s.c + j) += s.alpha * sum;                                         \
+        }                                                                                          \
+        for (; j < s.length; j++)                                                                  \
+            for (int r = 0; r < rows; r++)                                                         \
+                s.c[j] += s.alpha * (a[r] * element_at(s.b + r * s.pitch, dtype, j));              \
+    }                                                                                              \
+    INLINE void dot_##WIDTH(load_fn *load, struct strip s, tsr_dtype dtype, int rows) {            \
+        int64_t size = dtype == TSR_F32 ? 4 : 2, l = 0;                                            \
+        floats_##WIDTH sums[GROUP] = {0}, b;                                                       \
+        for (; l + (WIDTH) <= s.length; l += (WIDTH))                                              \
+            UNROLL for (int r = 0; r < rows; r++) {                                                \
+                load(&b, s.b + r * s.pitch + l * size);                                            \
+                sums[r] += *(const floats_##WIDTH *)(s.a + l) * b;                                 \
+            }                                                                                      \
+        UNROLL for (int r = 0; r < rows; r++) {                                                    \
+            union {                                                                                \
+                floats_##WIDTH whole;                                                              \
+                floats parts[(WIDTH) / LANES];                                                     \
+            } lanes = {sums[r]};                                                                   \
+            floats x = lanes.parts[0];                                                             \
+            if ((WIDTH) > LANES) x += lanes.parts[(WIDTH) / LANES - 1];                            \
+            float sum = ((x[0] + x[1]) + (x[2] + x[3])) + ((x[4] + x[5]) + (x[6] + x[7]));         \
+            for (int64_t rest = l; rest < s.length; rest++)                                        \
+                sum += s.a[rest] * element_at(s.b + r * s.pitch, dtype, rest);                     \
+            s.c[r] += s.alpha * sum;                                                               \
+        }                                                                                          \
+    }
+
+DEFINE_STRIPS(8)
+
+/* Each row of B goes with the next element of C if it is transposed, or else of A. */
+INLINE void strip_with(strip_fn *run, load_fn *load, struct strip s, tsr_dtype dtype,
+                       bool transposed) {
+    if (s.rows == GROUP) run(load, s, dtype, GROUP);
+    for (int r = 0; s.rows < GROUP && r < s.rows;
+         r++, s.b += s.pitch, s.c += transposed, s.a += !transposed)
+        run(load, s, dtype, 1);
 }
 
 /* Adds the product of `depth` widened elements of each row of A, and B from its row `first` on. */
-INLINE void rows_with(load_fn *load, const struct product *p, const float *a, int64_t first,
-                      int64_t depth, tsr_dtype dtype) {
+INLINE void rows_with(strip_fn *combine, strip_fn *dot, load_fn *load, const struct product *p,
+                      const float *a, int64_t first, int64_t depth, tsr_dtype dtype) {
     const char *b = matrix_at(p->b, dtype, first, 0).data;
     int64_t pitch = p->b.pitch * (dtype == TSR_F32 ? 4 : 2), rows = p->b.transposed ? p->n : depth;
     float alpha = (float)p->alpha;
@@ -210,11 +212,11 @@ INLINE void rows_with(load_fn *load, const struct product *p, const float *a, in
             float *c = (float *)(void *)p->c.data + i * p->c.pitch;
             int64_t count = min64(GROUP, rows - row);
             if (p->b.transposed)
-                strip_with(load,
+                strip_with(dot, load,
                            (struct strip){a + i * CHUNK, b, c + row, count, depth, pitch, alpha},
                            dtype, true);
             else
-                strip_with(load,
+                strip_with(combine, load,
                            (struct strip){a + i * CHUNK + row, b, c, count, p->n, pitch, alpha},
                            dtype, false);
         }
@@ -228,6 +230,17 @@ struct loops {
     void (*rows)(const struct product *p, const float *a, int64_t first, int64_t depth);
 };
 
+#define DEFINE_ROWS(name, target, WIDTH, from_f16, from_bf16, from_f32)                            \
+    target static void name##_rows(const struct product *p, const float *a, int64_t first,         \
+                                   int64_t depth) {                                                \
+        if (p->input == TSR_F16)                                                                   \
+            rows_with(combine_##WIDTH, dot_##WIDTH, from_f16, p, a, first, depth, TSR_F16);        \
+        if (p->input == TSR_BF16)                                                                  \
+            rows_with(combine_##WIDTH, dot_##WIDTH, from_bf16, p, a, first, depth, TSR_BF16);      \
+        if (p->input == TSR_F32)                                                                   \
+            rows_with(combine_##WIDTH, dot_##WIDTH, from_f32, p, a, first, depth, TSR_F32);        \
+    }
+
 #define DEFINE_LOOPS(name, target, from_f16, from_bf16, to_f16)                                    \
     target static void name##_widen(const struct block *b, tsr_dtype dtype) {                      \
         if (dtype == TSR_F16) widen_with(from_f16, *b, TSR_F16);                                   \
@@ -239,12 +252,7 @@ struct loops {
         if (dtype == TSR_F16) narrow_with(to_f16, to, from, TSR_F16, count);                       \
         if (dtype == TSR_BF16) narrow_with(store_bf16, to, from, TSR_BF16, count);                 \
     }                                                                                              \
-    target static void name##_rows(const struct product *p, const float *a, int64_t first,         \
-                                   int64_t depth) {                                                \
-        if (p->input == TSR_F16) rows_with(from_f16, p, a, first, depth, TSR_F16);                 \
-        if (p->input == TSR_BF16) rows_with(from_bf16, p, a, first, depth, TSR_BF16);              \
-        if (p->input == TSR_F32) rows_with(load_f32, p, a, first, depth, TSR_F32);                 \
-    }                                                                                              \
+    DEFINE_ROWS(name, target, 8, from_f16, from_bf16, load_f32)                                    \
     static const struct loops name = {name##_widen, name##_narrow, name##_rows};
 
 DEFINE_LOOPS(portable, , load_f16, load_bf16, store_f16)
@@ -252,12 +260,12 @@ DEFINE_LOOPS(portable, , load_f16, load_bf16, store_f16)
 #ifdef __x86_64__
 #define AVX2 __attribute__((target("avx2,fma,f16c")))
 
-AVX2 static inline void load_f16_avx2(floats *to, const void *from) {
-    *to = _mm256_cvtph_ps(_mm_loadu_si128(from));
+AVX2 static inline void load_f16_avx2(void *to, const void *from) {
+    *(floats *)to = _mm256_cvtph_ps(_mm_loadu_si128(from));
 }
 
-AVX2 static inline void load_bf16_avx2(floats *to, const void *from) {
-    *to = (floats)_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128(from)), 16);
+AVX2 static inline void load_bf16_avx2(void *to, const void *from) {
+    *(floats *)to = (floats)_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128(from)), 16);
 }
 
 AVX2 static inline void store_f16_avx2(void *to, const floats *from) {
@@ -265,11 +273,32 @@ AVX2 static inline void store_f16_avx2(void *to, const floats *from) {
 }
 
 DEFINE_LOOPS(avx2, AVX2, load_f16_avx2, load_bf16_avx2, store_f16_avx2)
+
+/* Wider loads keep more of B in flight from memory. */
+#define AVX512 __attribute__((target("avx512f,avx2,fma,f16c")))
+DEFINE_STRIPS(16)
+
+AVX512 static inline void load_f16_avx512(void *to, const void *from) {
+    *(floats_16 *)to = _mm512_cvtph_ps(_mm256_loadu_si256(from));
+}
+
+AVX512 static inline void load_bf16_avx512(void *to, const void *from) {
+    *(floats_16 *)to =
+        (floats_16)_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from)), 16);
+}
+
+AVX512 static inline void load_f32_avx512(void *to, const void *from) {
+    *(floats_16 *)to = *(const floats_16 *)from;
+}
+
+DEFINE_ROWS(avx512, AVX512, 16, load_f16_avx512, load_bf16_avx512, load_f32_avx512)
+static const struct loops avx512 = {avx2_widen, avx2_narrow, avx512_rows};
 #endif
 
 /* Every processor with AVX2 and FMA has F16C too. */
 static const struct loops *best_loops(void) {
 #ifdef __x86_64__
+    if (__builtin_cpu_supports("avx512f")) return &avx512;
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return &avx2;
 #endif
     return &portable;
@@ -287,7 +316,7 @@ void row_narrow(void *to, const float *from, tsr_dtype dtype, int64_t count) {
 }
 
 void rows_accumulate(const struct product *p) {
-    float a[FEW_ROWS][CHUNK];
+    _Alignas(64) float a[FEW_ROWS][CHUNK];
     for (int64_t first = 0; first < p->k; first += CHUNK) {
         int64_t depth = min64(CHUNK, p->k - first);
         matrix_widen(*a, CHUNK, matrix_at(p->a, p->input, 0, first), p->input, p->m, depth);

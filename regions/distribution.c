@@ -161,10 +161,23 @@ static int count_crossing(const struct distribution *distribution, const struct 
     return count;
 }
 
+/* Of a periodic block's parts, it is the largest, since most are empty. */
+static struct box middle_tile(const struct distribution *distribution) {
+    const struct tiling *tiling = &distribution->point_map->tiling;
+    int parts = tiling->wrapping == WRAP_PARTS ? tiling_part_count(tiling) : 1;
+    int first = tiling->tile_count / parts / 2 * parts;
+    struct box largest = distribution_tile(distribution, first);
+    for (int part = 1; part < parts; part++) {
+        struct box box = distribution_tile(distribution, first + part);
+        if (box_volume(&box) > box_volume(&largest)) largest = box;
+    }
+    return largest;
+}
+
 bool distributions_cross(const struct distribution *a, const struct distribution *b) {
     if (distribution_tile_count(a) < CROSSING_FROM || distribution_tile_count(b) < CROSSING_FROM)
         return false;
-    struct box sample = distribution_tile(a, distribution_tile_count(a) / 2);
+    struct box sample = middle_tile(a);
     struct box other;
     return count_crossing(b, &sample, &other) == CROSSING_FROM &&
            count_crossing(a, &other, &sample) == CROSSING_FROM;

@@ -125,9 +125,10 @@ static void join_uneven_parts(rank_box_list *parts) {
 
 struct distribution distribution_coalesce(const struct distribution *distribution) {
     rank_box_list parts = {0};
-    for (struct tile_walk walk = distribution_walk(distribution, &distribution->bounds);
-         tile_walk_next(&walk);) {
-        VEC_PUSH(&parts, (struct rank_box){walk.box, distribution_owner(distribution, walk.tile)});
+    for (int tile = 0; tile < distribution_tile_count(distribution); tile++) {
+        struct box box = distribution_tile(distribution, tile);
+        if (box_empty(&box)) continue;
+        VEC_PUSH(&parts, (struct rank_box){box, distribution_owner(distribution, tile)});
         /* Tiles mostly come in row-major order, so this joins them into rows, and the rows
          * in turn. */
         for (; parts.count > 1; parts.count--) {

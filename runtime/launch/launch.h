@@ -30,6 +30,8 @@ struct launch_state {
     bool asks_priority;          /* of the mapper, for each launch */
     node_id last_effect;         /* the last task with .effects, which the next one follows */
     struct dot_graph *dot_graph; /* NULL except on rank 0, under TSR_GRAPH */
+    uint64_t large_plans[64];    /* the keys of the last few that were made */
+    size_t large_plan_count;
 };
 
 /* These need the graph and the mapper. They leave `dot_graph` alone. */

@@ -95,13 +95,12 @@ static struct launch_plan *launch_plan_make(const struct request *request,
                 points_plan(request, shape, plan);
     if (made) margins_plan(request, plan);
 
-    /* However large they are, the plans of a short loop fit. */
     size_t size = 16 * (size_t)(plan->operand_count + 1) + plan_at(plan, plan->point_count, 0) +
                   (placement->rank_of ? (size_t)placement->point_count / 8 : 0);
     for (int o = 0; o < plan->operand_count; o++)
         if (plan->domain.distributions[o].point_map->tiling.box_tree)
             size += 2 * (size_t)distribution_tile_count(&plan->domain.distributions[o]);
-    *weight = (size_t)min64((int64_t)size, (int64_t)request->rt->launches->plans.limit / 32);
+    *weight = size;
     placement_release(placement);
     if (made) return plan;
     launch_plan_free(plan);
@@ -127,6 +126,17 @@ struct digest launch_plan_key(const struct request *request) {
     return key;
 }
 
+/* However large they are, the plans of a short loop fit, once each has been made a second time.
+ * Large plans that never come again, as in a tiled LU, are kept only a few at a time. */
+static size_t weight_in_cache(struct launch_state *launches, struct digest key, size_t weight) {
+    size_t in_a_loop = launches->plans.limit / 32;
+    if (weight <= in_a_loop) return weight;
+    for (size_t i = 0; i < COUNT_OF(launches->large_plans); i++)
+        if (launches->large_plans[i] == key.a) return in_a_loop;
+    launches->large_plans[launches->large_plan_count++ % COUNT_OF(launches->large_plans)] = key.a;
+    return (size_t)min64((int64_t)weight, (int64_t)launches->plans.limit / 2);
+}
+
 struct launch_plan *launch_plan_get(const struct request *request) {
     struct cache *cache = &request->rt->launches->plans;
     struct digest key = launch_plan_key(request);
@@ -141,7 +151,7 @@ struct launch_plan *launch_plan_get(const struct request *request) {
         (plan = launch_plan_make(request, &shape, &weight))) {
         /* The mapper may only now have asked who holds the inputs, which then belong in the key. */
         if (request->task->follows_data != followed_data) key = launch_plan_key(request);
-        cache_insert(cache, key, plan, weight);
+        cache_insert(cache, key, plan, weight_in_cache(request->rt->launches, key, weight));
         task_note_cached(request->task, cache, key);
     }
     shape_free(&shape);

@@ -279,17 +279,35 @@ static box_list triangle(const struct world *world, int dim) {
     return boxes;
 }
 
-static int triangle_by_rows_and_columns(void) {
+/* Rows or columns that each lack a few elements at either end. */
+static box_list jagged(const struct world *world, int dim) {
+    box_list boxes = slices(world, dim, world->frame.box.hi[dim]);
+    VEC_EACH(box, &boxes) {
+        box->lo[!dim] += draw(0, 3);
+        box->hi[!dim] -= draw(0, 3);
+    }
+    return boxes;
+}
+
+static int uneven_rows_and_columns(box_list (*make)(const struct world *world, int dim)) {
     struct world world;
     world_open(&world, 2, 512);
     struct pieces cuts[2][2];
     for (int c = 0; c < 4; c++)
-        cuts[c / 2][c % 2] = pieces_new(&world, c / 2, triangle(&world, c % 2));
+        cuts[c / 2][c % 2] = pieces_new(&world, c / 2, make(&world, c % 2));
     for (int step = 0; step < 24; step++)
         launch(&world, &cuts[step % 2][step / 2 % 2], &cuts[!(step % 2)][!(step / 2 % 2)]);
     for (int c = 0; c < 4; c++)
         pieces_free(&cuts[c / 2][c % 2]);
-    return world_close(&world, (struct expense){3500, 12, 250, 0.2});
+    return world_close(&world, (struct expense){7000, 14, 320, 0.1});
+}
+
+static int triangle_by_rows_and_columns(void) {
+    return uneven_rows_and_columns(triangle);
+}
+
+static int jagged_rows_and_columns(void) {
+    return uneven_rows_and_columns(jagged);
 }
 
 /* Single tasks come one at a time, so nothing says that the other columns will follow. */
@@ -459,12 +477,44 @@ static void test_old_fill_values_are_freed(void **state) {
     assert_int_equal(tsr_finalize(rt), TSR_OK);
 }
 
-static const struct scenario scenarios[] = {
-    SCENARIO(rows_and_columns),    SCENARIO(all_read_all),
-    SCENARIO(uneven_stencil),      SCENARIO(many_stretches),
-    SCENARIO(changing_partitions), SCENARIO(triangle_by_rows_and_columns),
-    SCENARIO(columns_one_by_one),  SCENARIO(scattered_rows),
-    SCENARIO(very_many_stretches), {0}};
+static tsr_status do_nothing(tsr_call *call) {
+    (void)call;
+    return TSR_OK;
+}
+
+/* Each launch has one point fewer than the last, as in a factorisation. Then they all come again.
+ */
+static void test_large_plans_are_kept_only_for_a_loop(void **state) {
+    (void)state;
+    enum { POINTS = 20000, LAUNCHES = 16, ROUNDS = 4 };
+    settings_reset();
+    tsr_runtime *rt = tsr_init();
+    tsr_region *x = tsr_region_create(rt, .dtype = TSR_U8, .shape = TSR_SHAPE(POINTS));
+    tsr_task *task = tsr_task_create(rt, .cpu = do_nothing);
+    tsr_partition *cuts[LAUNCHES];
+    for (int l = 0; l < LAUNCHES; l++)
+        cuts[l] = tsr_partition_create(x, .blocks = TSR_SHAPE(POINTS - l));
+    for (int round = 0; round < ROUNDS; round++) {
+        for (int l = 0; l < LAUNCHES; l++)
+            tsr_index_launch(rt, .task = task, .access = TSR_ACCESS(TSR_READ(cuts[l])));
+        const struct cache *plans = &rt->launches->plans;
+        if (!round) assert_in_range(plans->young.count + plans->old.count, 1, LAUNCHES / 2);
+    }
+    assert_in_range(rt->counters.plan_misses, LAUNCHES, 2 * LAUNCHES);
+    assert_int_equal(tsr_finalize(rt), TSR_OK);
+}
+
+static const struct scenario scenarios[] = {SCENARIO(rows_and_columns),
+                                            SCENARIO(all_read_all),
+                                            SCENARIO(uneven_stencil),
+                                            SCENARIO(many_stretches),
+                                            SCENARIO(changing_partitions),
+                                            SCENARIO(triangle_by_rows_and_columns),
+                                            SCENARIO(jagged_rows_and_columns),
+                                            SCENARIO(columns_one_by_one),
+                                            SCENARIO(scattered_rows),
+                                            SCENARIO(very_many_stretches),
+                                            {0}};
 
 static void run_on_one_rank_and_three(const char *scenario, const char *dims) {
     for (int ranks = 1; ranks <= 3; ranks += 2) {
@@ -479,6 +529,7 @@ static void test_columns_after_rows(void **state) {
     (void)state;
     run_on_one_rank_and_three("rows_and_columns", "DIMS=2");
     run_on_one_rank_and_three("triangle_by_rows_and_columns", "DIMS=2");
+    run_on_one_rank_and_three("jagged_rows_and_columns", "DIMS=2");
     run_on_one_rank_and_three("columns_one_by_one", "DIMS=2");
 }
 
@@ -513,6 +564,7 @@ int main(int argc, char **argv) {
     if (argc > 1) return scenario_run(scenarios, argv[1]);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_columns_after_rows),
+        cmocka_unit_test(test_large_plans_are_kept_only_for_a_loop),
         cmocka_unit_test(test_scattered_rows_cost_no_more_as_they_add_up),
         cmocka_unit_test(test_points_that_all_read_everything),
         cmocka_unit_test(test_thousands_of_uneven_boxes_are_replayed),

@@ -75,6 +75,7 @@ struct pending {
         uint32_t signature; /* it is the same in each iteration of a loop */
     })
     entries;
+    uint64_t recent;   /* 16 bits for each of the last four operations, which make a signature */
     int64_t added;     /* entries, ever */
     int64_t bytes;     /* of the buffers that were made since the first entry */
     bool is_due;       /* the next operation is to flush first */

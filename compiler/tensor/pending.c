@@ -33,7 +33,8 @@ static int find_period(const struct pending *pending) {
     return 0;
 }
 
-/* An iteration ends where the fewest elements are still to be used, and then at a line's end. */
+/* An iteration ends where the fewest elements are still to be used. In the middle of a statement,
+ * the program may hold as many again that the graph no longer uses. */
 static void find_end(struct expr_builder *b, struct pending *pending, int period) {
     int count = (int)pending->entries.count;
     expr *xs = listed(b, pending);
@@ -46,9 +47,11 @@ static void find_end(struct expr_builder *b, struct pending *pending, int period
     double least = -1;
     uint32_t end = 0;
     for (int cut = count - 2 * period; cut < count - period; cut++) {
-        double cost = xs[cut]->site.line == xs[cut + 1]->site.line ? 0.5 : 0;
+        double cost = 0;
         for (int e = (int)max64(cut - period, 0); e <= cut; e++)
             if (last_use[xs[e]->position] > xs[cut]->position) cost += (double)xs[e]->size;
+        bool is_assignment = xs[cut]->op == EXPR_UPDATE || xs[cut]->op == EXPR_SCATTER;
+        if (!is_assignment && xs[cut]->site.line == xs[cut + 1]->site.line) cost *= 2;
         if (least >= 0 && cost >= least) continue;
         least = cost;
         end = pending->entries.at[cut].signature;
@@ -62,7 +65,8 @@ void pending_add(struct expr_builder *b, expr x) {
     struct array_call *call = CALL;
     struct pending *pending = &call->context->pending;
     uint64_t traits = (uint64_t)b->site.line << 32 | x->op << 16 | x->function << 8 | x->dtype;
-    uint32_t signature = (uint32_t)digest_add(DIGEST_EMPTY, traits).a | 1U << 31;
+    pending->recent = pending->recent << 16 | digest_add(DIGEST_EMPTY, traits).a >> 48;
+    uint32_t signature = (uint32_t)digest_add(DIGEST_EMPTY, pending->recent).a | 1U << 31;
     VEC_PUSH(&pending->entries, (struct pending_entry){expr_retain(x), signature});
     pending->added++;
     if (call->tape) return;

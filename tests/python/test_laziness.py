@@ -91,6 +91,16 @@ np.asarray(x)
 """
         self.assertIn(self.count_programs(START + text), (2, 3, 4))
 
+    def test_a_loop_is_cut_between_statements_and_stores_no_temporary(self):
+        text = """
+u = dist.tensor((90, 90), "*,*", x.mesh)
+for _ in range(80):
+    u[1:-1, 1:-1] = 0.25 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
+"""
+        out = self.job(START + text, TSR_DUMP="schedule")
+        self.assertIn("tensor<90x90xf64>", out)
+        self.assertNotIn("tensor<88x88xf64>", out)
+
     def test_a_small_graph_is_compiled_only_once_it_repeats(self):
         text = "y = ts.asarray(np.ones(50_000))\nfor _ in range({}): np.asarray(y * 2 + y)"
         self.assertEqual([self.count_programs(text.format(n)) for n in (2, 9)], [0, 1])

@@ -2,6 +2,7 @@
 #include "compiler/library/fft_sort.h"
 
 #define POCKETFFT_CACHE_SIZE 16
+#include <algorithm>
 #include <hwy/contrib/sort/vqsort.h>
 #include <pocketfft_hdronly.h>
 
@@ -35,10 +36,30 @@ template <typename Real> void transform(const fft_batch &batch) {
                        static_cast<Complex *>(batch.to), Real(1));
 }
 
+// VQSort asks the kernel for random numbers in each call, which takes longer than a short row.
+constexpr size_t short_row = 32;
+
+// Each item's place is the number of those that precede it.
+template <typename T> void sort_short(T *row, size_t length) {
+    T items[short_row];
+    std::copy_n(row, length, items);
+    for (size_t i = 0; i < length; i++) {
+        unsigned place = 0;
+        for (size_t j = 0; j < i; j++)
+            place += !(items[i] < items[j]);
+        for (size_t j = i + 1; j < length; j++)
+            place += items[j] < items[i];
+        row[place] = items[i];
+    }
+}
+
 template <typename T> void sort(void *items, size_t length, size_t rows) {
     hwy::Sorter sorter;
-    for (size_t row = 0; row < rows; row++)
-        sorter(static_cast<T *>(items) + row * length, length, hwy::SortAscending());
+    for (T *row = static_cast<T *>(items); rows--; row += length)
+        if (length <= short_row)
+            sort_short(row, length);
+        else
+            sorter(row, length, hwy::SortAscending());
 }
 
 } // namespace

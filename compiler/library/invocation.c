@@ -208,14 +208,14 @@ void expr_batched_call(struct expr_builder *b, struct call call, const expr *inp
 static struct fft_sort_calls fft_sort;
 static struct error fft_sort_failure;
 
-/* It is in the folder `tessera` beside this library. */
+/* Its path starts in this library's own folder. */
 static void load_module(void) {
     static const char *const names[] = {FFT_SORT_CALLS(LIBRARY_NAME) NULL};
     Dl_info own = {0};
     dladdr(&fft_sort, &own);
     const char *slash = strrchr(own.dli_fname, '/');
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%.*stessera/fft_sort.so",
+    snprintf(path, sizeof path, "%.*stessera/library/fft_sort.so",
              slash ? (int)(slash + 1 - own.dli_fname) : 0, own.dli_fname);
     if (library_load(path, names, &fft_sort, &fft_sort_failure))
         error_prefix(&fft_sort_failure, "transforms and sorting on CPUs need a build of Tessera "

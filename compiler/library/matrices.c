@@ -96,8 +96,10 @@ static tsr_status run(struct invocation *v) {
     memset(stack.infos, 0, size);
     memcpy(copy->data, a->data, bytes_of(a));
     double m = (double)a->shape.at[dims - 1], n = (double)a->shape.at[dims - 2];
+    /* With tiny matrices, several workers would only wait for OpenBLAS's lock on its buffers. */
+    double nanoseconds = m * n < 100 ? 0 : m * n * (8 + m / 16);
     return lapack_load(v->error)
-               ?: invocation_parallel(v, stack.count, 200 + m * n * (8 + m / 16), run_range, &stack)
+               ?: invocation_parallel(v, stack.count, nanoseconds, run_range, &stack)
                ?: check(v, &stack);
 }
 
@@ -456,17 +458,17 @@ static expr svd_rule(struct expr_builder *b, expr call, expr a, const expr *resu
 }
 
 static expr untransposed(struct expr_builder *b, expr call, expr x) {
-    return x && x->shape.count == call->inputs[0]->shape.count ? T(x) : x;
+    return x->shape.count == call->inputs[0]->shape.count ? T(x) : x;
 }
 
 static void gradient(struct expr_builder *b, expr call, const expr *cotangents, expr *gradients) {
-    expr inputs[MAX_LIBRARY_OPERANDS] = {0}, results[MAX_LIBRARY_OPERANDS] = {0};
-    expr g[MAX_LIBRARY_OPERANDS] = {0};
+    expr *inputs = expr_scratch(b, 3 * MAX_LIBRARY_OPERANDS, sizeof(expr));
+    expr *results = inputs + MAX_LIBRARY_OPERANDS, *g = results + MAX_LIBRARY_OPERANDS;
     for (int i = 0; i < call->input_count; i++)
         inputs[i] = untransposed(b, call, call->inputs[i]);
     for (int r = 0; r < call->call->result_count; r++) {
         results[r] = untransposed(b, call, expr_result(b, call, r));
-        g[r] = untransposed(b, call, cotangents[r]);
+        if (cotangents[r]) g[r] = untransposed(b, call, cotangents[r]);
     }
     int flags = (int)call->call->options[FLAGS];
     // clang-format off
@@ -481,5 +483,5 @@ static void gradient(struct expr_builder *b, expr call, const expr *cotangents, 
     }
     // clang-format on
     for (int i = 0; i < call->input_count; i++)
-        gradients[i] = untransposed(b, call, gradients[i]);
+        if (gradients[i]) gradients[i] = untransposed(b, call, gradients[i]);
 }

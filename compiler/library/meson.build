@@ -20,13 +20,13 @@ if highway.found() and add_languages('cpp', required: needs_fft_sort, native: fa
       cpp_args: pocketfft_args,
       include_directories: private_include,
       dependencies: [highway, threads],
-      override_options: ['cpp_std=c++17', 'optimization=2', 'b_sanitize=none'],
+      override_options: ['cpp_std=c++17', 'optimization=3', 'b_sanitize=none'],
       gnu_symbol_visibility: 'inlineshidden',
       install: true,
-      install_dir: plugin_dir,
+      install_dir: plugin_dir / 'library', # where it is not taken for a mapper
       install_tag: 'runtime')
     # The library finds it by the same relative path as when both are installed.
-    run_command('ln', '-sfn', 'compiler/library', meson.project_build_root() / 'tessera',
+    run_command('ln', '-sfn', 'compiler', meson.project_build_root() / 'tessera',
       check: true)
   endif
 endif

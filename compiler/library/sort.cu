@@ -88,14 +88,13 @@ extern "C" __global__ void sort_tiles(sort_job job, item *to, int width) {
         if (locate(i, row, column)) put(job, to, row, column, tile[i]);
 }
 
-// The first index from `low` for which `is_before` is false, or else `high`.
-template <typename T, typename F> __device__ T search(T low, T high, F is_before) {
+// The first index from `low` for which `is_before` is false, or else `high`. The lanes of a warp
+// search together, since each probe waits for global memory.
+template <typename F> __device__ int64_t search_as_warp(int64_t low, int64_t high, F is_before) {
     while (low < high) {
-        T middle = low + (high - low) / 2;
-        if (is_before(middle))
-            low = middle + 1;
-        else
-            high = middle;
+        int64_t step = (high - low + 31) / 32, probe = low + (threadIdx.x % 32 + 1) * step - 1;
+        low += step * __popc(__ballot_sync(~0u, probe < high && is_before(probe)));
+        high = min(high, low + step - 1);
     }
     return low;
 }
@@ -109,10 +108,12 @@ extern "C" __global__ void merge_runs(sort_job job, const item *from, item *to, 
     int64_t right_count = min(run, job.length - base - left_count);
     const item *left = from + row * job.length + base, *right = left + left_count;
     int count = (int)min((int64_t)SORT_TILE, job.length - start);
-    if (threadIdx.x < 2) {
-        int64_t before = start - base + threadIdx.x * count;
-        taken[threadIdx.x] = search(max(before - right_count, (int64_t)0), min(before, left_count),
-                                    [&](int64_t i) { return left[i] < right[before - 1 - i]; });
+    if (int warp = threadIdx.x / 32; warp < 2) {
+        int64_t before = start - base + warp * count;
+        int64_t found =
+            search_as_warp(max(before - right_count, (int64_t)0), min(before, left_count),
+                           [&](int64_t i) { return left[i] < right[before - 1 - i]; });
+        if (threadIdx.x % 32 == 0) taken[warp] = found;
     }
     __syncthreads();
     int split = (int)(taken[1] - taken[0]);
@@ -121,8 +122,14 @@ extern "C" __global__ void merge_runs(sort_job job, const item *from, item *to, 
     __syncthreads();
     for (int i = threadIdx.x; i < count; i += SORT_THREADS) {
         item it = tile[i];
-        int others = search(i < split ? split : 0, i < split ? count : split,
-                            [&](int j) { return tile[j] < it; });
-        put(job, to, row, start + i + others - split, it);
+        int low = i < split ? split : 0, high = i < split ? count : split; // in the other run
+        while (low < high) {
+            int middle = (low + high) / 2;
+            if (tile[middle] < it)
+                low = middle + 1;
+            else
+                high = middle;
+        }
+        put(job, to, row, start + i + low - split, it);
     }
 }

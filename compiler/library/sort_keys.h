@@ -18,23 +18,25 @@ struct sort_order {
     bool is_real;
 };
 
-/* Both zeros have one key, and so have all NaNs. */
-#define SORT_KEYS(size, type, infinity)                                                            \
+/* Both zeros have one key, and so have all NaNs. These use masks, so that loops are vectorized. */
+#define SORT_KEYS(size, type, signed_type, infinity)                                               \
     SORT_INLINE type key_of_##size(type bits, struct sort_order order) {                           \
         type sign = (type)1 << (8 * size - 1), magnitude = bits & ~sign;                           \
-        type real = magnitude > infinity ? ~(type)0                                                \
-                    : bits & sign        ? sign - magnitude                                        \
-                                         : sign + magnitude;                                              \
-        return (order.is_real ? real : bits) ^ (type)order.flipped;                                \
+        type negative = -(type)((signed_type)bits < 0), is_real = -(type)order.is_real;            \
+        type nan = -(type)((signed_type)magnitude > infinity);                                     \
+        type real = (sign + (magnitude ^ negative) - negative) | nan;                              \
+        return ((real & is_real) | (bits & ~is_real)) ^ (type)order.flipped;                       \
     }                                                                                              \
     SORT_INLINE type bits_of_##size(type key, struct sort_order order) {                           \
-        type sign = (type)1 << (8 * size - 1);                                                     \
+        type sign = (type)1 << (8 * size - 1), is_real = -(type)order.is_real;                     \
         key ^= (type)order.flipped;                                                                \
-        return !order.is_real ? key : key & sign ? key - sign : sign | (sign - key);               \
+        type negative = -(type)((signed_type)key >= 0);                                            \
+        type real = (((key - sign) ^ negative) - negative) | (negative & sign);                    \
+        return (real & is_real) | (key & ~is_real);                                                \
     }
 
-SORT_KEYS(4, uint32_t, 0x7f800000U)
-SORT_KEYS(8, uint64_t, 0x7ff0000000000000U)
+SORT_KEYS(4, uint32_t, int32_t, 0x7f800000)
+SORT_KEYS(8, uint64_t, int64_t, 0x7ff0000000000000)
 
 /* What the kernels are given. The rows have three dimensions, of which the first is left out of
  * `extents`. */

@@ -23,8 +23,9 @@ static tsr_coords read_axes(struct expr_builder *b, const struct operation_call 
         axes.at[a] = a - axes.count;
     if (call->has_axes) axes = call->axes;
     if ((has_lengths && lengths->count != axes.count) || (!has_many && axes.count != 1))
-        EXPR_FAIL(VALUE, "%s was given %d lengths for %d axes", name,
-                  has_lengths ? lengths->count : 1, axes.count);
+        EXPR_FAIL(VALUE, "%s takes %s", name,
+                  has_many ? "one integer length for each axis"
+                           : "one axis and one integer length");
     for (int a = 0; a < axes.count; a++) {
         int64_t extent = x->shape.at[axes.at[a] = expr_axis(b, axes.at[a], dims)];
         if (!has_lengths)

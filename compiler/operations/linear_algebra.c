@@ -149,11 +149,12 @@ BUILDER(build_matrix_power) {
     int64_t n = integer_option(call, 0, 1);
     if (n < 0 || is_narrow(dtype)) a = wide(b, a);
     if (n < 0) a = inverse(b, a);
+    if (!n) power = matrix_identity(b, a->dtype, a->shape);
     for (uint64_t bits = n < 0 ? -(uint64_t)n : (uint64_t)n; bits; bits /= 2) {
         if (bits % 2) power = power ? matrix_product(b, power, a) : a;
         if (bits > 1) a = matrix_product(b, a, a);
     }
-    results[0] = power ?: matrix_identity(b, a->dtype, a->shape);
+    results[0] = power;
     round_results(b, dtype, results);
 }
 
@@ -199,9 +200,8 @@ static expr vector_norm(struct expr_builder *b, expr x, double order, unsigned a
 }
 
 BUILDER(build_vector_norm) {
-    if (call->options[0] && call->options[0]->text)
-        EXPR_FAIL(VALUE, "the order of a vector's norm is a number, not \"%.100s\"",
-                  call->options[0]->text);
+    if (call->options[0] && (call->options[0]->text || call->options[0]->integers.count > 1))
+        EXPR_FAIL(VALUE, "the order of a vector's norm must be a number");
     expr x = wide(b, tensor_operand(b, call, 0));
     unsigned axes = call_axes(b, call, x->shape.count);
     x = vector_norm(b, x, real_option(call, 0, 2), axes);

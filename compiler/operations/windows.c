@@ -8,7 +8,7 @@
 #include <inttypes.h>
 
 enum { STRIDE, PADDING, DILATION, GROUPS, KERNEL_SIZE = GROUPS }; /* the options */
-enum { LONGEST_WINDOW = 1 << 24 };
+enum { SHORT_WINDOW = 7, LONGEST_WINDOW = 1 << 24 };
 
 static int space_dims(struct expr_builder *b, const struct operation_call *call,
                       const struct expr *x) {
@@ -114,16 +114,43 @@ static expr first_maximum(struct expr_builder *b, expr x, expr y) {
     return EXPR_WHERE(EXPR2(OR, EXPR2(LESS_EQUAL, y, x), EXPR2(NOT_EQUAL, x, x)), x, y);
 }
 
-static expr pool_axis(struct expr_builder *b, expr x, const struct window *w, int s, int axis,
-                      bool is_maximum) {
-    if (!is_maximum && w->result[s] == 1) {
-        x = expr_slice(b, x, axis, 0, w->kernel[s], w->dilation[s]);
-        return expr_expand(b, expr_sum(b, x, 1U << axis), 1U << axis);
+/* `count` windows along an axis. A single one has a stride of 0. */
+struct pooling {
+    bool is_maximum;
+    int axis;
+    int64_t count, size, stride, dilation;
+};
+
+static expr combine(struct expr_builder *b, const struct pooling *p, expr x, expr y) {
+    return p->is_maximum ? first_maximum(b, x, y) : EXPR2(ADD, x, y);
+}
+
+static int64_t common_divisor(int64_t x, int64_t y) {
+    return y ? common_divisor(y, x % y) : x;
+}
+
+/* A long window is half as long a window of pairs, so the graph grows with its logarithm. Only the
+ * pairs that some window uses are computed. */
+static expr pool_axis(struct expr_builder *b, expr x, struct pooling p) {
+    if (!p.is_maximum && !p.stride) {
+        x = expr_slice(b, x, p.axis, 0, p.size, p.dilation);
+        return expr_expand(b, expr_sum(b, x, 1U << p.axis), 1U << p.axis);
     }
     expr pooled = NULL;
-    for (int64_t k = 0; k < w->kernel[s]; k++) {
-        expr next = expr_slice(b, x, axis, k * w->dilation[s], w->result[s], w->stride[s]);
-        pooled = !k ? next : is_maximum ? first_maximum(b, pooled, next) : EXPR2(ADD, pooled, next);
+    int64_t half = p.size > SHORT_WINDOW ? p.size / 2 : 0;
+    if (half) {
+        int64_t step = common_divisor(p.stride, 2 * p.dilation);
+        struct pooling pairs = {p.is_maximum, p.axis,          p.count,
+                                half,         p.stride / step, 2 * p.dilation / step};
+        int64_t used = (p.count - 1) * pairs.stride + (half - 1) * pairs.dilation + 1;
+        pooled = pool_axis(b,
+                           combine(b, &p, expr_slice(b, x, p.axis, 0, used, step),
+                                   expr_slice(b, x, p.axis, p.dilation, used, step)),
+                           pairs);
+    }
+    for (int64_t k = 2 * half; k < p.size; k++) {
+        expr next = expr_slice(b, x, p.axis, k * p.dilation, p.count, p.stride ?: 1);
+        pooled = pooled ? combine(b, &p, pooled, next) : next;
     }
     return pooled;
 }
@@ -145,8 +172,10 @@ BUILDER(build_pool) {
     x = read_window(b, call, x, fill, &w);
     double count = 1;
     for (int s = SPACE_DIMS - 1, axis = dims + 1; axis >= 2; s--, axis--) {
-        x = pool_axis(b, padded(b, x, axis, w.padding[s], w.padding[s], fill), &w, s, axis,
-                      is_maximum);
+        struct pooling p = {
+            is_maximum,   axis, w.result[s], w.kernel[s], w.result[s] > 1 ? w.stride[s] : 0,
+            w.dilation[s]};
+        x = pool_axis(b, padded(b, x, axis, w.padding[s], w.padding[s], fill), p);
         count *= (double)w.kernel[s];
     }
     results[0] = is_maximum ? x : expr_convert(b, EXPR2(DIVIDE, x, REAL(count)), dtype);

@@ -7,6 +7,7 @@ is none, or "same", with which each extent is divided by its stride and rounded 
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,7 +33,14 @@ def conv(
     [[[1.0, 2.0]]]
     """
     return apply(
-        "conv", x, weight, bias, stride=stride, padding=padding, dilation=dilation, groups=groups
+        "conv",
+        x,
+        weight,
+        bias,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        groups=operator.index(groups),
     )
 
 

@@ -313,6 +313,11 @@ class Small(Case):
                     pool(x, kernel, stride, padding),
                     pooled(x, kernel, stride, padding, is_maximum=is_maximum),
                 )
+        line = self.normal(1, 1, 300)
+        for size, stride in (300, 1), (37, 1), (45, 12), (64, 64):
+            for pool, is_maximum in (nn.max_pool, True), (nn.avg_pool, False):
+                wanted = pooled(line, (size,), stride, 0, is_maximum=is_maximum)
+                self.close(pool(line, size, stride), wanted)
         for pool in nn.max_pool, nn.avg_pool:
             self.check_gradient(lambda x, pool=pool: pool(x, 3, 2, 1), x)
         self.close(nn.max_pool(x, 2, 1, 0, 3), pooled(x, (2, 2), 1, 0, 3, is_maximum=True))
@@ -335,6 +340,16 @@ class Small(Case):
         ):
             self.check_sort(self.awkward(2, 1, 40, 3, 2, dtype=dtype), axis=2)
         self.check_gradient(lambda x: ts.sort(x, 0, descending=True), self.normal(6, 3))
+
+    def test_gradients_through_jit(self):
+        def loss(a, w):
+            y = ts.fft.irfft(ts.sort(nn.conv(ts.linalg.inv(a)[None, None], w)))
+            return ts.sum(y * y) + ts.linalg.slogdet(a).logabsdet
+
+        operands = ts.asarray(self.definite(4)), ts.asarray(self.normal(1, 1, 2, 2))
+        wanted = ts.grad(loss)(*operands)
+        for gradient in ts.jit(ts.grad(loss)), ts.grad(ts.jit(loss)), ts.grad(ts.remat(loss)):
+            self.close(gradient(*operands), wanted)
 
     def test_mistakes(self):
         image, weights, la = np.ones((1, 4, 5, 5)), np.ones((2, 4, 3, 3)), ts.linalg
@@ -392,7 +407,7 @@ class Large(Case):
             x, w = self.normal(*image, dtype=dtype), self.normal(*weights, dtype=dtype)
             self.check_conv(x, w, placed, **options)
 
-    def test_a_replayed_step(self):
+    def test_a_repeated_step(self):
         @ts.jit
         def step(x, w):
             y = ts.sort(nn.conv(x, w, padding=1))

@@ -6,6 +6,10 @@
  * finds every worker asleep must wake two threads in turn. */
 enum { SPIN_NS = 50000, SPIN_FOR_PEERS_NS = 3000000, TURNS_A_CLOCK = 32, RESERVE_TURNS = 128 };
 
+/* A push costs a cache line for each worker that watches its queue. So a worker watches only its
+ * nearest queues, and a few idle workers at a time, the thieves, watch them all. */
+enum { NEAR_QUEUES = 8, MOST_THIEVES = 8, TURNS_A_TRY_TO_STEAL = 256 };
+
 /* The cores in order of nearness: this one, the rest of its NUMA node, and then the others. */
 static struct core *neighbour(const struct core *core, int turn) {
     int near_end = core->near_first + core->near_count;
@@ -27,11 +31,11 @@ static bool wake_sleeper(const struct core *near) {
     return false;
 }
 
-/* Ensures that some worker will take a queued task. If one is spinning, it will take the task, and
+/* Ensures that some worker will take a queued task. If there is a thief, it will take the task, and
  * wake another if more are queued. */
 static void wake_worker(const struct core *near, bool brief) {
     struct workers *workers = near->all;
-    if (atomic_load(&workers->spinners)) return;
+    if (atomic_load(&workers->thieves)) return;
     if (atomic_load(&workers->sleepers) > 0 && wake_sleeper(near)) return;
     int standby = atomic_load(&workers->standby);
     if (standby == STANDBY_ASLEEP || (standby == STANDBY_RESTING && !brief)) standby_wake(workers);
@@ -52,6 +56,16 @@ void workers_enable_priorities(struct workers *workers) {
 bool workers_any_queued(struct workers *workers) {
     for (int c = 0; c < workers->count; c++)
         if (atomic_load(&workers->cores[c].ready.count)) return true;
+    return false;
+}
+
+static int near_count(const struct workers *workers) {
+    return workers->count < NEAR_QUEUES ? workers->count : NEAR_QUEUES;
+}
+
+static bool any_queued_near(const struct core *core) {
+    for (int turn = 0; turn < near_count(core->all); turn++)
+        if (atomic_load(&neighbour(core, turn)->ready.count)) return true;
     return false;
 }
 
@@ -80,15 +94,23 @@ static bool is_prioritised(const struct core *core) {
     return atomic_load_explicit(&core->all->prioritised, memory_order_relaxed);
 }
 
-struct node *core_take(struct core *core, bool only_brief) {
+static inline struct node *take_from_nearest(struct core *core, bool only_brief, int queues) {
     struct ready *urgent = is_prioritised(core) ? most_urgent(core) : NULL;
     struct node *node = urgent ? ready_pop(urgent, only_brief) : NULL;
     if (urgent && only_brief) return node;
-    for (int turn = 0; !node && turn < core->all->count; turn++) {
+    for (int turn = 0; !node && turn < queues; turn++) {
         struct ready *ready = &neighbour(core, turn)->ready;
         if (atomic_load(&ready->count)) node = ready_pop(ready, only_brief);
     }
     return node;
+}
+
+struct node *core_take(struct core *core, bool only_brief) {
+    return take_from_nearest(core, only_brief, core->all->count);
+}
+
+static struct node *take_near(struct core *core) {
+    return take_from_nearest(core, false, near_count(core->all));
 }
 
 /* A worker with nothing else to do reserves a successor that is meant for its core: it keeps its
@@ -96,7 +118,7 @@ struct node *core_take(struct core *core, bool only_brief) {
  * and never passes through a queue. */
 static struct node *wait_for_reserved(struct core *core, struct node *reserved) {
     struct workers *workers = core->all;
-    for (int turn = 0; turn < RESERVE_TURNS && !workers_any_queued(workers); turn++) {
+    for (int turn = 0; turn < RESERVE_TURNS && !any_queued_near(core); turn++) {
         if (node_has_one_blocker(reserved)) return reserved;
         if (workers->network) network_poll(workers->network);
         clock_relax();
@@ -130,7 +152,7 @@ struct node *core_run(struct core *core, struct node *node) {
         workers_push(workers, continuation.ready);
         continuation.ready = NULL;
     }
-    if (workers->network && (continuation.ready || workers_any_queued(workers)))
+    if (workers->network && (continuation.ready || any_queued_near(core)))
         network_poll(workers->network);
     return continuation.ready;
 }
@@ -147,23 +169,32 @@ bool core_spin(struct core *core, struct spin *spin) {
     return now < spin->until;
 }
 
+static bool try_to_become_thief(struct workers *workers) {
+    if (workers->count > MOST_THIEVES && atomic_load(&workers->thieves) >= MOST_THIEVES)
+        return false;
+    atomic_fetch_add(&workers->thieves, 1);
+    return true;
+}
+
 struct node *core_spin_for_task(struct core *core) {
     struct workers *workers = core->all;
     struct node *node = NULL;
     struct spin spin = {0};
-    atomic_fetch_add(&workers->spinners, 1);
+    bool is_thief = false;
     /* The standby has its core only while the program's thread sleeps. */
-    while (!node && (core->index || program_is_asleep(workers))) {
+    for (unsigned turn = 0; !node && (core->index || program_is_asleep(workers)); turn++) {
+        if (!is_thief && turn % TURNS_A_TRY_TO_STEAL == 0) is_thief = try_to_become_thief(workers);
         if (core_run_step(core))
             spin = (struct spin){0};
         else if (!core_spin(core, &spin))
             break;
-        node = core_take(core, false);
+        node = is_thief ? core_take(core, false) : take_near(core);
     }
-    atomic_fetch_sub(&workers->spinners, 1);
+    if (is_thief) atomic_fetch_sub(&workers->thieves, 1);
     /* What was pushed since the last look woke nobody, and may be more than one task. */
+    bool has_looked_far = is_thief || !node;
     if (!node) node = core_take(core, false);
-    if (node && workers_any_queued(workers)) wake_worker(core, node->brief);
+    if (node && has_looked_far && workers_any_queued(workers)) wake_worker(core, node->brief);
     return node;
 }
 
@@ -201,7 +232,7 @@ static void *worker_main(void *argument) {
     while (!atomic_load(&core->all->stopping)) {
         struct node *node = core_spin_for_task(core);
         if (!node) sleep_until_woken(core);
-        for (bool woken = !node; node || (node = core_take(core, false)); woken = false) {
+        for (bool woken = !node; node || (node = take_near(core)); woken = false) {
             if (woken && workers_any_queued(core->all)) wake_worker(core, node->brief);
             node = core_run(core, node);
         }

@@ -77,7 +77,7 @@ struct workers {
     _Alignas(CACHE_LINE) atomic_int sleepers;
     atomic_int standby; /* it changes under the lock */
 
-    _Alignas(CACHE_LINE) atomic_int spinners;
+    _Alignas(CACHE_LINE) atomic_int thieves; /* idle workers that watch every queue */
 
     _Alignas(CACHE_LINE) atomic_bool step_has_sleepers;
 

@@ -13,7 +13,7 @@
  *   nested/      the launches that tasks make
  *   nodes/       the graph's nodes that run tasks
  *   launch/      analysing a launch, and making its nodes
- *   replay/      repeating a launch with no analysis
+ *   replay/      repeating a call, or a loop of calls, with no analysis
  *   profile/     TSR_PROFILE
  *   report/      TSR_STATS and TSR_EXPLAIN
  *   api/         the public calls

@@ -170,13 +170,14 @@ static tsr_access make_access(const struct runner *runner, const struct use *use
 
 static void make_launch(const struct runner *runner, const struct launch *launch) {
     const struct program *program = runner->program;
-    tsr_access accesses[MAX_USES + 2];
+    tsr_access accesses[MAX_USES + 3];
     struct projection_storage projections[MAX_USES];
     for (int u = 0; u < launch->use_count; u++)
         accesses[u] = make_access(runner, &launch->uses[u], &projections[u]);
     tsr_projection shift;
     int count =
         launch->use_count + ragged_accesses(runner, launch, accesses + launch->use_count, &shift);
+    if (runner->wide) accesses[count++] = TSR_READ(runner->wide);
     int args[1 + MAX_EXTRA_ARGS];
     for (int a = 0; a <= launch->extra_args; a++)
         args[a] = runner->call + a;
@@ -273,10 +274,32 @@ static void make_call(struct runner *runner, const struct call *call) {
 }
 
 /* A program ends with a wait, so no task outlives it. */
+struct wide_field wide_field(const struct program *program, int f) {
+    struct wide_field field = {.value = program->seed % 1000 * TSR_MAX_FIELDS + f};
+    snprintf(field.name, sizeof field.name, "w%d", f % TSR_MAX_FIELDS);
+    return field;
+}
+
+static tsr_region *make_wide_region(tsr_runtime *rt, const struct program *program) {
+    struct wide_field wide[TSR_MAX_FIELDS];
+    tsr_field fields[TSR_MAX_FIELDS];
+    for (int f = 0; f < TSR_MAX_FIELDS; f++) {
+        wide[f] = wide_field(program, f);
+        fields[f] = (tsr_field){.name = wide[f].name, .dtype = TSR_I32};
+    }
+    tsr_region *region = tsr_region_create(rt, .name = "wide", .shape = TSR_SHAPE(1),
+                                           .fields = TSR_ARRAY(fields, TSR_MAX_FIELDS));
+    for (int f = 0; f < TSR_MAX_FIELDS; f++)
+        tsr_region_write(tsr_fields(region, wide[f].name), &wide[f].value, sizeof(int32_t),
+                         .ranks = TSR_RANKS(f % tsr_rank_count(rt)));
+    return region;
+}
+
 void program_run(tsr_runtime *rt, const struct program *program, bool verbose) {
     tasks_expect(program, tsr_rank_count(rt));
     struct runner runner = {.rt = rt, .program = program};
     if (disposes(program)) tsr_allow_disposal(rt);
+    if (is_wide(program)) runner.wide = make_wide_region(rt, program);
     for (; runner.call < program->call_count; runner.call++) {
         if (verbose) puts(call_text(program, runner.call, tsr_rank_count(rt)).chars);
         dispose_of_due(&runner);
@@ -285,4 +308,5 @@ void program_run(tsr_runtime *rt, const struct program *program, bool verbose) {
         if (!tsr_error(rt)) host_check_completed(&runner);
         if (tsr_error(rt)) fail_call(&runner, runner.call, tsr_error_message(rt));
     }
+    if (runner.wide) tsr_region_destroy(runner.wide);
 }

@@ -21,10 +21,23 @@ struct runner {
          * it. */
         *host_buffers[MAX_CALLS];
     size_t device_used;
+    tsr_region *wide;             /* or NULL; see is_wide */
     tsr_lease *leases[MAX_CALLS]; /* that are shared, and have not been released */
     int dispose_at[MAX_CALLS]; /* for a destruction: 0, or the call before which this rank disposes
                                 */
 };
+
+/* Each launch of a wide program has one more access, at its end. That reads a region of one element
+ * and TSR_MAX_FIELDS fields, which come from different ranks. */
+static inline bool is_wide(const struct program *program) {
+    return program->seed % 8 == 5 && !program->crowded;
+}
+
+struct wide_field {
+    char name[8];
+    int32_t value;
+};
+struct wide_field wide_field(const struct program *program, int f);
 
 /* ---- runner.c ---- */
 

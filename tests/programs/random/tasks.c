@@ -50,13 +50,23 @@ static const char *check_point(tsr_call *call, const struct launch *launch) {
     if (rank != NONE && tsr_call_rank(call) != rank)
         return "it is not on the rank that .ranks or its piece's home names";
     if (tsr_call_access_count(call) !=
-        launch_use_count(launch) + (launch->append.use.privilege != 0))
+        launch_use_count(launch) + (launch->append.use.privilege != 0) + is_wide(expected.program))
         return "it has other accesses";
 
     const int *args = tsr_call_args(call);
     if (tsr_call_args_size(call) != (1 + launch->extra_args) * sizeof *args ||
         args[launch->extra_args] != args[0] + launch->extra_args)
         return "its arguments are damaged";
+    return NULL;
+}
+
+static const char *check_wide_fields(tsr_call *call) {
+    for (int f = 0; f < TSR_MAX_FIELDS; f++) {
+        struct wide_field want = wide_field(expected.program, f);
+        const int32_t *got = tsr_call_field(call, tsr_call_access_count(call) - 1, want.name).data;
+        if (!got || (!tsr_call_cuda_stream(call) && *got != want.value))
+            return "a field of the wide region is wrong";
+    }
     return NULL;
 }
 
@@ -134,11 +144,18 @@ static const char *open_access(struct access *access, struct operand *operands) 
                    : check_interleaving(operands, use->fields.count, access->layout.interleaved);
 }
 
+/* A third of the points ask for scratch memory. On a CPU they then work from a copy there, so that
+ * two points which were given the same memory would do each other's work. */
 tsr_status perform(tsr_call *call, const struct work *work) {
+    if (work->salt % 3 == 0) {
+        struct work *scratch = tsr_call_scratch(call, sizeof *work + work->salt / 3 % 4096);
+        if (!scratch || (uintptr_t)scratch % 256)
+            return tsr_call_fail(call, "its scratch memory is at %p", (void *)scratch);
+        if (!tsr_call_cuda_stream(call)) work = memcpy(scratch, work, sizeof *work);
+    }
 #ifdef WITH_CUDA
     if (tsr_call_cuda_stream(call)) return work_enqueue(call, work);
 #endif
-    (void)call;
     work_run(work);
     return TSR_OK;
 }
@@ -170,6 +187,7 @@ static tsr_status run_variant(tsr_call *call, struct variant variant) {
 
     struct access access = {call, variant, c, .u = 0};
     const char *problem = check_point(call, launch);
+    if (!problem && is_wide(expected.program)) problem = check_wide_fields(call);
     for (; access.u < launch->use_count && !problem; access.u++) {
         access.use = &launch->uses[access.u];
         access.piece = launch_piece(expected.program, launch, access.u, &point);

@@ -5,9 +5,8 @@
 
 #include <assert.h>
 
-/* A history may start with calls that are no part of the loop. So it starts again at a limit, which
- * doubles each time, up to twice the longest period. */
-enum { LEAST_HISTORY = 24, FIRST_LIMIT = 64, LAST_LIMIT = 1 << 16 };
+/* The lengths of the shortest and the longest stretch of the history that is searched. */
+enum { LEAST_STRETCH = 32, LONGEST_STRETCH = 1 << 16 };
 
 /* A loop that has lasted this many calls would gain little from being part of a longer one. */
 enum { LONG_ENOUGH = 256 };
@@ -20,7 +19,7 @@ enum { LEAST_RUN = 4, LEAST_STALLED_RUN = 1024, LONGEST_BACKOFF = 1 << 14 };
 enum { LAPS_A_PACING = 8 };
 
 void loops_forget_history(struct loops *loops) {
-    loops->history.count = loops->borders.count = loops->tried_period = 0;
+    loops->history.count = 0;
 }
 
 static void loop_free(struct loop *loop) {
@@ -32,7 +31,6 @@ void loops_close(struct loops *loops) {
     for (int l = 0; l < LOOPS_KEPT; l++)
         loop_free(loops->kept[l]);
     VEC_FREE(&loops->history);
-    VEC_FREE(&loops->borders);
 }
 
 /* ---- Finding ---- */
@@ -82,12 +80,13 @@ static struct loop *loop_of(const struct loops *loops, const struct recording *r
 }
 
 /* The history ends with these calls. Their recordings lead to their loop from now on, unless they
- * are part of a longer one, which the history is too short to rule out. */
-static void found_period(tsr_runtime *rt, const struct loop_call *calls, size_t period) {
+ * are part of a longer one, which the stretch is too short to rule out. */
+static void found_period(tsr_runtime *rt, const struct loop_call *calls, size_t period,
+                         size_t stretch) {
     struct loops *loops = &rt->replay->loops;
     uint64_t key = key_of(calls, period);
     const struct loop *known = loop_of(loops, calls->recording);
-    if (known && (known->key == key || 2 * (size_t)known->period > loops->history.count)) return;
+    if (known && (known->key == key || 2 * (size_t)known->period > stretch)) return;
     struct loop *loop = NULL;
     for (int l = 0; l < LOOPS_KEPT; l++)
         if (loops->kept[l] && loops->kept[l]->key == key) loop = loops->kept[l];
@@ -97,28 +96,29 @@ static void found_period(tsr_runtime *rt, const struct loop_call *calls, size_t 
         loop->calls[c].recording->in_loop = (struct loop_place){loop->serial, c};
 }
 
-/* The history's least period is its length less its longest border, as in Knuth, Morris and Pratt's
- * search for strings. The present call is not in it yet, so that it can be the first of a loop. */
-__attribute__((noinline)) static void extend_history(tsr_runtime *rt, struct loop_call call) {
+/* It is their length less their longest border, as in Knuth, Morris and Pratt's search. */
+static size_t least_period(const struct loop_call *calls, size_t length) {
+    uint32_t *borders = memory_resize(NULL, length, sizeof *borders);
+    uint32_t border = borders[0] = 0;
+    for (size_t c = 1; c < length; borders[c++] = border) {
+        bool extends;
+        while (!(extends = is_call(&calls[border], calls[c].serial, calls[c].site)) && border)
+            border = borders[border - 1];
+        border += extends;
+    }
+    free(borders);
+    return length - border;
+}
+
+/* A history may start with any calls, so only its last stretch is searched: the greatest power of
+ * two that divides its length. Short periods are thus looked for often, and long ones seldom. */
+__attribute__((noinline)) static void search_history(tsr_runtime *rt) {
     struct loops *loops = &rt->replay->loops;
-    size_t length = loops->history.count;
-    size_t border = length ? loops->borders.at[length - 1] : 0;
-    size_t period = length - border;
-    if (length >= LEAST_HISTORY && 2 * period <= length &&
-        (period != loops->tried_period || length == loops->limit)) {
-        loops->tried_period = period;
-        found_period(rt, loops->history.at + length - period, period);
-    }
-    if (length >= loops->limit) {
-        loops->limit = loops->limit && loops->limit < LAST_LIMIT ? 2 * loops->limit : FIRST_LIMIT;
-        loops_forget_history(loops);
-        return;
-    }
-    while (border && !is_call(&loops->history.at[border], call.serial, call.site))
-        border = loops->borders.at[border - 1];
-    border += length && is_call(&loops->history.at[border], call.serial, call.site);
-    VEC_PUSH(&loops->history, call);
-    VEC_PUSH(&loops->borders, (uint32_t)border);
+    size_t length = loops->history.count, stretch = length & -length;
+    const struct loop_call *end = loops->history.at + length;
+    size_t period = least_period(end - stretch, stretch);
+    if (2 * period <= stretch) found_period(rt, end - period, period, stretch);
+    if (length == LONGEST_STRETCH) loops_forget_history(loops);
 }
 
 /* A recording may have several places in its loop, so the one after the last call is tried first.
@@ -185,9 +185,10 @@ void loops_take_call(tsr_runtime *rt, struct digest key, struct repeated_call *r
                      struct recording *recording, const tsr_launch_desc *descs) {
     struct loops *loops = &rt->replay->loops;
     tsr_site site = rt->site;
+    if (loops->history.count && loops->history.count % LEAST_STRETCH == 0) search_history(rt);
     if (loops->matches < LONG_ENOUGH)
-        extend_history(rt, (struct loop_call){key, recording->serial, site, repeated, recording,
-                                              .slot = NO_NODES});
+        VEC_PUSH(&loops->history, (struct loop_call){key, recording->serial, site, repeated,
+                                                     recording, .slot = NO_NODES});
     else
         loops_forget_history(loops);
     struct loop *loop = loops->present;

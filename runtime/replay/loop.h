@@ -1,7 +1,7 @@
 /* Finds the loops among replayed calls, so that the unit of replay is the loop's step.
  *
- * The history lists the recordings that have been replayed, in order. Once it is two periods long,
- * one period becomes a loop. A loop saves two things, and each is given up by itself:
+ * The history lists the recordings that have been replayed, in order. Once it ends with two
+ * periods, one period becomes a loop. A loop saves two things, and each is given up by itself:
  *
  * - Making nodes. If they are brief, the period's nodes are compiled into a schedule (compile.c,
  *   and scheduler/step_schedule.h), and a call only releases its part of that. Calls that are not
@@ -69,9 +69,6 @@ struct loops {
     uint64_t made;
 
     VEC(struct loop_call) history;
-    VEC(uint32_t) borders; /* for each call: the longest proper prefix that also ends there */
-    size_t limit;          /* at which the history starts again */
-    size_t tried_period;
 };
 
 /* Empties the history. It must not outlast a change to any of its recordings. */

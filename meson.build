@@ -81,7 +81,6 @@ soversion = '0' # raised by a release that breaks programs; see scripts/abi.py
 libtessera = shared_library('tessera',
   link_whole: internals,
   link_args: '-Wl,-z,nodelete', # it leaves exit handlers
-  link_depends: fft_sort, # which it loads
   dependencies: library_deps,
   version: get_option('wheel') ? soversion : meson.project_version(), # a wheel has no links
   soversion: soversion,

@@ -5,7 +5,7 @@
 # shellcheck disable=SC2034
 BUILD_PACKAGES=(gcc g++ libc6-dev meson ninja-build pkgconf libucx-dev libhwloc-dev libuv1-dev
     libopenblas-dev liblapacke-dev libcmocka-dev libjansson-dev libunistring-dev libxxhash-dev libzip-dev
-    zlib1g-dev libhwy-dev gemmi-dev
+    zlib1g-dev libfftw3-double3 libfftw3-single3
     python3-dev python3-numpy)
 
 # What bench/ compares Tessera with. Only scripts/bench and CI install these.

@@ -1,7 +1,7 @@
-/* Fourier transforms along one axis, by pocketfft and cuFFT. */
+/* Fourier transforms along one axis, by FFTW and cuFFT. */
 #include <math.h>
 
-#include "compiler/library/fft_sort.h"
+#include "compiler/library/fft.h"
 #include "compiler/library/gpu_abi.h"
 #include "compiler/library/invocation.h"
 
@@ -41,7 +41,6 @@ static void advance(struct fft_batch *batch, const struct invocation *v, bool is
 
 /* The workers share the outer or the inner dimension, in blocks. */
 struct division {
-    const struct fft_sort_calls *calls;
     struct fft_batch whole;
     bool is_outer;
     size_t block;
@@ -55,14 +54,13 @@ static tsr_status transform_blocks(struct invocation *v, const void *context, in
     int64_t block = (int64_t)division->block;
     *extent = (size_t)(min64((int64_t)*extent, end * block) - first * block);
     advance(&batch, v, division->is_outer, (size_t)(first * block));
-    if (division->calls->tessera_fft(&batch)) return TSR_OK;
+    if (fft_by_fftw(&batch) || fft_by_radix_2(&batch)) return TSR_OK;
     return error_set(v->error, TSR_ERROR_MEMORY, "there is no room for a transform of %zu points",
                      batch.length);
 }
 
 static tsr_status on_cpu(struct invocation *v) {
-    struct division division = {fft_sort_load(v->error), batch_of(v), false, BLOCK};
-    if (!division.calls) return v->error->status;
+    struct division division = {batch_of(v), false, BLOCK};
     const struct fft_batch *whole = &division.whole;
     division.is_outer = whole->outer * BLOCK >= whole->inner;
     if (division.is_outer && (whole->inner > 1 || whole->outer < 2 * BLOCK)) division.block = 1;

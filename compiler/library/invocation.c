@@ -1,11 +1,7 @@
 /* Runs a library function as a task, or on the host for folding. */
 #include "compiler/library/invocation.h"
 
-#include <limits.h>
 #include <pthread.h>
-#include <stdio.h>
-
-#include "compiler/library/fft_sort.h"
 
 enum { GPU_ALIGNMENT = 16, LEAST_RANGE_NANOSECONDS = 50000, MOST_RANGES = 128 };
 
@@ -201,30 +197,4 @@ void expr_batched_call(struct expr_builder *b, struct call call, const expr *inp
     expr_call(b, &call, given, input_count, maps, results);
     for (int r = 0; r < call.result_count; r++)
         results[r] = expr_reshape(b, results[r], wanted[r].shape);
-}
-
-/* ---- The module in C++ ---- */
-
-static struct fft_sort_calls fft_sort;
-static struct error fft_sort_failure;
-
-/* Its path starts in this library's own folder. */
-static void load_module(void) {
-    static const char *const names[] = {FFT_SORT_CALLS(LIBRARY_NAME) NULL};
-    Dl_info own = {0};
-    dladdr(&fft_sort, &own);
-    const char *slash = strrchr(own.dli_fname, '/');
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%.*stessera/library/fft_sort.so",
-             slash ? (int)(slash + 1 - own.dli_fname) : 0, own.dli_fname);
-    if (library_load(path, names, &fft_sort, &fft_sort_failure))
-        error_prefix(&fft_sort_failure, "transforms and sorting on CPUs need a build of Tessera "
-                                        "with C++, pocketfft and Highway: ");
-}
-
-const struct fft_sort_calls *fft_sort_load(struct error *error) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_module);
-    if (fft_sort_failure.status) *error = fft_sort_failure;
-    return fft_sort_failure.status ? NULL : &fft_sort;
 }

@@ -76,8 +76,10 @@ static inline int64_t extent_product(const tsr_coords *shape, int first, int end
     return product;
 }
 
-/* The functions of fft_sort.h, or NULL with an error. */
-const struct fft_sort_calls *fft_sort_load(struct error *error);
+/* ---- radix_sort.c ---- */
+
+/* Sorts each of `rows` rows of unsigned integers of 4, 8 or 16 bytes. */
+tsr_status radix_sort(void *items, size_t size, size_t length, size_t rows, struct error *error);
 
 /* ---- gpu.c ---- */
 

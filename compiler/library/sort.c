@@ -4,7 +4,6 @@
 #include <math.h>
 
 #include "base/vectors.h"
-#include "compiler/library/fft_sort.h"
 #include "compiler/library/invocation.h"
 #include "compiler/library/sort_keys.h"
 
@@ -88,7 +87,6 @@ ITEM_TYPE(pairs_of_8, 8, uint64_t, uint128, uint64_t, 1)
 
 /* The items are in the result itself if they are no larger than its elements. */
 struct rows {
-    const struct fft_sort_calls *calls;
     const struct item_type *type;
     struct sort_order order;
     int64_t length;
@@ -142,7 +140,8 @@ static tsr_status sort_rows(struct invocation *v, const void *context, int64_t f
         for (int64_t r = 0; r < count; r++)
             is_changed |= rows.type->make(items + (size_t)(r * length) * rows.type->size,
                                           rows_from(rows, r).x, 0, length, rows.order);
-        rows.calls->tessera_sort(items, rows.type->size, (size_t)length, (size_t)count);
+        if (radix_sort(items, rows.type->size, (size_t)length, (size_t)count, v->error))
+            return v->error->status;
         rows.type->finish(rows.result, items, count * length, rows.order);
         for (int64_t r = 0; is_changed && r < count; r++) {
             struct rows row = rows_from(rows, r);
@@ -172,7 +171,7 @@ static tsr_status choose_splitters(struct invocation *v, struct long_row *sort) 
         int64_t index = (int64_t)((uint128)fraction * (uint64_t)row->length >> 64);
         row->type->make(samples + s * size, row->x, index, 1, row->order);
     }
-    row->calls->tessera_sort(samples, size, count, 1);
+    if (radix_sort(samples, size, count, 1, v->error)) return v->error->status;
     for (size_t s = 1; s < (size_t)sort->buckets; s++)
         memcpy((char *)sort->splitters + (s - 1) * size, samples + s * SAMPLES_PER_BUCKET * size,
                size);
@@ -200,14 +199,13 @@ static tsr_status distribute_chunks(struct invocation *v, const void *context, i
 /* The last chunk's places have become the ends of the buckets. */
 static tsr_status sort_buckets(struct invocation *v, const void *context, int64_t first,
                                int64_t end) {
-    (void)v;
     const struct long_row *sort = context;
     const struct rows *row = &sort->row;
     const int64_t *ends = sort->places[sort->buckets - 1];
     for (int64_t bucket = first; bucket < end; bucket++) {
         size_t start = bucket ? (size_t)ends[bucket - 1] : 0, count = (size_t)ends[bucket] - start;
         char *items = sort->items + start * row->type->size;
-        row->calls->tessera_sort(items, row->type->size, count, 1);
+        if (radix_sort(items, row->type->size, count, 1, v->error)) return v->error->status;
         row->type->finish(row->result + start * row->result_size, items, (int64_t)count,
                           row->order);
     }
@@ -237,15 +235,13 @@ static tsr_status on_cpu(struct invocation *v) {
                                                         {&pairs_of_4, &pairs_of_8}};
     const tsr_strided *x = &v->operands[0], *result = &v->operands[1];
     size_t size = dtype_table[x->dtype].size;
-    struct rows rows = {fft_sort_load(v->error),
-                        types[v->options[GIVES_INDICES]][size == 8],
+    struct rows rows = {types[v->options[GIVES_INDICES]][size == 8],
                         order_of(v),
                         x->shape.at[x->shape.count - 1],
                         size,
                         dtype_table[result->dtype].size,
                         x->data,
                         result->data};
-    if (!rows.calls) return v->error->status;
     int64_t count = shape_elements(&x->shape) / rows.length;
     int64_t buckets =
         min64(min64(invocation_worker_count(v), MOST_BUCKETS), rows.length / LEAST_BUCKET);

@@ -7,6 +7,9 @@ if has_library_headers
     dependencies: cuda_headers)
 endif
 
+test('libraries-fft', executable('test-fft', 'test_fft.c', c_args: '-Wno-unused-parameter',
+  dependencies: [internals_dep, test_support_dep]), timeout: 60)
+
 if not has_python
   subdir_done()
 endif

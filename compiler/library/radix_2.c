@@ -17,13 +17,13 @@ struct plan {
 
 /* C's own product would test for infinities. */
 static number times(number x, number y) {
-    return CMPLX(creal(x) * creal(y) - cimag(x) * cimag(y),
-                 creal(x) * cimag(y) + cimag(x) * creal(y));
+    return __builtin_complex(creal(x) * creal(y) - cimag(x) * cimag(y),
+                             creal(x) * cimag(y) + cimag(x) * creal(y));
 }
 
 static number root(size_t numerator, size_t denominator) {
     double angle = -2 * M_PI * (double)numerator / (double)denominator;
-    return CMPLX(cos(angle), sin(angle));
+    return __builtin_complex(cos(angle), sin(angle));
 }
 
 /* Stockham's form of the forward transform, of `size` numbers. */
@@ -92,7 +92,7 @@ static void run_row(const struct plan *plan, const struct fft_batch *batch, size
         plan->row[i] = i >= given ? conj(plan->row[length - i])
                        : batch->is_real && !batch->is_inverse
                            ? get(batch, at)
-                           : CMPLX(get(batch, 2 * at), sign * get(batch, 2 * at + 1));
+                           : __builtin_complex(get(batch, 2 * at), sign * get(batch, 2 * at + 1));
     }
     transform_row(plan);
     for (size_t i = 0; i < made; i++) {

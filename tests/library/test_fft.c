@@ -12,7 +12,7 @@ typedef bool transform_fn(const struct fft_batch *batch);
 static double complex element(const double *data, bool is_real, size_t count, size_t row,
                               size_t i) {
     size_t at = (row / PITCH * count + i) * PITCH + row % PITCH;
-    return is_real ? data[at] : CMPLX(data[2 * at], data[2 * at + 1]);
+    return is_real ? data[at] : __builtin_complex(data[2 * at], data[2 * at + 1]);
 }
 
 /* The last column is outside the batch, and must stay zero. */

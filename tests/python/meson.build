@@ -89,8 +89,8 @@ test('python-dlpack-stand-in', package_python, args: [files('test_frameworks.py'
 test('python-kernels', package_python, args: files('test_kernels.py'), env: python_env,
   depends: python_depends, suite: 'python', timeout: 180)
 
-foreach name : ['attention', 'conjugate_gradients', 'gemm', 'kmeans', 'shallow_water', 'softmax',
-  'window_attention']
+foreach name : ['attention', 'conjugate_gradients', 'convnet', 'gemm', 'kmeans', 'shallow_water',
+  'softmax', 'spectral', 'window_attention']
   test('python-example-' + name, package_python,
     args: files('../../examples/python' / name + '.py'),
     env: python_env, depends: python_depends, suite: 'python', timeout: 180)

@@ -69,6 +69,13 @@ struct kernel_ops {
     /* Optional. Does the work of tsr_call_tensor_map. */
     tsr_status (*tensor_map)(struct device *, tsr_tensor_map *map, const tsr_view *view,
                              const tsr_coords *box, int swizzle, struct error *);
+
+    /* Optional, together. For an operator of the program's, whose elements have `size` bytes. The
+     * first turns its source into that of a module, which the caller compiles and frees. After the
+     * second has loaded the image, `fold` and `move_list` take that operator. */
+    char *(*operator_source)(const char *source, int size);
+    tsr_status (*load_operator)(struct device *, tsr_op, int size, const void *image,
+                                struct error *);
 };
 
 /* ---- Optional part: a compiler, which needs no device and may be called from any thread ---- */
@@ -104,28 +111,41 @@ struct compiler_ops {
 
 /* ---- Optional part: command graphs ----
  *
- * A command graph is a piece of work that is captured once and launched many times. It is captured
- * in steps. Steps that may run concurrently get different queues, which no other work uses. So the
- * state that a step keeps for each queue is safe, provided that all graphs are launched on one
- * queue. A back end with this part must also have `delay`. */
+ * A command graph is a piece of work that is captured once and launched many times. It is a list of
+ * commands, which the caller has put on branches. The commands of a branch run in order. Each
+ * branch has a queue that no other work uses. So the state that a command keeps for each queue is
+ * safe, provided that all graphs are launched on one queue. A back end with this part must also
+ * have `delay`. */
 
-enum { MOST_STEPS = 128 };
-typedef unsigned __int128 step_set; /* a bit for each step */
+enum { BRANCHES = 8 };
 
-/* Enqueues the work of a step, and returns whether it could. It cannot allocate device memory. */
-typedef bool step_fn(void *context, int step, struct queue *queue);
+struct graph_command {
+    enum command_kind {
+        COMMAND_OWN,         /* all its work goes through this table, so it can be updated */
+        COMMAND_FOREIGN,     /* it may use the native queue, and cannot be updated */
+        COMMAND_REPLACEABLE, /* foreign, and captured so that it can be, at some cost */
+        COMMAND_CCL          /* it calls the collective library, and cannot be updated */
+    } kind;
+    int branch;
+    int after[BRANCHES]; /* for each other branch, an earlier command there to follow; or -1 */
+};
+
+/* Enqueues the work of a command, and returns whether it could. It cannot allocate device memory.
+ */
+typedef bool command_fn(void *context, int command, struct queue *queue);
 
 struct command_graph_ops {
-    /* Runs nothing on the device. Step s follows the earlier steps in after[s]. Returns NULL if a
-     * step fails, or does more than run kernels and set or copy device memory. `failed_step` is
-     * then that step, or -1 if the cause lies elsewhere. */
-    struct command_graph *(*capture)(struct device *, const step_set *after, int count,
-                                     step_fn *run, void *context, int *failed_step);
+    /* Runs nothing on the device. Returns NULL if a command fails, or does more than run kernels,
+     * set or copy device memory, and call the collective library. `failed` is then that command, or
+     * -1 if the cause lies elsewhere. */
+    struct command_graph *(*capture)(struct device *, const struct graph_command *, int count,
+                                     command_fn *run, void *context, int *failed);
 
-    /* For a step whose work all goes through kernel_ops.launch: calls the step again, and stores
-     * its new arguments and shapes in the graph. Returns false if the step fails or now has other
-     * kernels. The graph must then not be launched until an update of that step succeeds. */
-    bool (*update)(struct device *, struct command_graph *, int step, step_fn *run, void *context);
+    /* Calls a command again, and stores its new arguments and shapes in the graph, for later
+     * launches. Returns false if the command fails or now has other kernels. The graph must then
+     * not be launched until an update of that command succeeds. */
+    bool (*update)(struct device *, struct command_graph *, int command, command_fn *run,
+                   void *context);
 
     tsr_status (*launch)(struct queue *, const struct command_graph *, struct error *);
     void (*destroy)(struct device *, struct command_graph *); /* allowed while it runs */
@@ -141,11 +161,8 @@ struct fault_ops {
     /* Whether a kernel has faulted, which ruins the device. If so, the error is just the reason. */
     bool (*has_faulted)(struct queue *, struct error *);
 
-    /* Markers are words of host memory that a queue writes when it reaches them. Unlike events,
-     * they can be read after a fault. They start as zeros. Creating them may give NULL, and a write
-     * that returns false has only been left out. */
-    uint32_t *(*create_markers)(struct device *, int count);
-    void (*destroy_markers)(struct device *, uint32_t *markers);
+    /* A marker is a word of mapped memory that a queue writes when it gets there. Unlike an event,
+     * it can be read after a fault. A write that returns false has only been left out. */
     bool (*write_marker)(struct queue *, uint32_t *marker, uint32_t value);
 };
 
@@ -172,6 +189,9 @@ struct ipc_ops {
 struct ccl {
     const struct ccl_ops *ops;
     int version; /* 10000 * major + 100 * minor + patch */
+    /* Whether a call in a command graph matches a peer's call outside one. Each rank can then
+     * choose alone, at each call. All graphs must be destroyed before their communicators. */
+    bool may_be_captured;
 };
 
 /* Likewise for a communicator. */
@@ -286,15 +306,21 @@ struct backend {
      * end may refuse. Both may wait for the whole device. */
     bool (*pin)(struct device *, void *data, size_t size);
     void (*unpin)(struct device *, void *data, size_t size);
+    /* Optional, together. Host memory that is also device memory, at the same address. It starts as
+     * zeros, or is NULL. Any thread may call these, and they may wait for the whole device. */
+    void *(*allocate_mapped)(struct device *, size_t size);
+    void (*release_mapped)(struct device *, void *data);
 
     /* Copies from and to the host. With memory that is not pinned, they may block until done. */
     tsr_status (*upload)(struct queue *, const struct move *, struct error *);
     tsr_status (*download)(struct queue *, const struct move *, struct error *);
     /* Work within the device. Every back end gives the same bits as the host, NaNs included. The
-     * operator is a built-in one, or for real numbers OP_ADD_TO_ZERO. */
+     * operator is a built-in one or one that has been loaded; or in `fold` and for real numbers,
+     * OP_ADD_TO_ZERO. */
     tsr_status (*copy)(struct queue *, const struct move *, struct error *);
     tsr_status (*fill)(struct queue *, const struct move *, struct error *);
     tsr_status (*fold)(struct queue *, const struct move *, tsr_op, struct error *);
+    tsr_status (*move_list)(struct queue *, const struct move_list *, struct error *);
     tsr_status (*convert)(struct queue *, const struct conversion *, struct error *);
 
     /* Queues. */

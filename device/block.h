@@ -1,5 +1,5 @@
-/* The arguments of copies, fills and folds: moves between strided blocks of elements, and
- * conversions between any two layouts. */
+/* The arguments of copies, fills and folds: moves between strided blocks of elements, lists of
+ * moves by index, and conversions between any two layouts. */
 #pragma once
 
 #include "base/base.h"
@@ -27,9 +27,41 @@ struct block block_dense(void *data, const int64_t extent[TSR_MAX_DIMS], size_t 
  */
 struct move move_simplify(const struct move *move);
 
-/* A copy within one memory. The two views have the same dimensions and element size, do not
- * overlap, and both cover the box from `lo` to `hi`, which is not empty. Their `data` is aligned
- * only as far as the element size allows. A swizzled view's element size is a power of two. */
+/* Where a run of elements is on each side of a move, in bytes. */
+struct offset_pair {
+    int64_t to, from;
+};
+
+/* Runs of one length. In a fold, the targets of two runs are disjoint or the same. Runs with the
+ * same target are next to each other among the pairs, and are folded in that order. */
+struct listed_move {
+    char *to;
+    const char *from;                /* NULL in a fill, which has no pairs */
+    const struct offset_pair *pairs; /* in the device's memory; NULL for one run at the start */
+    int64_t run_count, run_bytes;
+    unsigned char value[8]; /* of a fill: an element that is not complex; see struct move_list */
+};
+
+enum { MOST_LISTED_MOVES = 20 };
+
+/* Moves that a GPU does with one kernel. Each but a fill folds with `op`, or copies if that is 0. A
+ * copy may have fills only if `size` is 1, 2, 4 or 8, and all its elements are aligned to that.
+ *
+ * Unless the list is `in_order`, no move touches what another writes. If it is, the moves have no
+ * pairs, any two arrays are disjoint or start together, and the moves take effect in turn. */
+struct move_list {
+    tsr_op op;
+    tsr_dtype dtype;
+    int size; /* of an element */
+    bool in_order;
+    int64_t count;
+    struct listed_move moves[MOST_LISTED_MOVES];
+};
+
+/* A copy within one memory. The two views have the same dimensions and element size, and both cover
+ * the box from `lo` to `hi`, which is not empty. They do not overlap, unless the source repeats one
+ * element with strides of 0. Their `data` is aligned only as far as the element size allows. A
+ * swizzled view's element size is a power of two. */
 struct conversion {
     tsr_view to, from;
     int64_t lo[TSR_MAX_DIMS], hi[TSR_MAX_DIMS];

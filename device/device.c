@@ -46,6 +46,33 @@ tsr_status queue_order_with(struct queue *queue, void *native, bool native_waits
     return status;
 }
 
+/* Writes the first element a word at a time, and then copies it to the others. */
+tsr_status queue_fill_view(struct queue *queue, const tsr_view *view, const void *value,
+                           struct error *error) {
+    int size = view->element_size;
+    uintptr_t bits = (uintptr_t)view->data | (uintptr_t)size | sizeof(uint64_t);
+    int word = (int)(bits & -bits);
+    struct move_list list = {.size = word};
+    for (int at = 0; at < size; at += word) {
+        struct listed_move *move = &list.moves[list.count++];
+        *move = (struct listed_move){(char *)view->data + at, .run_count = 1, .run_bytes = word};
+        memcpy(move->value, (const char *)value + at, (size_t)word);
+        if (list.count < MOST_LISTED_MOVES && at + word < size) continue;
+        if (queue_move_list(queue, &list, error)) return error->status;
+        list.count = 0;
+    }
+
+    struct conversion conversion = {.to = *view, .from = *view};
+    memset(conversion.from.stride, 0, sizeof conversion.from.stride);
+    bool has_others = false;
+    for (int d = 0; d < TSR_MAX_DIMS; d++) {
+        conversion.lo[d] = view->lo[d];
+        conversion.hi[d] = view->hi[d];
+        has_others |= view->hi[d] - view->lo[d] > 1;
+    }
+    return has_others ? queue_convert(queue, &conversion, error) : TSR_OK;
+}
+
 /* ---- Timers ---- */
 
 tsr_status timer_start(struct timer *timer, int64_t delay_ns, struct error *error) {

@@ -62,6 +62,14 @@ static inline void device_unpin(struct device *device, void *data, size_t size) 
     device->backend->unpin(device, data, size);
 }
 
+static inline void *device_allocate_mapped(struct device *device, size_t size) {
+    return device->backend->allocate_mapped ? device->backend->allocate_mapped(device, size) : NULL;
+}
+
+static inline void device_release_mapped(struct device *device, void *data) {
+    if (data) device->backend->release_mapped(device, data);
+}
+
 static inline bool device_is_capturing(const struct device *device) {
     const struct command_graph_ops *graphs = device->backend->command_graphs;
     return graphs && graphs->is_capturing(device);
@@ -135,6 +143,16 @@ static inline tsr_status queue_convert(struct queue *queue, const struct convers
                                        struct error *error) {
     return queue->device->backend->convert(queue, conversion, error);
 }
+
+static inline tsr_status queue_move_list(struct queue *queue, const struct move_list *list,
+                                         struct error *error) {
+    return queue->device->backend->move_list(queue, list, error);
+}
+
+/* Fills a row-major view, which is not empty, with an element of any size from the host's memory.
+ */
+tsr_status queue_fill_view(struct queue *queue, const tsr_view *view, const void *value,
+                           struct error *error);
 
 /* ---- Events ---- */
 

@@ -180,6 +180,10 @@ typedef struct tsr_op_desc {
     tsr_value identity TSR_ZERO_; /* one element; the operator serves fields of its size */
     /* to[i] = to[i] op from[i], on any thread. It is associative and commutative. */
     void (*fold)(void *to, const void *from, int64_t count) TSR_ZERO_;
+    /* CUDA source that defines the same function for the GPU, which must give the same bits:
+     *     __device__ void fold(void *to, const void *from, int64_t count)
+     * Without it, or if some rank cannot compile it, contributions are folded on the host. */
+    const char *source TSR_ZERO_;
 } tsr_op_desc;
 
 /* An operator for TSR_REDUCE, or 0 if it is refused. The same arguments give the same one; a

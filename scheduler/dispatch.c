@@ -34,7 +34,8 @@ void dispatcher_open(struct dispatcher *dispatcher, struct graph *graph) {
                                                   &dispatcher->error));
     const struct backend *backend = dispatcher->gpu->backend;
     if (backend->faults)
-        dispatcher->markers = backend->faults->create_markers(dispatcher->gpu, ISOLATED_MARKER + 1);
+        dispatcher->markers = device_allocate_mapped(
+            dispatcher->gpu, (ISOLATED_MARKER + 1) * sizeof *dispatcher->markers);
     if (graph->setup.recorder && backend->elapsed) dispatcher->timing = timing_open(dispatcher);
     own_dispatcher = dispatcher;
 }
@@ -50,8 +51,7 @@ void dispatcher_close(struct dispatcher *dispatcher) {
         queue_destroy(&queue->base);
     }
     device_destroy_event(dispatcher->gpu, dispatcher->after_pause);
-    if (dispatcher->markers)
-        dispatcher->gpu->backend->faults->destroy_markers(dispatcher->gpu, dispatcher->markers);
+    device_release_mapped(dispatcher->gpu, dispatcher->markers);
     free(dispatcher->ring);
 }
 
@@ -69,7 +69,7 @@ static void note_location(struct dispatcher *dispatcher, const struct node *node
         dispatcher->ring_mask = mask;
     }
     dispatcher->ring[id & dispatcher->ring_mask] =
-        (struct location){id, sequence, queue, node->on_gpu->sign != NULL};
+        (struct location){id, sequence, queue, node->on_gpu->is_small};
 }
 
 void dispatcher_note_batched(struct dispatcher *dispatcher, const struct node *node, int place) {
@@ -136,7 +136,7 @@ static int choose_queue(struct dispatcher *dispatcher, const struct node *node,
                         const uint64_t after[QUEUE_COUNT]) {
     if (node->kind != NODE_KERNEL) return GRAPH_QUEUE + node->kind - NODE_KERNEL;
     const struct gpu_queue *queue = dispatcher->queues;
-    for (int q = 0; q < KERNEL_QUEUES + (node->on_gpu->sign != NULL); q++)
+    for (int q = 0; q < KERNEL_QUEUES + node->on_gpu->is_small; q++)
         if (after[q] && after[q] == queue[q].issued) return q;
     for (int q = 0; q < KERNEL_QUEUES; q++)
         if (queue[q].passed == queue[q].issued) return q;
@@ -210,7 +210,20 @@ static void prepare_isolated(struct dispatcher *dispatcher, struct gpu_queue *qu
                                              .queue = (int)(queue - dispatcher->queues)};
 }
 
+static void run(struct dispatcher *dispatcher, struct node *node, struct queue *queue,
+                struct probe *probe) {
+    if (probe)
+        run_probed(dispatcher, node, queue, probe);
+    else
+        node->run(node, queue);
+    dispatcher->misses += node->kind == NODE_KERNEL;
+}
+
 void dispatcher_issue(struct dispatcher *dispatcher, struct node *node, struct probe *probe) {
+    if (!node->on_gpu) {
+        run(dispatcher, node, &dispatcher->queues[GRAPH_QUEUE].base, probe);
+        return;
+    }
     uint64_t after[QUEUE_COUNT] = {0};
     find_predecessors(dispatcher, node, after);
     struct gpu_queue *queue = &dispatcher->queues[choose_queue(dispatcher, node, after)];
@@ -223,37 +236,50 @@ void dispatcher_issue(struct dispatcher *dispatcher, struct node *node, struct p
     int q = (int)(queue - dispatcher->queues);
     if (dispatcher->timing) timing_begin(dispatcher->timing, q, &node, 1);
     dispatcher->current = node;
-    if (probe)
-        run_probed(dispatcher, node, &queue->base, probe);
-    else
-        node->run(node, &queue->base);
+    run(dispatcher, node, &queue->base, probe);
     dispatcher->current = NULL;
     enter(dispatcher, queue, node);
     if (dispatcher->timing) timing_end(dispatcher->timing, q);
     if (node->on_gpu->is_traced) trace(dispatcher, queue, node);
     if (!is_mid_chain(node) || queue->issued - queue->fenced >= MOST_UNFENCED)
         add_fence(dispatcher, queue);
-    dispatcher->misses += node->kind == NODE_KERNEL;
+}
+
+/* Makes the queue of command graphs wait for all that the nodes follow. */
+static void prepare_graph_queue(struct dispatcher *dispatcher, struct node *const *nodes,
+                                int count) {
+    uint64_t after[QUEUE_COUNT] = {0};
+    for (int n = 0; n < count; n++)
+        find_predecessors(dispatcher, nodes[n], after);
+    follow(dispatcher, dispatcher->isolated.queue, dispatcher->isolated.sequence, after);
+    prepare(dispatcher, &dispatcher->queues[GRAPH_QUEUE], after);
 }
 
 void dispatcher_issue_graph(struct dispatcher *dispatcher, const struct command_graph *graph,
                             struct node *const *nodes, int count) {
     struct gpu_queue *queue = &dispatcher->queues[GRAPH_QUEUE];
-    uint64_t after[QUEUE_COUNT] = {0};
-    for (int n = 0; n < count; n++)
-        find_predecessors(dispatcher, nodes[n], after);
-    follow(dispatcher, dispatcher->isolated.queue, dispatcher->isolated.sequence, after);
-    prepare(dispatcher, queue, after);
+    bool are_members = !nodes[0]->on_gpu;
+    if (!are_members) prepare_graph_queue(dispatcher, nodes, count);
     if (dispatcher->timing) timing_begin(dispatcher->timing, GRAPH_QUEUE, nodes, count);
     dispatcher_ok(dispatcher, dispatcher->gpu->backend->command_graphs->launch(&queue->base, graph,
                                                                                &dispatcher->error));
-    for (int n = 0; n < count; n++) {
+    for (int n = 0; !are_members && n < count; n++) {
         nodes[n]->on_gpu->is_traced = nodes[n]->on_gpu->is_isolated = false;
         enter(dispatcher, queue, nodes[n]);
     }
     if (dispatcher->timing) timing_end(dispatcher->timing, GRAPH_QUEUE);
-    add_fence(dispatcher, queue);
+    if (!are_members) add_fence(dispatcher, queue);
     dispatcher->hits += count;
+}
+
+/* The node enters its queue first, so that draining the GPU waits for its earlier members too. */
+void dispatcher_begin_members(struct dispatcher *dispatcher, struct node *node) {
+    prepare_graph_queue(dispatcher, &node, 1);
+    enter(dispatcher, &dispatcher->queues[GRAPH_QUEUE], node);
+}
+
+void dispatcher_end_members(struct dispatcher *dispatcher) {
+    add_fence(dispatcher, &dispatcher->queues[GRAPH_QUEUE]);
 }
 
 static bool has_passed(struct dispatcher *dispatcher, const struct fence *fence) {

@@ -93,18 +93,26 @@ static suspect_list list_suspects(const struct dispatcher *dispatcher) {
     return suspects;
 }
 
+/* Leaves the tasks among the suspects, in program order. */
 static void narrow_down(const struct dispatcher *dispatcher, suspect_list *suspects) {
-    size_t kept = 0;
+    suspect_list tasks = {0};
+    if (suspects->count) qsort((void *)suspects->at, suspects->count, sizeof *suspects->at, by_age);
     VEC_EACH(each, suspects) {
         if (has_started_isolated(dispatcher, *each)) {
-            *suspects->at = *each;
-            kept = 1;
+            tasks.count = 0;
+            VEC_PUSH(&tasks, *each);
             break;
         }
-        if ((*each)->run == dispatcher->graph->setup.run_task) suspects->at[kept++] = *each;
+        size_t count = 1;
+        struct node *const *members =
+            node_is_sequence(*each) ? sequence_members(*each, &count) : NULL;
+        for (size_t m = 0; m < count; m++) {
+            const struct node *node = members ? members[m] : *each;
+            if (node->run == dispatcher->graph->setup.run_task) VEC_PUSH(&tasks, node);
+        }
     }
-    suspects->count = kept;
-    if (kept) qsort((void *)suspects->at, kept, sizeof *suspects->at, by_age);
+    VEC_FREE(suspects);
+    *suspects = tasks;
 }
 
 bool diagnose_fault(struct error *cause) {

@@ -12,6 +12,10 @@ enum { TAKEN_A_TURN = 32, LINES_OF_A_NODE = 8, SPIN_NS = 100000 };
  * run first, the batch may go on growing, but not for longer than LONGEST_BATCHING_NS. */
 enum { PAUSE_NS = 5000, LONGEST_BATCHING_NS = 1000000, BATCHING_SLEEP_NS = 20000 };
 
+/* An open sequence is treated likewise, but it is known that more calls are due. Each look at it
+ * costs the program's thread a cache miss. */
+enum { SEQUENCE_PAUSE_NS = 20000, LOOK_EVERY_NS = 2000 };
+
 /* While work runs, the thread sleeps for a fraction of the time since the last node came. After
  * WAKEUPS_FROM_NS, each queue wakes the thread at the end of its work, so it can poll far less
  * often. */
@@ -33,6 +37,9 @@ struct gpu_thread {
     _Alignas(CACHE_LINE) struct ready ready;
     struct dispatcher dispatcher;
     struct batcher batcher;
+    struct node *sequence; /* an open submission that has been taken, and not issued; or NULL */
+    int sequence_length;   /* when it was last looked at */
+    int64_t next_look;
     struct queue spare_queue; /* for graph_run_on_gpu; zeros until its first use */
 };
 
@@ -113,13 +120,7 @@ static void prefetch_follower(struct node *node) {
 
 /* A follower must not overtake a node that was pushed before the follower was built. So pushed
  * nodes are collected after followers are unblocked, unless each follower is the very next node. */
-static void take(struct gpu_thread *gpu_thread, struct node *node) {
-    if (!node->on_gpu) {
-        serve(gpu_thread, (struct gpu_request *)node);
-        return;
-    }
-    prefetch_follower(node);
-    batcher_take(&gpu_thread->batcher, node);
+static void unblock_followers(struct gpu_thread *gpu_thread, struct node *node) {
     bool skips = false;
     for (struct edge *edge = atomic_exchange(&node->on_gpu->followers, &closed_list); edge;) {
         struct node *follower = edge->successor;
@@ -131,12 +132,50 @@ static void take(struct gpu_thread *gpu_thread, struct node *node) {
     if (skips) collect(gpu_thread);
 }
 
+static void issue_sequence(struct gpu_thread *gpu_thread) {
+    struct node *node = gpu_thread->sequence;
+    gpu_thread->sequence = NULL;
+    sequence_issue(&gpu_thread->batcher, node);
+    unblock_followers(gpu_thread, node);
+}
+
+/* Issues the sequence that is held, if it will not grow or has been waited for long enough. Returns
+ * whether it had grown. */
+static bool watch_sequence(struct gpu_thread *gpu_thread, int64_t now, int64_t quiet_ns) {
+    if (now < gpu_thread->next_look) return false;
+    gpu_thread->next_look = now + LOOK_EVERY_NS;
+    int length = sequence_open_length(gpu_thread->sequence);
+    bool has_grown = length != gpu_thread->sequence_length;
+    gpu_thread->sequence_length = length;
+    int64_t patience = dispatcher_has_graphs_queued(&gpu_thread->dispatcher) ? LONGEST_BATCHING_NS
+                                                                             : SEQUENCE_PAUSE_NS;
+    if (length < 0 || (!has_grown && quiet_ns > patience)) issue_sequence(gpu_thread);
+    return has_grown;
+}
+
+static void take(struct gpu_thread *gpu_thread, struct node *node) {
+    if (!node->on_gpu) {
+        serve(gpu_thread, (struct gpu_request *)node);
+    } else if (node_is_sequence(node)) {
+        batcher_flush(&gpu_thread->batcher);
+        gpu_thread->sequence = node;
+        gpu_thread->sequence_length = sequence_open_length(node);
+        if (gpu_thread->sequence_length < 0) issue_sequence(gpu_thread);
+    } else {
+        prefetch_follower(node);
+        batcher_take(&gpu_thread->batcher, node);
+        unblock_followers(gpu_thread, node);
+    }
+}
+
 /* Returns whether it took any nodes. */
 static bool take_some(struct gpu_thread *gpu_thread) {
     collect(gpu_thread);
     int taken = 0;
-    for (; taken < TAKEN_A_TURN && atomic_load(&gpu_thread->ready.count); taken++)
+    for (; taken < TAKEN_A_TURN && atomic_load(&gpu_thread->ready.count); taken++) {
+        if (gpu_thread->sequence) issue_sequence(gpu_thread);
         take(gpu_thread, ready_pop(&gpu_thread->ready, false));
+    }
     return taken > 0;
 }
 
@@ -147,7 +186,7 @@ static bool is_drained(struct gpu_thread *gpu_thread) {
 /* Negative if only a push can bring work. */
 static int64_t sleep_length(struct gpu_thread *gpu_thread, int64_t quiet_ns) {
     int64_t running = dispatcher_busiest(&gpu_thread->dispatcher);
-    if (gpu_thread->batcher.batch.count) return BATCHING_SLEEP_NS;
+    if (gpu_thread->batcher.batch.count || gpu_thread->sequence) return BATCHING_SLEEP_NS;
     if (!running) return -1;
     if (quiet_ns < WAKEUPS_FROM_NS) return quiet_ns / SLEEP_SHARE;
     dispatcher_request_wakeups(&gpu_thread->dispatcher, wake_thread, gpu_thread);
@@ -185,6 +224,7 @@ static void *gpu_thread_main(void *argument) {
     for (int64_t last_came = clock_ns();;) {
         bool came = take_some(gpu_thread);
         int64_t now = clock_ns();
+        if (!came && gpu_thread->sequence) came = watch_sequence(gpu_thread, now, now - last_came);
         if (came) last_came = now;
         int64_t quiet_ns = now - last_came;
         if (batcher->batch.count && !came &&
@@ -193,7 +233,7 @@ static void *gpu_thread_main(void *argument) {
             batcher_flush(batcher);
         dispatcher_reap(dispatcher, is_drained(gpu_thread));
         if (!is_drained(gpu_thread) || quiet_ns < spin_ns ||
-            (batcher->batch.count && quiet_ns <= PAUSE_NS))
+            ((batcher->batch.count || gpu_thread->sequence) && quiet_ns <= PAUSE_NS))
             continue;
         if (!sleep_for(gpu_thread, sleep_length(gpu_thread, quiet_ns))) break;
     }

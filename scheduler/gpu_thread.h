@@ -1,8 +1,10 @@
-/* What the files of the GPU's thread share. A ready node passes through the first five in turn:
+/* What the files of the GPU's thread share. A ready node passes through those up to dispatch.c:
  *   gpu_thread.c  takes ready nodes in order, and sleeps when there are none
- *   batch.c       collects nodes that it has seen before into batches
- *   capture.c     issues a batch as a command graph, once the batch has come often enough
- *   scratch.c     gives the nodes of command graphs their scratch memory
+ *   sequence.c    issues the members of a node that stands for many, as command graphs
+ *   batch.c       collects other nodes that it has seen before into batches, to the same end
+ *   capture.c     makes, keeps and updates command graphs
+ *   branches.c    decides which commands of a command graph may run at once
+ *   scratch.c     gives those commands their scratch memory
  *   dispatch.c    issues nodes to queues, orders them with events, and ends them as events happen
  *   faults.c      finds the nodes to which a kernel's fault may belong
  *   timing.c      times nodes, for a profile */
@@ -25,7 +27,7 @@ struct location {
     node_id id;
     uint64_t sequence;
     int queue;
-    bool is_small; /* it is small enough for a command graph */
+    bool is_small; /* as in struct gpu_node */
 };
 
 struct dispatcher {
@@ -94,6 +96,12 @@ void dispatcher_issue(struct dispatcher *dispatcher, struct node *node, struct p
 void dispatcher_issue_graph(struct dispatcher *dispatcher, const struct command_graph *graph,
                             struct node *const *nodes, int count);
 
+/* Between these two, the two above take the members of a sequence, which have no `on_gpu`. Their
+ * work goes in order to the queue of command graphs, and counts as that of `node`. A profile
+ * would not show them, so it does without sequences. */
+void dispatcher_begin_members(struct dispatcher *dispatcher, struct node *node);
+void dispatcher_end_members(struct dispatcher *dispatcher);
+
 /* All command graphs are launched on this queue. */
 struct queue *dispatcher_graph_queue(struct dispatcher *dispatcher);
 
@@ -118,6 +126,24 @@ void timing_end(struct timing *timing, int queue);
 void timing_end_measurement(struct timing *timing, int queue); /* before a fence, or a wait */
 void timing_read(struct timing *timing, int queue, uint64_t sequence); /* which has passed */
 
+/* ---- branches.c ---- */
+
+/* The commands of a command graph that is to be captured. A zeroed list is empty. */
+struct command_list {
+    VEC(struct graph_command) commands;
+    VEC(struct node *) nodes;
+    /* Each is, for every branch, how many commands of the list are known to have ended there. */
+    VEC(struct clock { int ended[BRANCHES]; }) clocks;
+    int lengths[BRANCHES];       /* 1 more than the index of each branch's last command, or 0 */
+    size_t scratch_of[BRANCHES]; /* the most that one of a branch's commands takes */
+};
+
+/* `after` lists the nodes that this one follows, by numbers that give the list's first node the
+ * number `first`. Those below that are passed over. */
+void command_list_add(struct command_list *list, struct node *node, enum command_kind kind,
+                      uint8_t scratch_class, const int *after, size_t after_count, int first);
+void command_list_free(struct command_list *list);
+
 /* ---- scratch.c ---- */
 
 /* A node that takes more scratch memory than 2 to this power is not captured, since that memory
@@ -127,25 +153,74 @@ enum { MOST_SCRATCH_CLASS = 27 };
 /* The least power of two that holds so many bytes of scratch memory; 0 for none. */
 uint8_t scratch_class(uint64_t bytes);
 
-/* The scratch memory of one command graph. It is all zeros if no step takes any. */
+/* The scratch memory of one command graph. It is all zeros if no command takes any. */
 struct graph_scratch {
     struct scratch_block *block;
-    struct scratch_range {
-        size_t offset, size;
-    } * steps;
+    size_t starts[BRANCHES + 1];
 };
 
-/* Finds memory for steps of these classes, and may add to their dependences. `newest` is the block
- * to share, which it may replace. Returns false if there is no memory. */
+/* Finds memory of these sizes for the branches. `newest` is the block to share, which it may
+ * replace. Returns false if there is no memory. */
 bool graph_scratch_create(struct graph_scratch *scratch, struct dispatcher *dispatcher,
-                          struct scratch_block **newest, const uint8_t *classes, step_set *after,
-                          int count);
+                          struct scratch_block **newest, const size_t sizes[BRANCHES]);
 void graph_scratch_destroy(struct graph_scratch *scratch, struct dispatcher *dispatcher,
                            struct scratch_block **newest);
 void graph_scratch_offer(const struct graph_scratch *scratch, struct dispatcher *dispatcher,
-                         int step); /* to the node that is about to be captured */
+                         int branch); /* to the node that is about to be captured */
 
 /* ---- capture.c ---- */
+
+/* A command graph, and what is needed to update it. */
+struct captured {
+    struct command_graph *graph;
+    struct graph_scratch scratch;
+    struct captured_command {
+        int branch;
+        struct digest arguments; /* stands for those that it has in the graph; or zeros */
+    } commands[];
+};
+
+struct capturer {
+    struct dispatcher *dispatcher;
+    const struct command_graph_ops *ops; /* NULL if the back end has none */
+    struct cache graphs;
+    struct scratch_block *scratch; /* the newest, if some command graph still has it */
+    int64_t credit;
+};
+
+void capturer_open(struct capturer *capturer, struct dispatcher *dispatcher);
+void capturer_close(struct capturer *capturer);
+
+/* Returns whether there is credit to capture so many nodes, and if so spends it. */
+bool capturer_pay(struct capturer *capturer, int count);
+
+/* Puts a new command graph in the cache, and frees the list. If it returns NULL, `failed` is the
+ * command that could not be captured, or -1. */
+struct captured *capturer_capture(struct capturer *capturer, struct digest key,
+                                  struct command_list *list, int *failed);
+
+/* Gives a command the present arguments of its node, which is nodes[command]. */
+bool capturer_update(struct capturer *capturer, const struct captured *captured,
+                     struct node *const *nodes, int command);
+
+/* Issues the nodes as their command graph, or with NULL one by one, and earns credit. */
+void capturer_issue(struct capturer *capturer, const struct captured *captured,
+                    struct node *const *nodes, int count);
+
+/* ---- batch.c ---- */
+
+enum capturability {
+    UNSEEN,
+    UNPROVEN, /* it may wait for its queue, which is probed only if it comes again */
+    CAPTURABLE,
+    UNCAPTURABLE
+};
+
+/* What has been learnt about a node by issuing it. */
+struct observation {
+    uint8_t state;         /* an enum capturability */
+    uint8_t scratch_class; /* of the most that the node has taken */
+};
 
 /* A set-associative table of recently seen digests. It forgets entries, so only speed may depend on
  * it. A zeroed one is empty. */
@@ -155,53 +230,32 @@ struct history {
     struct history_entry {
         uint64_t tag;
         uint32_t seen_at; /* on the caller's clock */
-        uint8_t state, count;
+        struct observation seen;
+        uint8_t count;
         bool is_anchor;
-        uint8_t scratch_class; /* of the most that the node has taken */
     } (*sets)[HISTORY_WAYS];
     size_t set_count; /* a power of two */
 };
 
-/* A new entry is all zeros but for its tag, and replaces the least recently seen one. */
-struct history_entry *history_find(struct history *history, struct digest key, uint32_t now);
-
-/* Grows the table, within a limit, until it rarely forgets one of this many digests. That moves its
- * entries. */
-void history_reserve(struct history *history, size_t count);
+enum { MOST_BATCHED = 128 };
+typedef unsigned __int128 batch_set; /* a bit for each node of a batch */
 
 /* Nodes that have been taken and not yet issued, in order. */
 struct batch {
     int count;
-    struct node *nodes[MOST_STEPS];
-    struct signature signatures[MOST_STEPS];
-    step_set after[MOST_STEPS]; /* their predecessors among these */
-    uint8_t scratch_classes[MOST_STEPS];
+    struct node *nodes[MOST_BATCHED];
+    struct signature signatures[MOST_BATCHED];
+    batch_set after[MOST_BATCHED]; /* their predecessors among these */
+    uint8_t scratch_classes[MOST_BATCHED];
 };
-
-struct capturer {
-    struct dispatcher *dispatcher;
-    const struct command_graph_ops *ops; /* NULL if the back end has none */
-    struct history slices;
-    uint32_t clock;
-    struct cache graphs;
-    struct scratch_block *scratch; /* the newest, if some command graph still has it */
-    int64_t credit;
-    uint64_t since_graph; /* nodes taken since a command graph was last issued */
-};
-
-void capturer_open(struct capturer *capturer, struct dispatcher *dispatcher);
-void capturer_close(struct capturer *capturer);
-
-/* Issues the whole batch. Returns the nodes that have proved impossible to capture. */
-step_set capturer_issue(struct capturer *capturer, const struct batch *batch);
-
-/* ---- batch.c ---- */
 
 struct batcher {
     struct dispatcher *dispatcher;
     struct capturer capturer;
     bool is_on;
-    struct history nodes;
+    struct history nodes, slices;
+    uint32_t slice_clock;
+    uint64_t since_graph;           /* nodes taken since a command graph was last issued */
     uint32_t clock, usual_distance; /* in nodes */
     uint32_t last_distance, streak; /* how many nodes in a row have recurred at that distance */
     uint64_t looks_left;            /* nodes to look at, even if no command graph comes of them */
@@ -216,3 +270,17 @@ void batcher_close(struct batcher *batcher);
 /* Adds the node to the batch, or issues it. */
 void batcher_take(struct batcher *batcher, struct node *node);
 void batcher_flush(struct batcher *batcher); /* issues the batch */
+
+/* Issues a node by itself, and adds to what is known about it. The batch must be empty. */
+void batcher_observe(struct batcher *batcher, struct node *node, const struct signature *signature,
+                     struct observation *seen);
+
+/* Counts that a list of nodes has come once more. The entry lasts until the next call. */
+struct history_entry *batcher_count_occurrence(struct batcher *batcher, struct digest key);
+
+/* ---- sequence.c: the others take only nodes for which the first is true ---- */
+
+bool node_is_sequence(const struct node *node);
+int sequence_open_length(struct node *node); /* or -1, if it will get no more members */
+void sequence_issue(struct batcher *batcher, struct node *node); /* the batch must be empty */
+struct node *const *sequence_members(const struct node *node, size_t *count); /* once issued */

@@ -146,6 +146,7 @@ void node_model(const struct graph *graph, struct node_model *model) {
                                  .priority = node->priority,
                                  .run = node->run};
     model->sign = node->on_gpu ? node->on_gpu->sign : NULL;
+    model->is_small = node->on_gpu && node->on_gpu->is_small;
     memcpy(model->node + 1, node + 1, model->size - sizeof *node);
 }
 
@@ -156,7 +157,10 @@ struct node *node_copy(struct graph *graph, const struct node_model *model) {
     node->worker = like->worker;
     node->priority = like->priority;
     slot_of(graph, graph->ids.next)->tiny = model->tiny;
-    if (node->on_gpu) node->on_gpu->sign = model->sign;
+    if (node->on_gpu) {
+        node->on_gpu->sign = model->sign;
+        node->on_gpu->is_small = model->is_small;
+    }
     memcpy(node + 1, like + 1, model->size - sizeof *node);
     return node;
 }
@@ -214,8 +218,13 @@ void node_depend_on_live(struct graph *graph, node_id earlier) {
         await_end(graph, earlier, slot);
 }
 
-void node_allow_capture(struct graph *graph, sign_fn *sign) {
-    if (!graph->setup.dry) graph->building->on_gpu->sign = sign;
+/* A kernel on more bytes takes longer than its launch. Outside a sequence it does better by itself,
+ * where it can overlap freely with other work. */
+void node_allow_capture(struct graph *graph, sign_fn *sign, size_t bytes) {
+    enum { MOST_BATCHED_BYTES = 48 << 20 };
+    if (graph->setup.dry) return;
+    graph->building->on_gpu->sign = sign;
+    graph->building->on_gpu->is_small = bytes <= MOST_BATCHED_BYTES;
 }
 
 void node_trace(struct graph *graph, bool isolated) {

@@ -1,5 +1,3 @@
-library_sources += files('batch.c', 'capture.c', 'children.c', 'dispatch.c', 'effects.c', 'faults.c',
-  'gpu_thread.c', 'graph.c', 'ready.c', 'release.c', 'scratch.c', 'standby.c',
-  'step_run.c', 'step_schedule.c',
-  'timing.c', 'window.c',
-  'workers.c')
+library_sources += files('batch.c', 'branches.c', 'capture.c', 'children.c', 'dispatch.c',
+  'effects.c', 'faults.c', 'gpu_thread.c', 'graph.c', 'ready.c', 'release.c', 'scratch.c',
+  'sequence.c', 'standby.c', 'step_run.c', 'step_schedule.c', 'timing.c', 'window.c', 'workers.c')

@@ -111,6 +111,7 @@ struct gpu_node {
     } const *predecessors; /* that it follows on the GPU */
     sign_fn *sign;         /* or NULL */
     int batched_followers; /* its direct successors in the same batch */
+    bool is_small;         /* it has `sign`, and is worth a command graph of its own */
     bool is_traced;        /* a marker follows it */
     bool is_isolated;      /* a marker also precedes it, and no other task runs beside it */
 };
@@ -123,6 +124,8 @@ void gpu_thread_free(
     struct gpu_thread *gpu_thread); /* once no thread can still be leaving gpu_thread_push */
 pthread_t gpu_thread_thread(const struct gpu_thread *gpu_thread);
 void gpu_thread_push(struct gpu_thread *gpu_thread, struct node *node);
+
+void sequence_close(struct node *node); /* if it is a submission of a sequence; see sequence.h */
 
 /* Set on the GPU's thread while a node is being captured. The node's failure is then stored here,
  * and not reported. */
@@ -158,6 +161,7 @@ struct graph {
     enum { INTERRUPT_OFF, INTERRUPT_ALLOWED, INTERRUPT_MADE } interrupt; /* of the present wait */
     int64_t ask_at; /* when `is_interrupted` is next due */
     struct arena arena;
+    uint64_t sequences_made;
     node_id last_to_await_peers;
     node_list awaited_by_host; /* GPU nodes with a host successor, since last_to_await_peers */
     VEC(struct deferred {
@@ -173,8 +177,7 @@ struct graph {
     struct workers *workers;
     struct deque *deques; /* see children.h */
     struct gpu_thread *gpu_thread;
-    const struct gpu_step_ops *gpu_steps; /* NULL unless that thread runs compiled steps */
-    _Atomic(struct effects *) effects;    /* started for the first node that needs it */
+    _Atomic(struct effects *) effects; /* started for the first node that needs it */
     atomic_bool failed;
     atomic_int troubles; /* each failure counts as one */
 };

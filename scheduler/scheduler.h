@@ -102,10 +102,6 @@ struct signature {
  * captured. */
 typedef bool sign_fn(const struct node *node, struct signature *signature);
 
-/* A kernel on more bytes than this takes longer than its launch, and does better outside a command
- * graph, where it can overlap freely with other work. */
-enum { MOST_CAPTURED_BYTES = 48 << 20 };
-
 struct graph_setup {
     int workers;
     int window;          /* the weight of nodes that may be in flight; most weigh 1 */
@@ -117,6 +113,7 @@ struct graph_setup {
     struct network *network;         /* or NULL */
     struct device *gpu;              /* or NULL */
     bool capture;                    /* repeated kernel nodes become command graphs */
+    bool capture_ccl;                /* so may calls of the collective library, in sequences */
     struct counters *counters;
     struct recorder *recorder; /* or NULL */
     /* Fills in the recorder's record of a node on the GPU. Returns NULL if the node has none. */
@@ -164,8 +161,8 @@ void node_set_tiny(struct graph *graph, bool tiny); /* see graph_catch_up */
  * issued in program order, and only once other ranks need no earlier work from the GPU's thread. */
 void node_may_await_peers(struct graph *graph);
 /* Lets a kernel node become part of a command graph. Its function may then be called any number of
- * times, on a queue that only captures, or not at all. */
-void node_allow_capture(struct graph *graph, sign_fn *sign);
+ * times, on a queue that only captures, or not at all. It works on about so many bytes. */
+void node_allow_capture(struct graph *graph, sign_fn *sign, size_t bytes);
 /* Adds a marker to a task's kernel node, at a cost of a microsecond or two, so that after a fault
  * it is known whether the node had ended. A fault stops all kernels, so only a node that ran
  * `isolated` from other tasks can be known to be the cause. */
@@ -175,7 +172,7 @@ node_id node_submit(struct graph *graph);
 /* A copy of the node that is being built, without its edges, from which more can be made. */
 struct node_model {
     size_t size;
-    bool tiny;
+    bool tiny, is_small;
     sign_fn *sign;
     _Alignas(max_align_t) struct node node[];
 };

@@ -1,12 +1,10 @@
 /* Scratch memory for nodes on the GPU. A node that is issued by itself allocates it on its queue. A
- * command graph cannot allocate, so its steps get parts of a block that lasts as long as it does.
- * How much a step needs is known from the node's earlier runs.
+ * command graph cannot allocate, so its commands get parts of a block that lasts as long as it
+ * does. How much a command needs is known from the node's earlier runs.
  *
- * Steps that follow each other share a slot of the block. Command graphs run one after another, so
+ * The commands of a branch share one part of the block. Command graphs run one after another, so
  * they all share the block. One that needs more makes a larger block for itself and later ones. */
 #include "scheduler/gpu_thread.h"
-
-enum { SLOTS = 8 /* steps with scratch memory that may run at once */ };
 
 struct scratch_block {
     char *data;
@@ -33,81 +31,29 @@ uint8_t scratch_class(uint64_t bytes) {
     return bytes ? (uint8_t)(64 - __builtin_clzll(bytes - 1)) : 0;
 }
 
-struct slot_use {
-    int last; /* step; or -1 */
-    size_t size, offset;
-};
-
-/* Prefers a slot whose last step has ended by then anyway, and then the one used longest ago. */
-static int choose_slot(const struct slot_use *slots, step_set ancestors) {
-    int oldest = 0;
-    for (int s = 0; s < SLOTS; s++) {
-        if (slots[s].last >= 0 && ancestors >> slots[s].last & 1) return s;
-        if (slots[s].last < slots[oldest].last) oldest = s;
-    }
-    return oldest;
-}
-
-/* Returns the size of the block. */
-static size_t lay_out(struct scratch_range *ranges, const uint8_t *classes, step_set *after,
-                      int count) {
-    struct slot_use slots[SLOTS];
-    for (int s = 0; s < SLOTS; s++)
-        slots[s] = (struct slot_use){.last = -1};
-    step_set ancestors[MOST_STEPS];
-    int slot_of_step[MOST_STEPS] = {0};
-    for (int step = 0; step < count; step++) {
-        ancestors[step] = after[step];
-        for (int earlier = 0; earlier < step; earlier++)
-            if (after[step] >> earlier & 1) ancestors[step] |= ancestors[earlier];
-        if (!classes[step]) continue;
-
-        struct slot_use *slot = &slots[slot_of_step[step] = choose_slot(slots, ancestors[step])];
-        if (slot->last >= 0) {
-            after[step] |= (step_set)1 << slot->last;
-            ancestors[step] |= after[step] | ancestors[slot->last];
-        }
-        slot->last = step;
-        ranges[step].size = (size_t)1 << classes[step];
-        if (ranges[step].size > slot->size) slot->size = ranges[step].size;
-    }
-    size_t total = 0;
-    for (int s = 0; s < SLOTS; total += slots[s++].size)
-        slots[s].offset = total;
-    for (int step = 0; step < count; step++)
-        ranges[step].offset = slots[slot_of_step[step]].offset;
-    return total;
-}
-
 bool graph_scratch_create(struct graph_scratch *scratch, struct dispatcher *dispatcher,
-                          struct scratch_block **newest, const uint8_t *classes, step_set *after,
-                          int count) {
+                          struct scratch_block **newest, const size_t sizes[BRANCHES]) {
     *scratch = (struct graph_scratch){0};
-    int first = 0;
-    while (first < count && !classes[first])
-        first++;
-    if (first == count) return true;
+    for (int b = 0; b < BRANCHES; b++)
+        scratch->starts[b + 1] = scratch->starts[b] + sizes[b];
+    size_t size = scratch->starts[BRANCHES];
+    if (!size) return true;
 
-    struct scratch_range *ranges = NEW_ARRAY(struct scratch_range, (size_t)count);
-    size_t size = lay_out(ranges, classes, after, count);
     if (!*newest || (*newest)->size < size) {
         void *data;
         size = (size_t)1 << scratch_class(size);
-        if (queue_allocate(dispatcher_graph_queue(dispatcher), size, &data, &(struct error){0})) {
-            free(ranges);
+        if (queue_allocate(dispatcher_graph_queue(dispatcher), size, &data, &(struct error){0}))
             return false;
-        }
         *newest = memory_clone(&(struct scratch_block){data, size, 0}, sizeof **newest);
     }
-    (*newest)->references++;
-    *scratch = (struct graph_scratch){*newest, ranges};
+    scratch->block = *newest;
+    scratch->block->references++;
     return true;
 }
 
 void graph_scratch_destroy(struct graph_scratch *scratch, struct dispatcher *dispatcher,
                            struct scratch_block **newest) {
     struct scratch_block *block = scratch->block;
-    free(scratch->steps);
     if (!block || --block->references) return;
     dispatcher_ok(dispatcher, queue_release(dispatcher_graph_queue(dispatcher), block->data,
                                             block->size, &dispatcher->error));
@@ -116,8 +62,8 @@ void graph_scratch_destroy(struct graph_scratch *scratch, struct dispatcher *dis
 }
 
 void graph_scratch_offer(const struct graph_scratch *scratch, struct dispatcher *dispatcher,
-                         int step) {
+                         int branch) {
     const struct scratch_block *block = scratch->block;
-    dispatcher->scratch.next = block ? block->data + scratch->steps[step].offset : NULL;
-    dispatcher->scratch.room = block ? scratch->steps[step].size : 0;
+    dispatcher->scratch.next = block ? block->data + scratch->starts[branch] : NULL;
+    dispatcher->scratch.room = scratch->starts[branch + 1] - scratch->starts[branch];
 }

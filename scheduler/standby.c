@@ -161,6 +161,7 @@ void workers_help(struct workers *workers, struct node *enough, struct node *awa
     unsigned long_tasks = count_long_tasks(workers);
     if (awaited->graph->interrupt == INTERRUPT_MADE) return;
     if (awaited->graph->open_run) step_run_close(awaited->graph);
+    if (awaited->on_gpu) sequence_close(awaited);
     while (!node_has_ended(awaited)) {
         workers_note_program_active(workers);
         if (node && !node->brief) {

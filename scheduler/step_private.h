@@ -19,7 +19,6 @@ struct op {
     uint64_t started; /* iterations in which its node's function has been called */
 
     _Alignas(CACHE_LINE) _Atomic uint64_t ended; /* iterations */
-    sign_fn *sign;                               /* of a node on the GPU; or NULL */
 
     /* A node that ends later, on any thread, has this one as its successor. */
     _Alignas(CACHE_LINE) struct node end;
@@ -55,11 +54,9 @@ struct step_schedule {
     struct op *ops;
     int list_count;
     struct op_list *lists; /* the first is that of core 0, even if it is empty */
-    struct op **in_order;  /* as they were given; on the GPU, so are `ops` */
+    struct op **in_order;  /* as they were given */
     struct op_wait *waits;
     char *nodes;
-    bool on_gpu;
-    void *device; /* the GPU's thread's own */
 
     /* Only the program's thread uses these. */
     _Alignas(CACHE_LINE) uint64_t iteration;
@@ -77,34 +74,14 @@ struct step_schedule {
     _Alignas(CACHE_LINE) _Atomic uint64_t released;
     _Alignas(CACHE_LINE) atomic_bool is_closed;
 
-    atomic_int unfinished; /* the present run's lists, and the GPU's thread */
+    atomic_int unfinished; /* the present run's lists */
     struct node *run;
     atomic_int program_cpu; /* where core 0's thread last had to wait */
-    uint64_t first;         /* the run's first call */
-    atomic_bool gpu_sleeps; /* it is to be woken at the next call; a run's end wakes it anyway */
-
-    /* The GPU's thread no longer needs the arguments of so many calls. */
-    _Alignas(CACHE_LINE) _Atomic uint64_t gpu_retired;
-};
-
-/* How the GPU's thread is given the steps that are `on_gpu`. The program's thread calls `open` and
- * `forget`, and the standby worker may also call `wake`. The GPU's thread issues the calls from
- * `first` up to `released`, and raises `gpu_retired`. It calls step_run_finish once the run
- * `is_closed`, and all its calls have ended. */
-struct gpu_step_ops {
-    void (*open)(struct gpu_thread *gpu_thread, struct step_schedule *schedule);
-    void (*wake)(struct gpu_thread *gpu_thread);
-    void (*forget)(struct gpu_thread *gpu_thread, struct step_schedule *schedule); /* it is idle */
 };
 
 /* The schedule may be freed as soon as this is called. */
 static inline void step_run_finish(struct step_schedule *schedule) {
     if (atomic_fetch_sub(&schedule->unfinished, 1) == 1) node_finish(schedule->run);
-}
-
-static inline size_t op_wait_index(const struct step_schedule *schedule,
-                                   const struct op_wait *wait) {
-    return (size_t)((const char *)wait->ended - (const char *)schedule->ops) / sizeof(struct op);
 }
 
 static inline struct node *op_node(const struct step_schedule *schedule, const struct op *op,

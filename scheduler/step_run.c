@@ -230,10 +230,8 @@ bool core_run_step(struct core *core) {
 
 static void close_run(struct step_schedule *schedule) {
     struct graph *graph = schedule->graph;
-    bool on_gpu = schedule->on_gpu;
     atomic_store(&schedule->is_closed, true);
     wake_sleepers(graph->workers);
-    if (on_gpu) graph->gpu_steps->wake(graph->gpu_thread);
 }
 
 bool core_may_sleep(struct core *core) {
@@ -284,8 +282,7 @@ bool step_run_open(struct step_schedule *schedule, int call) {
     schedule->forgiven_at = 0;
     if (schedule->call != (uint64_t)call) skip_to(schedule, (uint64_t)call);
     atomic_store_explicit(&schedule->is_closed, false, memory_order_relaxed);
-    atomic_store_explicit(&schedule->unfinished, schedule->list_count + schedule->on_gpu,
-                          memory_order_relaxed);
+    atomic_store_explicit(&schedule->unfinished, schedule->list_count, memory_order_relaxed);
     schedule->run = node_create(graph, NODE_INLINE, run_until_lists_finish, sizeof(struct node));
     graph->ids.fence = node_submit(graph);
     graph->open_run = graph->last_run = schedule;
@@ -297,17 +294,11 @@ bool step_run_open(struct step_schedule *schedule, int call) {
         if (list->core) core_wake(&workers->cores[list->core]);
     }
     if (atomic_load(&workers->standby) == STANDBY_ASLEEP) standby_wake(workers);
-    if (!schedule->on_gpu) return true;
-    schedule->first = schedule->iteration * schedule->period + schedule->call;
-    atomic_store_explicit(&schedule->gpu_retired, schedule->first, memory_order_relaxed);
-    graph->gpu_steps->open(graph->gpu_thread, schedule);
     return true;
 }
 
 static void find_room(struct step_schedule *schedule) {
-    uint64_t least = schedule->on_gpu
-                         ? atomic_load_explicit(&schedule->gpu_retired, memory_order_acquire)
-                         : UINT64_MAX / 2;
+    uint64_t least = UINT64_MAX / 2;
     for (int l = 1; l < schedule->list_count; l++) {
         uint64_t retired = atomic_load_explicit(&schedule->lists[l].retired, memory_order_acquire);
         if (retired < least) least = retired;
@@ -388,9 +379,6 @@ void step_run_end_call(struct step_schedule *schedule) {
     list->released = schedule->iteration * schedule->period + ++schedule->call;
     if (schedule->call == schedule->period) schedule->call = 0, schedule->iteration++;
     atomic_store_explicit(&schedule->released, list->released, memory_order_release);
-    if (schedule->on_gpu && atomic_load_explicit(&schedule->gpu_sleeps, memory_order_relaxed) &&
-        atomic_exchange(&schedule->gpu_sleeps, false))
-        schedule->graph->gpu_steps->wake(schedule->graph->gpu_thread);
     list->owes_wakeup = true;
     wake_if_seen_asleep(workers, list);
     advance(list, workers->spin);

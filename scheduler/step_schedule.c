@@ -25,7 +25,7 @@ static void make_lists(struct step_schedule *schedule, const struct step_desc *d
     int workers = schedule->graph->setup.workers;
     uint32_t *counts = NEW_ARRAY(uint32_t, (size_t)workers);
     VEC_EACH(op, &desc->ops)
-        counts[op->worker] += !desc->on_gpu;
+        counts[op->worker]++;
     for (int core = 0; core < workers; core++)
         schedule->list_count += !core || counts[core];
     schedule->lists = memory_lines((size_t)schedule->list_count * sizeof *schedule->lists);
@@ -43,7 +43,7 @@ static void make_lists(struct step_schedule *schedule, const struct step_desc *d
     schedule->in_order = NEW_ARRAY(struct op *, desc->ops.count);
     for (size_t o = 0; o < desc->ops.count; o++) {
         list = list_of[desc->ops.at[o].worker];
-        schedule->in_order[o] = desc->on_gpu ? &schedule->ops[o] : &list->ops[list->count++];
+        schedule->in_order[o] = &list->ops[list->count++];
     }
     free((void *)list_of);
     free(counts);
@@ -95,7 +95,6 @@ static void make_ops(struct step_schedule *schedule, const struct step_desc *des
                         .prepare = given->prepare,
                         .try_node = given->try_node,
                         .args_at = given->args_at,
-                        .sign = given->model ? given->model->sign : NULL,
                         .end = {.kind = NODE_INLINE, .run = op_note_end, .graph = schedule->graph},
                         .to_end = {.successor = &op->end, .worker = NO_WORKER}};
         waits = add_waits(waits, schedule, desc, given);
@@ -120,21 +119,14 @@ static void list_renewals(struct step_schedule *schedule, const struct step_desc
                     (struct renewal){desc->ops.at[o].renew, schedule->in_order[o]};
 }
 
-bool step_schedule_suits_gpu(const struct graph *graph, const struct node_model *model) {
-    return graph->gpu_steps && (model->node->kind == NODE_KERNEL || model->node->kind == NODE_CCL);
-}
-
 struct step_schedule *step_schedule_create(struct graph *graph, const struct step_desc *desc) {
     struct step_schedule *schedule = memory_lines(sizeof *schedule);
     schedule->graph = graph;
     schedule->program_cpu = -1;
-    schedule->on_gpu = desc->on_gpu;
     schedule->period = (uint64_t)desc->period;
     make_lists(schedule, desc);
 
     schedule->window = (uint64_t)max64(LEAST_WINDOW, 2 * (int64_t)schedule->list_count);
-    /* The GPU is given whole iterations. */
-    if (desc->on_gpu) schedule->window += 3 * schedule->period;
     uint64_t depth = 1;
     while (depth * schedule->period < schedule->window)
         depth *= 2;
@@ -153,7 +145,6 @@ struct step_schedule *step_schedule_create(struct graph *graph, const struct ste
 
 static void schedule_free(void *object) {
     struct step_schedule *schedule = object;
-    if (schedule->on_gpu) schedule->graph->gpu_steps->forget(schedule->graph->gpu_thread, schedule);
     free(schedule->ops);
     free(schedule->lists);
     free((void *)schedule->in_order);

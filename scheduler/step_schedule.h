@@ -20,7 +20,7 @@
  * closed by any new node, by any wait, and by the standby worker if the program stops making calls.
  * Its node ends when the released calls have, and every later node follows it.
  *
- * A step whose nodes are all on the GPU has no lists. The GPU's thread issues its calls instead. */
+ * A step on the GPU needs none of this: it becomes a sequence (sequence.h). */
 #pragma once
 
 #include "scheduler/scheduler.h"
@@ -35,7 +35,7 @@ struct step_wait {
 
 /* The operations of a step are given in program order. One with no model only waits. */
 struct step_op_desc {
-    const struct node_model *model; /* of a brief task or an inline node, unless `on_gpu` */
+    const struct node_model *model; /* of a brief task or an inline node */
     int call, worker;
     size_t first_wait, end_wait;
     /* These may be NULL. A node that is renewed has a copy for each iteration in flight, and is
@@ -50,15 +50,11 @@ struct step_op_desc {
 };
 
 struct step_desc {
-    bool on_gpu;
     int period;
     size_t args_size; /* of one iteration; a multiple of the greatest alignment */
     VEC(struct step_op_desc) ops;
     VEC(struct step_wait) waits;
 };
-
-/* Whether such a node may be part of a step that is `on_gpu`. */
-bool step_schedule_suits_gpu(const struct graph *graph, const struct node_model *model);
 
 struct step_schedule *step_schedule_create(struct graph *graph, const struct step_desc *desc);
 void step_schedule_destroy(struct step_schedule *schedule); /* once its run, if any, has ended */

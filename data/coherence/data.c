@@ -1,5 +1,6 @@
 /* Opens and closes the context of data/. */
 #include "data/coherence/data.h"
+#include "data/instances/mapped.h"
 #include "data/instances/poison.h"
 
 enum { OVERLAPS_KEPT = 4096 };
@@ -33,6 +34,7 @@ void data_open(struct data *data, const struct data_setup *setup) {
     memory->site = setup->site;
     memory->dry = setup->dry;
     memory->reclaim.call = 1;
+    mapped_open(memory);
 
     struct exchange *exchange = &data->exchange;
     exchange->overlaps = (struct cache){.limit = OVERLAPS_KEPT, .drop = table_free_value};
@@ -65,5 +67,6 @@ void data_close(struct data *data) {
     agreement_close(&data->exchange);
     exchange_destroy(&data->exchange);
     memory_destroy(&data->memory);
+    mapped_close(&data->memory);
     poison_close(&data->memory);
 }

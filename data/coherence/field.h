@@ -40,9 +40,11 @@ struct ghost_copy {
     struct footprint *footprint;
     bool packed;
     bool in_order; /* like a shuffle's */
-    enum { GHOST_COPY_STALE, GHOST_COPY_CLEAN, GHOST_COPY_WRITTEN } state;
+    bool on_gpu;   /* like the field's */
+    enum ghost_copy_state { GHOST_COPY_STALE, GHOST_COPY_CLEAN, GHOST_COPY_WRITTEN } state;
     struct store **slots;
     packed_buffer_list packed_buffers; /* the same stores, each once */
+    uint64_t serial;
 };
 
 /* What the program has lent to a field, or borrowed from it. Each forbids writing the field, and
@@ -233,22 +235,31 @@ struct reduction_note {
     struct reduction_state state;
 };
 
+struct ghost_copy_note {
+    struct ghost_copy *ghost_copy; /* likewise */
+    uint64_t serial;
+    enum ghost_copy_state state;
+    bool on_gpu;
+};
+
 struct snapshot {
     struct digest map_key;
     VEC(struct layer) layers;
     VEC(struct reduction_note) pending;
     struct reduction_note spare;
     struct field_state state;
+    VEC(struct ghost_copy_note) ghost_copies;
+    uint64_t sparse_version; /* the exchange's; it matters only if there are ghost copies */
 };
 
-/* The snapshot must be zeroed, or hold an earlier one. Returns false if the field has ghost
- * copies, which a snapshot cannot describe. */
-bool snapshot_take(struct snapshot *snapshot, const struct field *field);
+/* The snapshot must be zeroed, or hold an earlier one. */
+void snapshot_take(struct snapshot *snapshot, const struct field *field);
 void snapshot_free(struct snapshot *snapshot);
 bool snapshot_fits(const struct snapshot *snapshot, const struct field *field);
 
 /* Whether putting `after` back on a field that fits `before` would make it fit `after`. It would
- * not if a reduction, a buffer or the directory's map has come or gone between the two. */
+ * not if a reduction, a buffer, a ghost copy or the directory's map has come or gone between the
+ * two. */
 bool snapshot_can_follow(const struct snapshot *before, const struct snapshot *after);
 
 /* For a field that fits a snapshot which this one can follow. */
@@ -256,9 +267,9 @@ void snapshot_put_back(const struct snapshot *snapshot, struct field *field);
 
 /* ---- ghost_copy.c ---- */
 
-void ghost_copies_write_back(const struct requirement *requirement);
+void ghost_copies_write_back(const struct requirement *requirement, bool on_gpu);
 void ghost_copies_outdate(const struct requirement *requirement);
-struct ghost_copy *ghost_copy_open(const struct requirement *requirement);
+struct ghost_copy *ghost_copy_open(const struct requirement *requirement, bool on_gpu);
 void ghost_copy_fold_back(struct field *field, struct ghost_copy *ghost_copy,
                           tsr_op op); /* and frees it */
 

@@ -54,7 +54,7 @@ static struct distribution find_owners(struct field *field, const struct ghost_c
 
 /* A route has a segment for each tile, so many small tiles are first merged into larger ones. */
 static struct shuffle shuffle_of(struct field *field, struct ghost_copy *ghost_copy,
-                                 const struct distribution *owners) {
+                                 const struct distribution *owners, bool on_gpu) {
     int tiles = distribution_tile_count(owners);
     if (tiles > owners->rank_count && tiles <= MAX_LISTED &&
         box_volume(&owners->bounds) / tiles < SMALL_PIECE) {
@@ -63,32 +63,36 @@ static struct shuffle shuffle_of(struct field *field, struct ghost_copy *ghost_c
         owners =
             joined ? joined : keep_owners(field->data, owners->key, distribution_coalesce(owners));
     }
-    return (struct shuffle){
-        ghost_copy->footprint, ghost_copy->packed,  &ghost_copy->packed_buffers, owners,
-        field->store,          ghost_copy->in_order};
+    return (struct shuffle){ghost_copy->footprint,
+                            ghost_copy->packed,
+                            &ghost_copy->packed_buffers,
+                            owners,
+                            field->store,
+                            ghost_copy->in_order,
+                            on_gpu ? field->data->least_gpu_budget : 0,
+                            field->state.on_gpu};
 }
 
-static void gather(struct field *field, struct ghost_copy *ghost_copy) {
+static void gather(struct field *field, struct ghost_copy *ghost_copy, bool on_gpu) {
     struct distribution owners = find_owners(field, ghost_copy, false);
-    struct shuffle shuffle = shuffle_of(field, ghost_copy, &owners);
+    struct shuffle shuffle = shuffle_of(field, ghost_copy, &owners, on_gpu && field->state.on_gpu);
     shuffle_gather(&shuffle);
     distribution_release(&owners);
     ghost_copy->state = GHOST_COPY_CLEAN;
 }
 
-static void scatter(struct field *field, struct ghost_copy *ghost_copy, tsr_op op) {
+static void scatter(struct field *field, struct ghost_copy *ghost_copy, tsr_op op, bool on_gpu) {
     ghost_copy->state = GHOST_COPY_CLEAN;
     if (box_empty(&ghost_copy->footprint->distribution.bounds)) return;
     struct distribution owners = find_owners(field, ghost_copy, true);
-    struct shuffle shuffle = shuffle_of(field, ghost_copy, &owners);
-    shuffle_scatter(&shuffle, op);
-    field_note_write(field, &owners, false);
+    struct shuffle shuffle = shuffle_of(field, ghost_copy, &owners, on_gpu && ghost_copy->on_gpu);
+    field_note_write(field, &owners, shuffle_scatter(&shuffle, op));
     distribution_release(&owners);
 }
 
 /* Makes one store for slot `first`, and for the following slots whose packed views continue it. */
 static struct packed_buffer packed_buffer_create(const struct requirement *requirement,
-                                                 size_t first, struct element value) {
+                                                 size_t first, struct element value, bool on_gpu) {
     const struct footprint *footprint = requirement->footprint;
     struct frame frame = footprint_view(footprint, first, requirement->packed);
     size_t end = first + 1;
@@ -99,11 +103,16 @@ static struct packed_buffer packed_buffer_create(const struct requirement *requi
     }
     struct store *store =
         store_create(&requirement->field->data->memory, requirement->field->info, &frame, value);
-    if (end > first + 1) store_bind(store, &frame.box, PLACE_HOST); /* and one instance */
+    if (end == first + 1) return (struct packed_buffer){first, end, store};
+    /* They also get one instance. */
+    on_gpu =
+        on_gpu && transfer_fits_on_gpus(requirement->field->data, store_bytes(store, &frame.box));
+    memory_unprotect(store->memory);
+    store_bind(store, &frame.box, on_gpu ? PLACE_GPU : PLACE_HOST);
     return (struct packed_buffer){first, end, store};
 }
 
-static struct ghost_copy *ghost_copy_create(const struct requirement *requirement) {
+static struct ghost_copy *ghost_copy_create(const struct requirement *requirement, bool on_gpu) {
     struct footprint *footprint = requirement->footprint;
     struct field *field = requirement->field;
     struct memory *memory = &field->data->memory;
@@ -111,11 +120,13 @@ static struct ghost_copy *ghost_copy_create(const struct requirement *requiremen
     if (requirement->op) value = operator_identity(memory, requirement->op, field->info->dtype);
 
     struct ghost_copy *ghost_copy = NEW(struct ghost_copy);
-    *ghost_copy = (struct ghost_copy){footprint, requirement->packed, .state = GHOST_COPY_STALE,
+    *ghost_copy = (struct ghost_copy){footprint, requirement->packed, .on_gpu = on_gpu,
+                                      .state = GHOST_COPY_STALE,
                                       .slots = NEW_ARRAY(struct store *, footprint->tiles.count)};
+    ghost_copy->serial = memory_new_serial(memory);
     footprint->references++;
     for (size_t slot = 0; slot < footprint->tiles.count;) {
-        struct packed_buffer packed_buffer = packed_buffer_create(requirement, slot, value);
+        struct packed_buffer packed_buffer = packed_buffer_create(requirement, slot, value, on_gpu);
         VEC_PUSH(&ghost_copy->packed_buffers, packed_buffer);
         while (slot < packed_buffer.end)
             ghost_copy->slots[slot++] = packed_buffer.store;
@@ -132,7 +143,7 @@ static void ghost_copy_destroy(struct ghost_copy *ghost_copy) {
     free(ghost_copy);
 }
 
-void ghost_copies_write_back(const struct requirement *requirement) {
+void ghost_copies_write_back(const struct requirement *requirement, bool on_gpu) {
     struct field *field = requirement->field;
     size_t count = field->ghost_copies.count;
     field->ghost_copies.count = 0;
@@ -141,7 +152,7 @@ void ghost_copies_write_back(const struct requirement *requirement) {
         bool too_old = count - i > MOST_GHOST_COPIES;
         if (ghost_copy->state == GHOST_COPY_WRITTEN &&
             (too_old || is_in_the_way(ghost_copy, requirement)))
-            scatter(field, ghost_copy, 0);
+            scatter(field, ghost_copy, 0, on_gpu);
         if (too_old)
             ghost_copy_destroy(ghost_copy);
         else
@@ -156,9 +167,9 @@ void ghost_copies_outdate(const struct requirement *requirement) {
     }
 }
 
-struct ghost_copy *ghost_copy_open(const struct requirement *requirement) {
+struct ghost_copy *ghost_copy_open(const struct requirement *requirement, bool on_gpu) {
     struct field *field = requirement->field;
-    if (requirement->op) return ghost_copy_create(requirement);
+    if (requirement->op) return ghost_copy_create(requirement, on_gpu);
 
     struct ghost_copy *ghost_copy = NULL;
     size_t kept = 0;
@@ -169,17 +180,18 @@ struct ghost_copy *ghost_copy_open(const struct requirement *requirement) {
             field->ghost_copies.at[kept++] = *known;
     }
     field->ghost_copies.count = kept;
-    if (!ghost_copy) ghost_copy = ghost_copy_create(requirement);
+    if (!ghost_copy) ghost_copy = ghost_copy_create(requirement, on_gpu);
     VEC_PUSH(&field->ghost_copies, ghost_copy);
 
     bool reads = requirement->privilege != TSR_PRIVILEGE_WRITE &&
                  !box_empty(&requirement->distribution->bounds);
-    if (reads && ghost_copy->state == GHOST_COPY_STALE) gather(field, ghost_copy);
+    if (reads && ghost_copy->state == GHOST_COPY_STALE) gather(field, ghost_copy, on_gpu);
+    if (requirement->privilege != TSR_PRIVILEGE_READ) ghost_copy->on_gpu = on_gpu;
     return ghost_copy;
 }
 
 void ghost_copy_fold_back(struct field *field, struct ghost_copy *ghost_copy, tsr_op op) {
-    scatter(field, ghost_copy, op);
+    scatter(field, ghost_copy, op, true);
     ghost_copy_destroy(ghost_copy);
 }
 
@@ -213,7 +225,8 @@ void ghost_copies_drop(struct field *field, const struct sets *sets) {
             field->ghost_copies.at[kept++] = *ghost_copy;
             continue;
         }
-        if (sets && (*ghost_copy)->state == GHOST_COPY_WRITTEN) scatter(field, *ghost_copy, 0);
+        if (sets && (*ghost_copy)->state == GHOST_COPY_WRITTEN)
+            scatter(field, *ghost_copy, 0, true);
         ghost_copy_destroy(*ghost_copy);
     }
     field->ghost_copies.count = kept;

@@ -25,7 +25,7 @@ struct contributions *contributions_new(const struct requirement *requirement,
     struct contributions *contributions = NEW(struct contributions);
     contributions->purpose = *purpose;
     contributions->purpose.on_gpu &=
-        requirement->op < FIRST_USER_OP && !requirement->footprint &&
+        op_is_on_gpu(&requirement->field->data->memory, requirement->op) &&
         transfer_fits_on_gpus(requirement->field->data,
                               bytes_for_a_rank(requirement->field, requirement->distribution));
     return contributions;
@@ -147,7 +147,8 @@ static void add_up_sparse(const struct requirement *requirement) {
     struct ghost_copy *ghost_copy = NEW(struct ghost_copy);
     *ghost_copy = (struct ghost_copy){.footprint = footprint_get(all->sets, &owners, all->piece),
                                       .packed = requirement->packed,
-                                      .in_order = true};
+                                      .in_order = true,
+                                      .on_gpu = requirement->contributions->purpose.on_gpu};
     ghost_copy->footprint->references++;
     distribution_release(&owners);
 

@@ -1,6 +1,7 @@
 /* A field's pending reductions: the buffers that points fold into, adding those up when an access
  * needs the result, and keeping their memory for a loop's next iteration. */
 #include "data/coherence/field.h"
+#include "data/instances/move_list.h"
 
 enum { MOST_PENDING = 32 };
 
@@ -52,8 +53,12 @@ void reduction_recycle(struct field *field, struct reduction *reduction) {
     keep_buffers(reduction, buffers_to_keep(field, reduction));
     struct element identity =
         operator_identity(&field->data->memory, reduction->op, field->info->dtype);
+    /* A fill would lose the identity that stores_fold_together leaves in a buffer's instance. */
+    const struct box *bounds = &reduction->distribution.bounds;
     VEC_EACH(buffer, &reduction->buffers)
-        store_fill(*buffer, &reduction->distribution.bounds, identity);
+        if (!reduction->state.on_gpu ||
+            store_fold_base(*buffer, bounds, reduction->op) != BASE_IDENTITY)
+            store_fill(*buffer, bounds, identity);
 }
 
 void reduction_discard_spare(struct field *field, const struct box *box) {
@@ -87,14 +92,23 @@ const struct plan *plan_for_reduction(struct data *data, const struct distributi
     return plan;
 }
 
+static void fold_buffers(struct store *to, const struct reduction *reduction, size_t first) {
+    const struct box *bounds = &reduction->distribution.bounds;
+    size_t count = reduction->buffers.count;
+    if (reduction->state.on_gpu && first < count &&
+        stores_fold_together(to, reduction->buffers.at + first, count - first, bounds,
+                             reduction->op))
+        return;
+    for (size_t buffer = first; buffer < count; buffer++)
+        store_fold(to, reduction->buffers.at[buffer], bounds, reduction->op);
+}
+
 /* The totals are made in buffer 0 of the target's ranks, and each then folds them into the old
  * values. Ranks that share a tile fold the same bits into the same bits. */
 static void add_up_across_ranks(struct field *field, struct reduction *reduction,
                                 const struct distribution *wanted, const struct purpose *purpose) {
     struct store *sum = reduction_buffer(field, reduction, 0);
-    for (size_t buffer = 1; buffer < reduction->buffers.count; buffer++)
-        store_fold(sum, reduction->buffers.at[buffer], &reduction->distribution.bounds,
-                   reduction->op);
+    fold_buffers(sum, reduction, 1);
 
     struct transfer transfer =
         transfer_for(field, &reduction->distribution, purpose, reduction->state.on_gpu);
@@ -113,12 +127,10 @@ static void add_up_across_ranks(struct field *field, struct reduction *reduction
 
 static void add_up(struct field *field, struct reduction *reduction,
                    const struct distribution *wanted, const struct purpose *purpose) {
-    if (field->data->rank_count > 1) {
+    if (field->data->rank_count > 1)
         add_up_across_ranks(field, reduction, wanted, purpose);
-        return;
-    }
-    VEC_EACH(buffer, &reduction->buffers)
-        store_fold(field->store, *buffer, &reduction->distribution.bounds, reduction->op);
+    else
+        fold_buffers(field->store, reduction, 0);
 }
 
 struct reduction *field_begin_sum(struct field *field, const struct distribution *distribution,
@@ -158,7 +170,7 @@ static bool is_like(const struct reduction *reduction, const struct distribution
 
 struct reduction *field_reduction(struct field *field, const struct distribution *distribution,
                                   tsr_op op, bool on_gpu) {
-    on_gpu &= op < FIRST_USER_OP;
+    on_gpu &= op_is_on_gpu(&field->data->memory, op);
     VEC_EACH(known, &field->pending) {
         if (!is_like(*known, distribution, op)) continue;
         (*known)->state.on_gpu &= on_gpu;

@@ -6,7 +6,7 @@ void requirement_resolve_pending(const struct requirement *requirement,
                                  const struct purpose *purpose) {
     struct field *field = requirement->field;
     if (field_is_resolved(field)) return;
-    if (field->ghost_copies.count) ghost_copies_write_back(requirement);
+    if (field->ghost_copies.count) ghost_copies_write_back(requirement, purpose->on_gpu);
     if (!field->pending.count) return;
     /* A sparse requirement's distribution has only its bounds. So it is treated as a reduction,
      * which neither receives the totals nor discards what it covers. */
@@ -106,8 +106,9 @@ void requirements_acquire(struct requirement *requirements, int count,
     if (has_peers) fetch_dense(requirements, end, purpose);
     for (struct requirement *requirement = requirements; requirement < end; requirement++) {
         requirement->reduction = NULL;
-        requirement->ghost_copy =
-            requirement->footprint && !requirement->in_order ? ghost_copy_open(requirement) : NULL;
+        requirement->ghost_copy = requirement->footprint && !requirement->in_order
+                                      ? ghost_copy_open(requirement, purpose->on_gpu)
+                                      : NULL;
         if (requirement->in_order)
             requirement->contributions = contributions_new(requirement, purpose);
     }

@@ -18,7 +18,7 @@ __attribute__((unused)) static const struct field FIELD_MEMBERS = {
     {},   /* directory: its layers are in the snapshot, and its map is compared by its key */
     NULL, /* received: it changes only as a call ends, by events that a replay lists again */
     {},   /* pending: in the snapshot */
-    {},   /* ghost_copies: a field that has any is neither recorded nor replayed */
+    {},   /* ghost_copies: in the snapshot */
     0,    /* lease_count: no launch reads it */
     0,    /* last_request: it matters only within one launch */
     {},   /* state: in the snapshot */
@@ -30,6 +30,17 @@ __attribute__((unused)) static const struct reduction REDUCTION_MEMBERS = {
     {}, /* buffers: compared by the serial of the last */
     0,  /* turn: any value is right */
     {}, /* state: in the snapshot */
+};
+
+__attribute__((unused)) static const struct ghost_copy GHOST_COPY_MEMBERS = {
+    NULL,  /* footprint: its routes are compared by the exchange's sparse_version */
+    false, /* packed: it never changes */
+    false, /* in_order: likewise */
+    false, /* on_gpu: in the snapshot */
+    0,     /* state: in the snapshot */
+    NULL,  /* slots: see data/instances/recording.c */
+    {},    /* packed_buffers: likewise */
+    0,     /* serial: compared */
 };
 
 static inline uint64_t last_buffer(const struct reduction *reduction) {
@@ -52,10 +63,10 @@ static inline bool note_fits(const struct reduction_note *note, const struct red
 static void snapshot_empty(struct snapshot *snapshot) {
     VEC_EACH(layer, &snapshot->layers)
         distribution_release(&layer->distribution);
-    snapshot->layers.count = snapshot->pending.count = 0;
+    snapshot->layers.count = snapshot->pending.count = snapshot->ghost_copies.count = 0;
 }
 
-bool snapshot_take(struct snapshot *snapshot, const struct field *field) {
+void snapshot_take(struct snapshot *snapshot, const struct field *field) {
     snapshot_empty(snapshot);
     snapshot->map_key = field->directory.map_key;
     snapshot->spare = note_of(field->spare);
@@ -65,17 +76,34 @@ bool snapshot_take(struct snapshot *snapshot, const struct field *field) {
                  (struct layer){layer->kind, distribution_retain(&layer->distribution)});
     VEC_EACH(reduction, &field->pending)
         VEC_PUSH(&snapshot->pending, note_of(*reduction));
-    return !field->ghost_copies.count;
+    VEC_EACH(each, &field->ghost_copies)
+        VEC_PUSH(&snapshot->ghost_copies,
+                 (struct ghost_copy_note){*each, (*each)->serial, (*each)->state, (*each)->on_gpu});
+    snapshot->sparse_version = field->data->exchange.sparse_version;
 }
 
 void snapshot_free(struct snapshot *snapshot) {
     snapshot_empty(snapshot);
     VEC_FREE(&snapshot->layers);
     VEC_FREE(&snapshot->pending);
+    VEC_FREE(&snapshot->ghost_copies);
 }
 
 static bool same_layer(const struct layer *a, const struct layer *b) {
     return a->kind == b->kind && digest_equal(a->distribution.key, b->distribution.key);
+}
+
+static bool ghost_copies_fit(const struct snapshot *snapshot, const struct field *field) {
+    if (snapshot->ghost_copies.count != field->ghost_copies.count) return false;
+    for (size_t i = 0; i < field->ghost_copies.count; i++) {
+        const struct ghost_copy_note *note = &snapshot->ghost_copies.at[i];
+        const struct ghost_copy *ghost_copy = field->ghost_copies.at[i];
+        if (note->serial != ghost_copy->serial || note->state != ghost_copy->state ||
+            note->on_gpu != ghost_copy->on_gpu ||
+            snapshot->sparse_version != field->data->exchange.sparse_version)
+            return false;
+    }
+    return true;
 }
 
 bool snapshot_fits(const struct snapshot *snapshot, const struct field *field) {
@@ -83,7 +111,7 @@ bool snapshot_fits(const struct snapshot *snapshot, const struct field *field) {
     if (snapshot->layers.count != directory->layers.count ||
         snapshot->pending.count != field->pending.count ||
         memcmp(&snapshot->state, &field->state, sizeof field->state) != 0 ||
-        field->ghost_copies.count || !note_fits(&snapshot->spare, field->spare) ||
+        !ghost_copies_fit(snapshot, field) || !note_fits(&snapshot->spare, field->spare) ||
         !digest_equal(snapshot->map_key, directory->map_key))
         return false;
     for (size_t i = 0; i < directory->layers.count; i++)
@@ -112,7 +140,11 @@ static bool has_reductions_of(const struct snapshot *snapshot, const struct snap
     return has_reduction(snapshot, &other->spare);
 }
 
+/* A new ghost copy draws a serial number, so as many as before are the same ones. */
 bool snapshot_can_follow(const struct snapshot *before, const struct snapshot *after) {
+    if (before->ghost_copies.count != after->ghost_copies.count ||
+        (after->ghost_copies.count && before->sparse_version != after->sparse_version))
+        return false;
     return digest_equal(before->map_key, after->map_key) && has_reductions_of(before, after) &&
            has_reductions_of(after, before);
 }
@@ -134,6 +166,12 @@ void snapshot_put_back(const struct snapshot *snapshot, struct field *field) {
     VEC_EACH(note, &snapshot->pending) {
         VEC_PUSH(&field->pending, note->reduction);
         note->reduction->state = note->state;
+    }
+    for (size_t i = 0; i < snapshot->ghost_copies.count; i++) {
+        const struct ghost_copy_note *note = &snapshot->ghost_copies.at[i];
+        field->ghost_copies.at[i] = note->ghost_copy;
+        note->ghost_copy->state = note->state;
+        note->ghost_copy->on_gpu = note->on_gpu;
     }
     field->spare = snapshot->spare.reduction;
     if (field->spare) field->spare->state = snapshot->spare.state;

@@ -131,19 +131,16 @@ static void sources_give_back(struct memory *memory, source_list *taken) {
 }
 
 /* Copies or fills a span from a source. Only plain instances are copied between host and GPU.
- * The GPU fills only plain instances, and only with numbers or zeros. Any other case is staged
- * through a plain instance. */
+ * The GPU fills only plain instances. Any other case is staged through a plain instance. */
 static void copy_from_source(const struct span *to, const struct source *source) {
     const struct instance *from = source->instance;
     const struct instance *instance = to->instance;
-    bool simple_fill =
-        instance->plain && (dtype_is_number(instance->shape.dtype) || !source->value.large);
-    if (!from && (instance->place == PLACE_HOST || simple_fill)) {
+    if (!from && (instance->place == PLACE_HOST || instance->plain)) {
         emit_fill(to, source->value);
     } else if (from && (from->place == instance->place || (from->plain && instance->plain))) {
         emit_refresh(to, source->instance);
     } else {
-        enum place place = !instance->plain ? instance->place : from ? from->place : PLACE_HOST;
+        enum place place = from && instance->plain ? from->place : instance->place;
         struct span staging = store_bind(to->store, &to->box, place);
         span_fetch(&staging);
         emit_refresh(to, staging.instance);
@@ -189,7 +186,7 @@ void instance_save(struct instance *instance, enum place place) {
 static void fold_part(struct store *to, const struct box *target, struct store *from,
                       const struct box *box, enum place place, tsr_op op) {
     struct memory *memory = from->memory;
-    if (op >= FIRST_USER_OP || !fits_on_gpu(store_bytes(from, box), 2, memory->gpu_budget))
+    if (!op_is_on_gpu(memory, op) || !fits_on_gpu(store_bytes(from, box), 2, memory->gpu_budget))
         place = PLACE_HOST;
     memory_unprotect(memory);
     struct span part = store_bind(from, box, place);

@@ -250,7 +250,7 @@ static void join(struct dependences *owner, void *const *uses, size_t count) {
     struct graph *graph = owner->graph;
     node_create(graph, owner->on_gpu ? NODE_KERNEL : NODE_INLINE, run_join, sizeof(struct node));
     if (owner->on_gpu)
-        node_allow_capture(graph, sign_join);
+        node_allow_capture(graph, sign_join, 0);
     else
         node_set_tiny(graph, true);
     struct box hull = ((const struct box_use *)uses[0])->entry.box;

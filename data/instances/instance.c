@@ -1,4 +1,5 @@
 /* Making and freeing instances. */
+#include "data/instances/mapped.h"
 #include "data/instances/poison.h"
 #include "data/instances/private.h"
 
@@ -139,7 +140,7 @@ static node_id allocate(struct memory *memory, struct allocation *allocation,
         budget_enter(memory, allocation);
         return node_submit(memory->graph);
     }
-    if (!is_too_large && !memory->dry) host_allocate(memory, allocation);
+    if (!is_too_large && !memory->dry && !allocation->is_mapped) host_allocate(memory, allocation);
     if (allocation->raw || (memory->dry && !is_too_large)) {
         memory_account(memory, (int64_t)allocation->size);
         note_demand(memory, allocation->size, info);
@@ -195,6 +196,8 @@ void instances_create(struct span *spans, int count, enum place place, const str
 
     int64_t bytes = allocation->size > MOST_COUNTED ? MOST_COUNTED : (int64_t)allocation->size;
     reclaim_make_room(spans->store, place, bytes);
+    if (place == PLACE_HOST && spans->store->reclaim.was_last_on_gpu)
+        mapped_take(memory, allocation);
     node_id allocator = allocate(memory, allocation, spans->store->info);
     for (int f = 0; f < count; f++)
         add_to_store(spans[f].instance, allocator, asked, bytes / count);
@@ -215,7 +218,9 @@ static bool run_free(struct node *node, struct queue *queue) {
             graph_drain_gpu(node->graph);
             device_unpin(self->memory->gpu, allocation->raw, allocation->size);
         }
-        if (allocation->size >= MAPPED_FROM)
+        if (allocation->is_mapped)
+            mapped_give_back(self->memory, allocation);
+        else if (allocation->size >= MAPPED_FROM)
             pages_set_aside(&self->memory->pages, allocation->raw, allocation->size);
         else
             free(allocation->raw);
@@ -236,6 +241,7 @@ node_id instance_retire(struct instance *instance) {
     *link = instance->next_member;
     if (instance->fresh_at) store->fresh.at[instance->fresh_at - 1] = NULL;
     reclaim_leave(instance);
+    memory->gpu_retirements += instance->place == PLACE_GPU || allocation->is_mapped;
 
     enum node_kind kind = instance->place == PLACE_GPU ? NODE_KERNEL : NODE_INLINE;
     if (allocation->may_pin)

@@ -21,6 +21,7 @@ struct allocation {
     enum place place;
     bool attached;  /* it is the program's */
     bool read_only; /* it is attached, and serves only boxes that are valid in it */
+    bool is_mapped; /* it is small, on the host, and the GPU can write it; see mapped.h */
     int leased;     /* by so many of the program's leases */
     bool may_pin;   /* it is large, on the host, and has been copied to or from the GPU */
     bool is_pinned; /* only the GPU's thread uses this and `crossed` */
@@ -86,6 +87,7 @@ struct user_op {
     fold_fn *fold;
     struct element identity;
     int size;
+    bool on_gpu; /* every rank's GPU can fold with it */
 };
 
 /* What all of a rank's stores share. */
@@ -100,8 +102,10 @@ struct memory {
     bool dry;                /* instances are only counted, and have no memory */
     struct poisons *poisons; /* NULL unless failures are isolated; see poison.h */
     struct user_op *user_ops[TSR_LAST_OP_ + 1];
-    uint64_t last_serial; /* see memory_new_serial */
+    uint64_t last_serial;     /* see memory_new_serial */
+    uint64_t gpu_retirements; /* of instances that the GPU can use, so far */
     struct pages pages;
+    struct mapped_slots *mapped;       /* or NULL */
     int64_t host_noted;                /* the demand that the launcher last heard of */
     struct store_recording *recording; /* the one in progress, or NULL */
 
@@ -138,6 +142,10 @@ struct memory {
  * invalid if a number was drawn while it was made. */
 static inline uint64_t memory_new_serial(struct memory *memory) {
     return ++memory->last_serial;
+}
+
+static inline bool op_is_on_gpu(const struct memory *memory, tsr_op op) {
+    return op < FIRST_USER_OP || memory->user_ops[op]->on_gpu;
 }
 
 /* Counts host memory that holds or indexes regions' data, as it comes and goes. Any thread. */
@@ -184,6 +192,7 @@ struct mover {
     struct queue *queue;
 };
 
+/* On a GPU this is scratch memory, which a node that may be captured must release again. */
 void *mover_allocate(const struct mover *mover, size_t size, const char *purpose); /* or NULL */
 void mover_release(const struct mover *mover, void *data, size_t size);
 

@@ -1,4 +1,5 @@
 /* The nodes that fill, copy, convert and fold elements within a rank. */
+#include "data/instances/move_list.h"
 #include "data/instances/poison.h"
 #include "data/instances/private.h"
 
@@ -45,6 +46,10 @@ static tsr_status fill(const struct move_node *self, const struct pair *pair, st
         struct move move = move_between(&to, &to);
         move.from.data = (char *)value;
         return queue_fill(queue, &move, error);
+    }
+    if (!queue_is_host(queue)) {
+        tsr_view to = span_view(&pair->to);
+        return queue_fill_view(queue, &to, value, error);
     }
     /* Any other fill is on the host. It converts from a view that repeats one element. */
     struct conversion conversion = conversion_onto(&pair->to);
@@ -103,7 +108,7 @@ static tsr_status copy(const struct move_node *self, const struct pair *pair, st
         return copy_numbers(pair, queue, error);
     struct side to = {pair->to.index_list, span_view(&pair->to)};
     struct side from = {pair->from.index_list, span_view(&pair->from)};
-    if (source->place == pair->to.instance->place) {
+    if (source->place == pair->to.instance->place || self->node.kind == NODE_KERNEL) {
         move_sides(&(struct mover){self->memory, queue}, &to, &from, self->op);
         return TSR_OK;
     }
@@ -118,7 +123,8 @@ static struct record record_of(const struct move_node *self) {
     enum copy_detail detail = self->op ? COPY_FOLD : COPY_PLAIN;
     if (!self->pairs->from.instance) detail = COPY_FILL;
     if (self->node.kind == NODE_UPLOAD) detail = COPY_UPLOAD;
-    if (self->node.kind == NODE_DOWNLOAD) detail = COPY_DOWNLOAD;
+    if (self->node.kind >= NODE_KERNEL && self->pairs->to.instance->place == PLACE_HOST)
+        detail = COPY_DOWNLOAD;
     return (struct record){.kind = RECORD_COPY,
                            .detail = (uint8_t)detail,
                            .node = self->node.age,
@@ -143,7 +149,7 @@ static bool run_move(struct node *node, struct queue *queue) {
 }
 
 struct label *move_describe(const struct node *node, struct record *record) {
-    if (node->run != run_move) return NULL;
+    if (node->run != run_move) return move_list_describe(node, record);
     *record = record_of((const struct move_node *)node);
     return ((const struct move_node *)node)->label;
 }
@@ -171,7 +177,9 @@ static struct move_node *move_node_new(const struct span *to, const struct span 
     enum node_kind kind = size < INLINE_BELOW ? NODE_INLINE : NODE_TASK;
     if (place == PLACE_GPU) kind = NODE_KERNEL;
     if (from && from->instance->place != place)
-        kind = place == PLACE_GPU ? NODE_UPLOAD : NODE_DOWNLOAD;
+        kind = place == PLACE_GPU                    ? NODE_UPLOAD
+               : to->instance->allocation->is_mapped ? NODE_KERNEL
+                                                     : NODE_DOWNLOAD;
 
     struct memory *memory = to->store->memory;
     struct move_node *node =
@@ -185,9 +193,9 @@ static struct move_node *move_node_new(const struct span *to, const struct span 
         struct allocation *host = (place == PLACE_HOST ? to : from)->instance->allocation;
         node->may_pin = host->may_pin = !host->attached && host->size >= PINNED_FROM;
     }
-    if (from && from != to && kind == NODE_KERNEL) memory->counters->gpu_copies += (int64_t)count;
-    if (kind == NODE_KERNEL && size <= MOST_CAPTURED_BYTES)
-        node_allow_capture(memory->graph, sign_move);
+    if (from && from != to && kind == NODE_KERNEL && place == PLACE_GPU)
+        memory->counters->gpu_copies += (int64_t)count;
+    if (kind == NODE_KERNEL) node_allow_capture(memory->graph, sign_move, size);
     node->count = count;
     node->are_small_rows = from != NULL;
     for (size_t i = 0; i < count; i++) {

@@ -65,7 +65,9 @@ static void account(const struct mover *mover, int64_t bytes) {
 void *mover_allocate(const struct mover *mover, size_t size, const char *purpose) {
     struct error error;
     void *data;
-    if (!queue_allocate(mover->queue, size, &data, &error)) {
+    if (!(queue_is_host(mover->queue)
+              ? queue_allocate(mover->queue, size, &data, &error)
+              : graph_take_scratch(mover->queue, size ? size : 1, &data, &error))) {
         account(mover, (int64_t)size);
         return data;
     }
@@ -76,7 +78,7 @@ void *mover_allocate(const struct mover *mover, size_t size, const char *purpose
 }
 
 void mover_release(const struct mover *mover, void *data, size_t size) {
-    if (!data) return;
+    if (!data || graph_is_capturing()) return;
     struct error error;
     account(mover, -(int64_t)size);
     if (queue_release(mover->queue, data, size, &error)) graph_fail(mover->memory->graph, &error);
@@ -102,7 +104,7 @@ void fold_run(const struct memory *memory, tsr_op op, void (*body)(void *), void
     free(error);
 }
 
-/* Copies, or folds with a built-in operator, on the mover's device. */
+/* Copies, or folds with an operator that the mover's device has. */
 static void mover_move(const struct mover *mover, const tsr_view *to, const tsr_view *from,
                        tsr_op op) {
     struct move move = move_between(to, from);
@@ -177,10 +179,11 @@ static void fold_on_host(void *argument) {
     host_fold(&move, work->fold, dtype_is_number(to->dtype) ? 1 : to->element_size);
 }
 
-/* Index lists and the program's own operators are used only with host memory. */
+/* Index lists are used only with host memory. */
 void move_sides(const struct mover *mover, const struct side *to, const struct side *from,
                 tsr_op op) {
-    if (!to->index_list && !from->index_list && op < FIRST_USER_OP)
+    if (!to->index_list && !from->index_list &&
+        (op < FIRST_USER_OP || (!queue_is_host(mover->queue) && op_is_on_gpu(mover->memory, op))))
         mover_move(mover, &to->view, &from->view, op);
     else if (op)
         fold_run(mover->memory, op, fold_on_host,
@@ -200,8 +203,14 @@ void mover_set_identity(const struct mover *mover, const tsr_view *view, tsr_op 
     struct move move = move_between(view, view);
     move.from.data = (char *)value;
     struct error error;
-    if (!queue_is_host(mover->queue) || (size <= sizeof identity && dtype_is_number(view->dtype))) {
+    if (size <= sizeof identity && dtype_is_number(view->dtype)) {
         if (queue_fill(mover->queue, &move, &error)) graph_fail(mover->memory->graph, &error);
+        return;
+    }
+    if (!queue_is_host(mover->queue)) {
+        static const char zeros[TSR_MAX_ELEMENT];
+        if (queue_fill_view(mover->queue, view, value ? value : zeros, &error))
+            graph_fail(mover->memory->graph, &error);
         return;
     }
     size_t total = (size_t)((view->hi[0] - view->lo[0]) * view->stride[0]) * size;

@@ -67,7 +67,8 @@ double pick_choose_place(struct pick *pick, bool puts, tsr_op op) {
         }
         next -= (int64_t)list->runs.count;
     }
-    bool on_gpu = in_place[PLACE_GPU] > in_place[PLACE_HOST] && op < FIRST_USER_OP;
+    bool on_gpu =
+        in_place[PLACE_GPU] > in_place[PLACE_HOST] && op_is_on_gpu(pick->store->memory, op);
     pick->place = on_gpu ? PLACE_GPU : PLACE_HOST;
     double extra = on_gpu ? sampled * RUN_ON_GPU
                           : in_place[PLACE_GPU] * RUN_ON_GPU + elsewhere * RUN_IN_NEW_INSTANCE;

@@ -85,6 +85,7 @@ struct footprint *footprint_get(struct sets *sets, const struct distribution *di
     fetch_runs(footprint);
     table_insert(&sets->footprints, key, footprint);
     sets->single_footprints += piece >= 0;
+    sets->exchange->sparse_version++;
     return footprint;
 }
 
@@ -96,6 +97,7 @@ static void drop_footprint(void *unused, void *footprint) {
 void sets_drop_footprints(struct sets *sets) {
     table_clear(&sets->footprints, drop_footprint, NULL);
     sets->single_footprints = 0;
+    sets->exchange->sparse_version++;
 }
 
 void sets_trim(struct sets *sets) {
@@ -120,6 +122,7 @@ static void footprint_free(void *object) {
 void footprint_release(struct footprint *footprint) {
     if (--footprint->references) return;
     struct memory *memory = footprint->sets->exchange->memory;
+    footprint->sets->exchange->sparse_version++;
     table_clear(&footprint->routes, route_drop, memory);
     table_clear(&footprint->local_routes, route_drop, memory);
     graph_defer(memory->graph, footprint_free, footprint);

@@ -1,2 +1,2 @@
 library_sources += files(
-  'footprint.c', 'overlap.c', 'route.c', 'sets.c', 'shuffle.c')
+  'footprint.c', 'gpu_shuffle.c', 'overlap.c', 'route.c', 'sets.c', 'shuffle.c')

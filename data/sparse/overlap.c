@@ -97,6 +97,7 @@ struct overlap overlap_find(struct exchange *exchange, const struct frame *frame
     struct overlap *known = cache_find(&exchange->overlaps, key);
     if (known) return *known;
     struct overlap found = ask_all(exchange, frame, distributions, footprints);
+    exchange->sparse_version++;
     cache_insert(&exchange->overlaps, key, memory_clone(&found, sizeof found), 1);
     return found;
 }

@@ -31,6 +31,7 @@ static void route_free(void *object) {
 }
 
 void route_drop(void *memory, void *route) {
+    gpu_route_destroy(((struct route *)route)->on_gpu);
     graph_defer(((struct memory *)memory)->graph, route_free, route);
 }
 
@@ -126,8 +127,7 @@ static void add_packed_segments(struct route *route, const struct shuffle *shuff
                                   route->packed_side.count,
                                   view.box,
                                   {.frame = view},
-                                  0,
-                                  footprint->tiles.at[packed_buffer->first]};
+                                  .source = footprint->tiles.at[packed_buffer->first]};
         peer_buffer *out = &peer_buffers[segment.peer];
         peer_buffer_append(out, (int64_t[]){segment.tile, segment.source, (int64_t)(end - first)},
                            24);
@@ -170,8 +170,7 @@ static void add_owned_segments(struct route *route, const struct frame *frame, i
                                   route->owner_side.count,
                                   runs_bounds(&runs, frame),
                                   {*frame, runs, runs_count(&runs), NULL},
-                                  0,
-                                  (int)in->at[at + 1]};
+                                  .source = (int)in->at[at + 1]};
         runs_keep(route->memory, &segment.index_list.runs);
         if (peer != route->memory->rank) expand_to_indices(route->memory, &segment.index_list);
         VEC_PUSH(&route->owner_side, segment);
@@ -200,9 +199,11 @@ static void widen_to_hulls(struct route *route, const struct frame *frame) {
         while (end < owner_side->count && owner_side->at[end].tile == owner_side->at[first].tile &&
                !is_wide_gap(frame, &hull, &owner_side->at[end].box))
             hull = box_hull(&hull, &owner_side->at[end++].box);
+        for (; first < end; first++) {
+            owner_side->at[first].box = hull;
+            owner_side->at[first].hull = (int)route->hulls.count;
+        }
         VEC_PUSH(&route->hulls, hull);
-        while (first < end)
-            owner_side->at[first++].box = hull;
     }
 }
 
@@ -255,6 +256,7 @@ struct route *route_for(const struct shuffle *shuffle) {
         owners_are_local(shuffle->owners) ? &footprint->local_routes : &footprint->routes;
     struct route *route = table_find(routes, key);
     if (!route) {
+        footprint->sets->exchange->sparse_version++;
         if (routes->count == MOST_ROUTES)
             table_clear(routes, route_drop, footprint->sets->exchange->memory);
         table_insert(routes, key, route = route_make(shuffle));

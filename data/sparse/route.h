@@ -1,4 +1,5 @@
-/* A route lists the messages of a gather or scatter. route.c builds it, and shuffle.c runs it. */
+/* A route lists the messages of a gather or scatter. route.c builds it. shuffle.c runs it on the
+ * host, and gpu_shuffle.c on the GPU. */
 #pragma once
 
 #include "data/sparse/sparse.h"
@@ -12,6 +13,7 @@ struct segment {
                        wide gaps */
     struct index_list index_list;
     int64_t position; /* on the owner: how many elements the segments before it have */
+    int hull;         /* on the owner: which of the route's hulls `box` is */
     int source;       /* the footprint's tile with which the packed buffer begins */
 };
 typedef VEC(struct segment) segment_list;
@@ -27,6 +29,7 @@ struct route {
     VEC(const struct index_list *) owner_side_lists;
     double picking_cost;                                           /* so far; see choose_pick */
     span_list packed_buffers, packed_side_spans, owner_side_spans; /* scratch */
+    struct gpu_route *on_gpu; /* NULL until it is first meant to run there */
 };
 
 static inline bool owners_are_local(const struct distribution *owners) {
@@ -36,3 +39,8 @@ static inline bool owners_are_local(const struct distribution *owners) {
 /* Finds or builds the route. Unless the owners are local, every rank must call this, and the
  * first call blocks. */
 struct route *route_for(const struct shuffle *shuffle);
+
+/* Runs a shuffle on the GPUs and returns true, or on every rank returns false. The first call for
+ * a route may block like route_for. */
+bool gpu_shuffle(const struct shuffle *shuffle, bool gathers, tsr_op op);
+void gpu_route_destroy(struct gpu_route *gpu_route); /* or NULL */

@@ -1,4 +1,4 @@
-/* Gathers and scatters: the nodes that move sparse pieces along their routes. */
+/* Gathers and scatters: the nodes that move sparse pieces along their routes, on the host. */
 #include "data/sparse/route.h"
 
 enum { MOST_NODES = 16, LEAST_FOR_A_NODE = 1 << 14 };
@@ -148,7 +148,7 @@ static bool gather_constant(const struct shuffle *shuffle) {
 }
 
 void shuffle_gather(const struct shuffle *shuffle) {
-    if (gather_constant(shuffle)) return;
+    if (gather_constant(shuffle) || gpu_shuffle(shuffle, true, 0)) return;
     struct pass pass = pass_begin(shuffle, true, 0);
     post(&pass, &pass.route->owner_side, false, STEP_SEND, 0);
     move_own(&pass, true, 0);
@@ -186,7 +186,8 @@ static void fold_in_order(const struct pass *pass, tsr_op op) {
 }
 
 /* Segments do not overlap in a pick's buffer, so they are only copied there, and folded from it. */
-void shuffle_scatter(const struct shuffle *shuffle, tsr_op op) {
+bool shuffle_scatter(const struct shuffle *shuffle, tsr_op op) {
+    if (gpu_shuffle(shuffle, false, op)) return true;
     struct pass pass = pass_begin(shuffle, false, op);
     tsr_op on_arrival = pass.buffer ? 0 : op;
     if (shuffle->in_order) {
@@ -197,7 +198,8 @@ void shuffle_scatter(const struct shuffle *shuffle, tsr_op op) {
         post(&pass, &pass.route->owner_side, false, on_arrival ? STEP_FOLD : STEP_RECEIVE,
              on_arrival);
     }
-    if (!pass.buffer) return;
+    if (!pass.buffer) return false;
     pick_put_back(&pass.pick, pass.buffer, op);
     store_destroy(pass.buffer);
+    return false;
 }

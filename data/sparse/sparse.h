@@ -129,7 +129,7 @@ struct overlap overlap_find(struct exchange *exchange, const struct frame *frame
                             const struct distribution *const distributions[2],
                             const struct footprint *const footprints[2]);
 
-/* ---- shuffle.c and route.c ---- */
+/* ---- shuffle.c, gpu_shuffle.c and route.c ---- */
 
 /* Consecutive slots that share a store. */
 struct packed_buffer {
@@ -148,8 +148,11 @@ struct shuffle {
     const struct distribution *owners;
     struct store *dense;
     bool in_order; /* each packed buffer has one tile, and they are reduced in tile order */
+    /* These are the same on every rank. */
+    int64_t gpu_budget;   /* of the GPUs, if they are to do the work where it fits; otherwise 0 */
+    bool dense_is_on_gpu; /* probably */
 };
 
 void shuffle_gather(const struct shuffle *shuffle);
-void shuffle_scatter(const struct shuffle *shuffle, tsr_op op);
+bool shuffle_scatter(const struct shuffle *shuffle, tsr_op op); /* returns whether on the GPUs */
 void route_drop(void *memory, void *route);

@@ -153,7 +153,8 @@ static void end_round(struct exchange *exchange) {
 /* NCCL has a ring for every collective that a plan can contain, but a tree only for all_reduce. */
 static bool has_collective(const struct transfer *transfer, tsr_collective kind,
                            tsr_algorithm algorithm) {
-    if (!ccl_dtype(transfer->store->info->dtype, transfer->op)) return false;
+    if (transfer->op >= FIRST_USER_OP || !ccl_dtype(transfer->store->info->dtype, transfer->op))
+        return false;
     if (algorithm == TSR_ALGORITHM_TREE) return kind == TSR_ALL_REDUCE;
     return algorithm == TSR_ALGORITHM_RING || algorithm >= TSR_ALGORITHM_NCCL;
 }

@@ -104,6 +104,7 @@ struct exchange {
     struct memory *memory; /* it also has the rank, the site and the counters */
     struct network *network;
     bool between_gpus;           /* data may travel through NCCL, which every rank has */
+    bool captures_ccl;           /* every rank can put its calls of NCCL in command graphs */
     bool shares_gpus;            /* without NCCL, some ranks can map each other's GPU memory */
     struct ccl *ccl;             /* NULL without `between_gpus`, and in a dry run */
     struct ipc_ring *ipc_ring;   /* NULL unless some ranks share a GPU, and have no NCCL to use */
@@ -120,6 +121,10 @@ struct exchange {
     node_id last_comparison;
     struct table notes;    /* the mapper's notes that have been printed */
     struct cache overlaps; /* between sparse pieces; the same on every rank */
+    /* Raised whenever one of the caches of data/sparse/ gains or loses an entry. Until then, to
+     * look the same things up again changes nothing, so a rank that replays a launch may leave that
+     * out. */
+    uint64_t sparse_version;
 
     struct transfer_schedule schedule; /* the one that is being built or run */
 

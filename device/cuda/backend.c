@@ -119,6 +119,12 @@ static tsr_status load_kernels(struct cuda *cuda, struct error *error) {
                 result =
                     cuda->driver.cuModuleGetFunction(&cuda->kernels[action][dtype], cuda->module,
                                                      ptx_kernel_name(action, dtype).text);
+    for (int action = 0; action < LIST_ACTIONS; action++)
+        EACH_NUMBER_DTYPE(dtype)
+            if (!result && ptx_has_kernel(action, dtype))
+                result = cuda->driver.cuModuleGetFunction(&cuda->list_kernels[action][dtype],
+                                                          cuda->module,
+                                                          ptx_list_name(action, dtype).text);
     for (int word = 1; !result && word <= KERNEL_CHUNK; word *= 2)
         result = cuda->driver.cuModuleGetFunction(&cuda->conversions[word], cuda->module,
                                                   ptx_conversion_name(word).text);
@@ -142,6 +148,7 @@ static void close_device(struct device *device) {
     struct cuda *cuda = cuda_of(device);
     if (cuda->context && !cuda_push_context(cuda)) {
         cuda_close_capture_context(cuda);
+        cuda_unload_operators(cuda);
         if (cuda->module) cuda->driver.cuModuleUnload(cuda->module);
         if (cuda->pool) cuda->driver.cuMemPoolDestroy(cuda->pool);
         cuda_pop_context(cuda);
@@ -161,6 +168,7 @@ static struct device *open_device(int number, struct error *error) {
     if (!cuda->is_recent) {
         cuda->table.kernels = NULL;
         cuda->table.command_graphs = NULL;
+        cuda->table.allocate_mapped = NULL;
         cuda->base.why_no_kernels = "the driver is older than CUDA 12.4";
     }
     return &cuda->base;
@@ -279,18 +287,6 @@ static bool has_faulted(struct queue *queue, struct error *error) {
     return true;
 }
 
-static uint32_t *create_markers(struct device *device, int count) {
-    const struct cuda *cuda = cuda_of(device);
-    void *markers = NULL;
-    size_t size = (size_t)count * sizeof(uint32_t);
-    if (!cuda->is_recent || cuda->recent.cuMemHostAlloc(&markers, size, 0)) return NULL;
-    return memset(markers, 0, size);
-}
-
-static void destroy_markers(struct device *device, uint32_t *markers) {
-    cuda_of(device)->recent.cuMemFreeHost(markers);
-}
-
 static bool write_marker(struct queue *queue, uint32_t *marker, uint32_t value) {
     const struct cuda *cuda = cuda_of(queue->device);
     return !cuda->recent.cuStreamWriteValue32_v2(queue->native, (uintptr_t)marker, value, 0);
@@ -298,8 +294,6 @@ static bool write_marker(struct queue *queue, uint32_t *marker, uint32_t value) 
 
 static const struct fault_ops cuda_faults = {
     .has_faulted = has_faulted,
-    .create_markers = create_markers,
-    .destroy_markers = destroy_markers,
     .write_marker = write_marker,
 };
 
@@ -315,11 +309,14 @@ const struct backend cuda_backend = {
     .release = cuda_release,
     .pin = cuda_pin,
     .unpin = cuda_unpin,
+    .allocate_mapped = cuda_allocate_mapped,
+    .release_mapped = cuda_release_mapped,
     .upload = cuda_upload,
     .download = cuda_download,
     .copy = cuda_copy,
     .fill = cuda_fill,
     .fold = cuda_fold,
+    .move_list = cuda_move_list,
     .convert = cuda_convert,
     .create_queue = create_queue,
     .destroy_queue = destroy_queue,

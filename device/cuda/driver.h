@@ -19,6 +19,7 @@ struct CUgraphNode_st;
 struct CUmemPoolHandle_st;
 struct CUmod_st;
 struct CUstream_st;
+struct CUuserObject_st;
 
 enum {
     DRIVER_OUT_OF_MEMORY = 2,
@@ -72,10 +73,16 @@ enum {
 
     DRIVER_CAPTURE_THIS_THREAD = 1,
     DRIVER_CAPTURING = 1,
+    DRIVER_CAPTURE_SET_ENDS = 1,
     DRIVER_NODE_KERNEL = 0,
     DRIVER_NODE_COPY = 1,
     DRIVER_NODE_SET = 2,
+    DRIVER_NODE_HOST = 3,
     DRIVER_NODE_EMPTY = 5,
+    DRIVER_NODE_WAIT = 6,
+    DRIVER_NODE_RECORD = 7,
+    DRIVER_OBJECT_NO_SYNC = 1,
+    DRIVER_OBJECT_MOVE = 1,
 
     DRIVER_MAP_PLAIN = 0, /* not interleaved; filled with zeros */
     DRIVER_MAP_SWIZZLE_128 = 3,
@@ -141,6 +148,11 @@ struct driver_kernel_node {
     unsigned grid[3], block[3], shared;
     void **args;
     void *reserved[3];
+};
+
+struct driver_host_node {
+    void (*function)(void *argument);
+    void *argument;
 };
 
 /* The handle is passed by value, so if the toolkit's header is included, its type must be used. */
@@ -222,9 +234,35 @@ struct CUipcMemHandle_st {
     X(int, cuStreamGetCaptureInfo_v3, \
       (struct CUstream_st *, int *state, uint64_t *id, struct CUgraph_st **, \
        struct CUgraphNode_st *const **ends, const void **edges, size_t *count)) \
+    X(int, cuStreamUpdateCaptureDependencies_v2, \
+      (struct CUstream_st *, struct CUgraphNode_st **ends, const void *edges, size_t count, \
+       unsigned flags)) \
+    X(int, cuGraphAddChildGraphNode, \
+      (struct CUgraphNode_st **, struct CUgraph_st *, struct CUgraphNode_st *const *after, \
+       size_t count, struct CUgraph_st *child)) \
+    X(int, cuGraphExecChildGraphNodeSetParams, \
+      (struct CUgraphExec_st *, struct CUgraphNode_st *, struct CUgraph_st *child)) \
     X(int, cuGraphGetNodes, (struct CUgraph_st *, struct CUgraphNode_st **nodes, size_t *count)) \
     X(int, cuGraphNodeGetType, (struct CUgraphNode_st *node, int *type)) \
     X(int, cuGraphMemcpyNodeGetParams, (struct CUgraphNode_st *, struct driver_copy_3d *copy)) \
+    X(int, cuGraphHostNodeGetParams, (struct CUgraphNode_st *, struct driver_host_node *)) \
+    X(int, cuGraphHostNodeSetParams, (struct CUgraphNode_st *, const struct driver_host_node *)) \
+    X(int, cuGraphEventRecordNodeGetEvent, (struct CUgraphNode_st *, struct CUevent_st **)) \
+    X(int, cuGraphDestroyNode, (struct CUgraphNode_st *node)) \
+    X(int, cuGraphGetEdges_v2, \
+      (struct CUgraph_st *, struct CUgraphNode_st **from, struct CUgraphNode_st **to, \
+       void *edges, size_t *count)) \
+    X(int, cuGraphAddDependencies_v2, \
+      (struct CUgraph_st *, struct CUgraphNode_st *const *from, struct CUgraphNode_st *const *to, \
+       const void *edges, size_t count)) \
+    X(int, cuGraphRemoveDependencies_v2, \
+      (struct CUgraph_st *, struct CUgraphNode_st *const *from, struct CUgraphNode_st *const *to, \
+       const void *edges, size_t count)) \
+    X(int, cuUserObjectCreate, \
+      (struct CUuserObject_st **, void *data, void (*destroy)(void *), unsigned references, \
+       unsigned flags)) \
+    X(int, cuGraphRetainUserObject, \
+      (struct CUgraph_st *, struct CUuserObject_st *, unsigned references, unsigned flags)) \
     X(int, cuGraphInstantiateWithFlags, \
       (struct CUgraphExec_st **, struct CUgraph_st *, unsigned long long flags)) \
     X(int, cuGraphExecKernelNodeSetParams_v2, \

@@ -1,5 +1,10 @@
-/* Command graphs as CUDA graphs: capturing, updating and launching them. */
+/* Command graphs as CUDA graphs: capturing, updating and launching them.
+ *
+ * A command is updated in one of two ways. The back end sees the launches of its own commands, and
+ * gives each new one to the node that the old one made. A replaceable command is a child graph,
+ * which is captured again by itself. */
 #include "device/cuda/private.h"
+#include "device/cuda/simplify.h"
 
 struct command_graph {
     struct CUgraph_st *captured; /* kept, because updates name kernels by its nodes */
@@ -8,22 +13,25 @@ struct command_graph {
         struct CUgraphNode_st *node;
         struct CUfunc_st *function;
         unsigned cluster[3];
-    }) launches;           /* of the program's kernels */
-    size_t first_launch[]; /* for each step, and then the count of launches */
+    }) launches;
+    struct made_command {
+        enum command_kind kind;
+        int branch;
+        size_t first_launch, end_launch;
+        struct CUgraphNode_st *child; /* if it is replaceable */
+    } commands[];
 };
 
 struct capture {
-    struct command_graph *graph;
-    size_t next, end; /* the launches that are left to update */
+    struct command_graph *graph; /* NULL while a child graph is captured */
+    size_t next, end;            /* the launches that are left to update */
 };
 
-enum { BRANCHES = 8 };
-
-/* The streams and events that captures use. Event s follows step s. The last event forks the
- * branches from the first stream, and joins them to it again. */
+/* The streams that captures use. The event forks the branches from the first stream, and joins them
+ * to it again. */
 struct capture_context {
     struct queue queues[BRANCHES];
-    struct CUevent_st *events[MOST_STEPS + 1];
+    struct CUevent_st *event;
 };
 
 void cuda_close_capture_context(struct cuda *cuda) {
@@ -31,8 +39,7 @@ void cuda_close_capture_context(struct cuda *cuda) {
     if (!context) return;
     for (size_t i = 0; i < BRANCHES; i++)
         queue_destroy(&context->queues[i]);
-    for (size_t i = 0; i <= MOST_STEPS; i++)
-        if (context->events[i]) cuda->driver.cuEventDestroy_v2(context->events[i]);
+    if (context->event) cuda->driver.cuEventDestroy_v2(context->event);
     free(context);
     cuda->capture_context = NULL;
 }
@@ -41,28 +48,45 @@ static bool open_capture_context(struct cuda *cuda) {
     if (cuda->capture_context) return true;
     struct capture_context *context = cuda->capture_context = NEW(struct capture_context);
     struct error ignored;
-    bool ok = true;
+    bool ok = !cuda->driver.cuEventCreate(&context->event, DRIVER_EVENT_NO_TIMING);
     for (size_t i = 0; ok && i < BRANCHES; i++)
         ok = !queue_create(&cuda->base, &context->queues[i], &ignored);
-    for (size_t i = 0; ok && i <= MOST_STEPS; i++)
-        ok = !cuda->driver.cuEventCreate(&context->events[i], DRIVER_EVENT_NO_TIMING);
     if (!ok) cuda_close_capture_context(cuda);
     return ok;
 }
 
-/* Returns NULL unless the stream is still capturing. `last` gets the node at its end, if one is. */
-static struct CUgraph_st *graph_so_far(const struct cuda *cuda, struct CUstream_st *stream,
-                                       struct CUgraphNode_st **last) {
-    int state = 0;
-    struct CUgraph_st *graph = NULL;
-    struct CUgraphNode_st *const *ends = NULL;
-    size_t count = 0;
-    if (cuda->recent.cuStreamGetCaptureInfo_v3(stream, &state, NULL, &graph, &ends, NULL, &count) ||
-        state != DRIVER_CAPTURING)
-        return NULL;
-    if (last && count == 1) *last = ends[0];
-    return graph;
+static struct queue *begin_capture(struct cuda *cuda, int branch) {
+    if (!open_capture_context(cuda)) return NULL;
+    struct queue *queue = &cuda->capture_context->queues[branch];
+    return cuda->recent.cuStreamBeginCapture_v2(queue->native, DRIVER_CAPTURE_THIS_THREAD) ? NULL
+                                                                                           : queue;
 }
+
+/* Returns NULL if the capture has broken. Its streams may then be left in it, so they are dropped.
+ */
+static struct CUgraph_st *end_capture(struct cuda *cuda, const struct queue *origin) {
+    struct CUgraph_st *graph = NULL;
+    if (!cuda->recent.cuStreamEndCapture(origin->native, &graph)) return graph;
+    cuda_close_capture_context(cuda);
+    return NULL;
+}
+
+/* Where a stream's capture has got to. */
+struct position {
+    struct CUgraph_st *graph; /* NULL unless the stream is still capturing */
+    struct CUgraphNode_st *const *ends;
+    size_t end_count;
+};
+
+static struct position position_of(const struct cuda *cuda, struct CUstream_st *stream) {
+    int state = 0;
+    struct position at = {0};
+    int result = cuda->recent.cuStreamGetCaptureInfo_v3(stream, &state, NULL, &at.graph, &at.ends,
+                                                        NULL, &at.end_count);
+    return result || state != DRIVER_CAPTURING ? (struct position){0} : at;
+}
+
+/* ---- The back end's own launches ---- */
 
 static int update_launch(struct cuda *cuda, const struct graph_launch *given,
                          const struct driver_launch *config, void **args) {
@@ -82,15 +106,20 @@ static int update_launch(struct cuda *cuda, const struct graph_launch *given,
 int cuda_capture_launch(struct cuda *cuda, const struct driver_launch *config,
                         struct CUfunc_st *function, void **args) {
     struct command_graph *graph = cuda->capture->graph;
+    if (!graph) return cuda->recent.cuLaunchKernelEx(config, function, args, NULL);
     struct graph_launch launch = {.function = function};
-    memcpy(launch.cluster, config->attributes->extents, sizeof launch.cluster);
+    if (config->attribute_count && config->attributes->id == DRIVER_LAUNCH_CLUSTER)
+        memcpy(launch.cluster, config->attributes->extents, sizeof launch.cluster);
     if (graph->executable) return update_launch(cuda, &launch, config, args);
 
     int result = cuda->recent.cuLaunchKernelEx(config, function, args, NULL);
-    graph_so_far(cuda, config->stream, &launch.node);
+    struct position at = position_of(cuda, config->stream);
+    if (at.end_count == 1) launch.node = *at.ends;
     VEC_PUSH(&graph->launches, launch);
     return result || launch.node ? result : DRIVER_NOT_FOUND;
 }
+
+/* ---- What other code has enqueued ---- */
 
 static bool is_on_device(struct cuda *cuda, const struct driver_copy_3d_side *side) {
     return (side->memory == DRIVER_MEMORY_DEVICE || side->memory == DRIVER_MEMORY_UNIFIED) &&
@@ -109,66 +138,148 @@ static bool may_be_relaunched(struct cuda *cuda, struct CUgraphNode_st *node) {
            is_on_device(cuda, &copy.from) && is_on_device(cuda, &copy.to);
 }
 
-static bool all_may_be_relaunched(struct cuda *cuda, struct CUstream_st *stream) {
-    struct CUgraph_st *graph = graph_so_far(cuda, stream, NULL);
+/* Adds a capture's new nodes to those that have been seen. Returns whether all of them may be
+ * relaunched, or are trusted to be. */
+static bool accept_new_nodes(struct cuda *cuda, const struct queue *queue, struct table *seen,
+                             bool are_trusted) {
+    struct CUgraph_st *graph = position_of(cuda, queue->native).graph;
     size_t count = 0;
     if (!graph || cuda->recent.cuGraphGetNodes(graph, NULL, &count)) return false;
     struct CUgraphNode_st **nodes = NEW_ARRAY(struct CUgraphNode_st *, count + 1);
     bool fit = !count || !cuda->recent.cuGraphGetNodes(graph, nodes, &count);
-    for (size_t i = 0; fit && i < count; i++)
-        fit = may_be_relaunched(cuda, nodes[i]);
+    for (size_t i = 0; fit && i < count; i++) {
+        struct digest key = digest_add(DIGEST_EMPTY, (uintptr_t)nodes[i]);
+        if (table_find(seen, key)) continue;
+        table_insert(seen, key, nodes[i]);
+        fit = are_trusted || may_be_relaunched(cuda, nodes[i]);
+    }
     free((void *)nodes);
     return fit;
 }
 
-struct branch {
-    int last;           /* its last step, or -1 */
-    step_set ancestors; /* the steps that its next step follows anyway */
-};
-
-/* Prefers a branch that ends with a predecessor, and then the branch whose last step is oldest. */
-static int choose_branch(const struct branch *branches, step_set after) {
-    int best = 0;
-    bool best_follows = false;
-    for (int b = 0; b < BRANCHES; b++) {
-        bool follows = branches[b].last >= 0 && after >> branches[b].last & 1;
-        if (follows == best_follows ? branches[b].last >= branches[best].last : !follows) continue;
-        best = b;
-        best_follows = follows;
-    }
-    return best;
+/* Captures one command by itself, on its branch's queue. Returns NULL if that fails. */
+static struct CUgraph_st *capture_child(struct cuda *cuda, int command, int branch, command_fn *run,
+                                        void *context) {
+    struct queue *queue = begin_capture(cuda, branch);
+    if (!queue) return NULL;
+    struct table seen = {0};
+    cuda->capture = &(struct capture){0};
+    bool ok = run(context, command, queue) && accept_new_nodes(cuda, queue, &seen, false);
+    cuda->capture = NULL;
+    table_clear(&seen, NULL, NULL);
+    struct CUgraph_st *child = end_capture(cuda, queue);
+    if (ok || !child) return child;
+    cuda->recent.cuGraphDestroy(child);
+    return NULL;
 }
 
-/* Returns the step that failed, or -1. */
-static int capture_steps(struct cuda *cuda, struct branch *branches, const step_set *after,
-                         int count, step_fn *run, void *context) {
-    const struct driver *cu = &cuda->driver;
-    struct capture_context *shared = cuda->capture_context;
-    struct command_graph *graph = cuda->capture->graph;
-    step_set ancestors[MOST_STEPS];
-    for (int step = 0; step < count; step++) {
-        int b = choose_branch(branches, after[step]);
-        struct branch *branch = &branches[b];
-        struct CUstream_st *stream = shared->queues[b].native;
-        int result = 0;
-        if (b && branch->last < 0)
-            result = cu->cuStreamWaitEvent(stream, shared->events[MOST_STEPS], 0);
-        for (int earlier = step - 1; !result && earlier >= 0; earlier--) {
-            if (!((after[step] & ~branch->ancestors) >> earlier & 1)) continue;
-            result = cu->cuStreamWaitEvent(stream, shared->events[earlier], 0);
-            branch->ancestors |= ancestors[earlier];
-        }
-        branch->last = step;
-        ancestors[step] = branch->ancestors |= (step_set)1 << step;
-        if (result || !run(context, step, &shared->queues[b])) return step;
+static bool add_child(struct cuda *cuda, const struct queue *queue, struct CUgraph_st *child,
+                      struct CUgraphNode_st **node) {
+    struct position at = position_of(cuda, queue->native);
+    return at.graph &&
+           !cuda->recent.cuGraphAddChildGraphNode(node, at.graph, at.ends, at.end_count, child) &&
+           !cuda->recent.cuStreamUpdateCaptureDependencies_v2(queue->native, node, NULL, 1,
+                                                              DRIVER_CAPTURE_SET_ENDS);
+}
 
-        graph->first_launch[step + 1] = graph->launches.count;
-        bool is_known = graph->first_launch[step] < graph->launches.count;
-        if ((!is_known && !all_may_be_relaunched(cuda, stream)) ||
-            cu->cuEventRecord(shared->events[step], stream))
-            return step;
+/* ---- Whole graphs ---- */
+
+/* What is needed only while a graph is captured. */
+struct builder {
+    struct cuda *cuda;
+    struct command_graph *graph;
+    const struct graph_command *commands;
+    int count;
+    command_fn *run;
+    void *context;
+    struct resources {
+        struct CUgraph_st *child;
+        struct CUevent_st *end; /* if another branch follows the command */
+    } * resources;
+    bool is_forked[BRANCHES];
+    struct table seen;
+};
+
+/* Returns false if it cannot, and then sets `failed` if a command is the cause. */
+static bool make_resources(struct builder *builder, int *failed) {
+    for (int c = 0; c < builder->count; c++) {
+        const struct graph_command *command = &builder->commands[c];
+        for (const int *earlier = command->after; earlier < command->after + BRANCHES; earlier++)
+            if (*earlier >= 0 && !builder->resources[*earlier].end &&
+                builder->cuda->driver.cuEventCreate(&builder->resources[*earlier].end,
+                                                    DRIVER_EVENT_NO_TIMING))
+                return false;
+        if (command->kind != COMMAND_REPLACEABLE) continue;
+        builder->resources[c].child =
+            capture_child(builder->cuda, c, command->branch, builder->run, builder->context);
+        if (builder->resources[c].child) continue;
+        *failed = c;
+        return false;
     }
-    return -1;
+    return true;
+}
+
+static void free_resources(struct builder *builder) {
+    const struct cuda *cuda = builder->cuda;
+    for (int c = 0; c < builder->count; c++) {
+        if (builder->resources[c].child) cuda->recent.cuGraphDestroy(builder->resources[c].child);
+        if (builder->resources[c].end) cuda->driver.cuEventDestroy_v2(builder->resources[c].end);
+    }
+    free(builder->resources);
+    table_clear(&builder->seen, NULL, NULL);
+}
+
+static bool follow_other_branches(struct builder *builder, const struct graph_command *command) {
+    const struct driver *cu = &builder->cuda->driver;
+    const struct capture_context *shared = builder->cuda->capture_context;
+    struct CUstream_st *stream = shared->queues[command->branch].native;
+    int result = 0;
+    if (command->branch && !builder->is_forked[command->branch])
+        result = cu->cuStreamWaitEvent(stream, shared->event, 0);
+    builder->is_forked[command->branch] = true;
+    for (int b = 0; !result && b < BRANCHES; b++)
+        if (command->after[b] >= 0)
+            result = cu->cuStreamWaitEvent(stream, builder->resources[command->after[b]].end, 0);
+    return !result;
+}
+
+static bool capture_command(struct builder *builder, int c) {
+    struct cuda *cuda = builder->cuda;
+    const struct graph_command *command = &builder->commands[c];
+    const struct resources *resources = &builder->resources[c];
+    struct queue *queue = &cuda->capture_context->queues[command->branch];
+    struct made_command *made = &builder->graph->commands[c];
+    *made = (struct made_command){command->kind, command->branch,
+                                  .first_launch = builder->graph->launches.count};
+    if (!follow_other_branches(builder, command) ||
+        !(resources->child ? add_child(cuda, queue, resources->child, &made->child)
+                           : builder->run(builder->context, c, queue)))
+        return false;
+
+    made->end_launch = builder->graph->launches.count;
+    bool is_known = command->kind == COMMAND_OWN && made->first_launch < made->end_launch;
+    bool is_trusted = resources->child || command->kind == COMMAND_CCL;
+    return (is_known || accept_new_nodes(cuda, queue, &builder->seen, is_trusted)) &&
+           !(resources->end && cuda->driver.cuEventRecord(resources->end, queue->native));
+}
+
+static bool capture_commands(struct builder *builder, int *failed) {
+    struct cuda *cuda = builder->cuda;
+    const struct driver *cu = &cuda->driver;
+    const struct queue *origin = begin_capture(cuda, 0);
+    if (!origin) return false;
+    const struct capture_context *shared = cuda->capture_context;
+    int result = cu->cuEventRecord(shared->event, origin->native);
+    cuda->capture = &(struct capture){.graph = builder->graph};
+    for (int c = 0; !result && *failed < 0 && c < builder->count; c++)
+        if (!capture_command(builder, c)) *failed = c;
+    cuda->capture = NULL;
+    for (int b = 1; b < BRANCHES; b++)
+        if (builder->is_forked[b])
+            result |= cu->cuEventRecord(shared->event, shared->queues[b].native) ||
+                      cu->cuStreamWaitEvent(origin->native, shared->event, 0);
+    builder->graph->captured = end_capture(cuda, origin);
+    return builder->graph->captured && !result && *failed < 0;
 }
 
 static void destroy_graph(struct device *device, struct command_graph *graph) {
@@ -179,47 +290,48 @@ static void destroy_graph(struct device *device, struct command_graph *graph) {
     free(graph);
 }
 
-static struct command_graph *capture_graph(struct device *device, const step_set *after, int count,
-                                           step_fn *run, void *context, int *failed_step) {
+static struct command_graph *capture_graph(struct device *device,
+                                           const struct graph_command *commands, int count,
+                                           command_fn *run, void *context, int *failed) {
     struct cuda *cuda = cuda_of(device);
-    const struct driver *cu = &cuda->driver;
-    *failed_step = -1;
-    if (!open_capture_context(cuda)) return NULL;
-    struct CUstream_st *origin = cuda->capture_context->queues[0].native;
-    struct CUevent_st *join = cuda->capture_context->events[MOST_STEPS];
-    if (cuda->recent.cuStreamBeginCapture_v2(origin, DRIVER_CAPTURE_THIS_THREAD)) return NULL;
-
     struct command_graph *graph =
-        memory_zeroed(1, sizeof *graph + (size_t)(count + 1) * sizeof *graph->first_launch);
-    struct branch branches[BRANCHES];
-    for (int b = 0; b < BRANCHES; b++)
-        branches[b] = (struct branch){.last = -1};
-    int result = cu->cuEventRecord(join, origin);
-    cuda->capture = &(struct capture){.graph = graph};
-    if (!result) *failed_step = capture_steps(cuda, branches, after, count, run, context);
-    cuda->capture = NULL;
-    for (int b = 1; b < BRANCHES; b++)
-        if (branches[b].last >= 0)
-            result |= cu->cuEventRecord(join, cuda->capture_context->queues[b].native) ||
-                      cu->cuStreamWaitEvent(origin, join, 0);
-
-    bool ended = !cuda->recent.cuStreamEndCapture(origin, &graph->captured);
-    if (ended && !result && *failed_step < 0 &&
-        !cuda->recent.cuGraphInstantiateWithFlags(&graph->executable, graph->captured, 0))
-        return graph;
-    destroy_graph(&cuda->base, graph);
-    if (!ended)
-        cuda_close_capture_context(cuda); /* its streams may be left in the broken capture */
+        memory_zeroed(1, sizeof *graph + (size_t)count * sizeof *graph->commands);
+    struct builder builder = {cuda,
+                              graph,
+                              commands,
+                              count,
+                              run,
+                              context,
+                              .resources = NEW_ARRAY(struct resources, (size_t)count)};
+    *failed = -1;
+    bool ok = make_resources(&builder, failed) && capture_commands(&builder, failed) &&
+              cuda_simplify_graph(&cuda->recent, graph->captured) &&
+              !cuda->recent.cuGraphInstantiateWithFlags(&graph->executable, graph->captured, 0);
+    free_resources(&builder);
+    if (ok) return graph;
+    destroy_graph(device, graph);
     return NULL;
 }
 
-static bool update_step(struct device *device, struct command_graph *graph, int step, step_fn *run,
-                        void *context) {
+static bool replace_child(struct cuda *cuda, struct command_graph *graph, int c, command_fn *run,
+                          void *context) {
+    struct CUgraph_st *child = capture_child(cuda, c, graph->commands[c].branch, run, context);
+    if (!child) return false;
+    int result = cuda->recent.cuGraphExecChildGraphNodeSetParams(graph->executable,
+                                                                 graph->commands[c].child, child);
+    cuda->recent.cuGraphDestroy(child);
+    return !result;
+}
+
+static bool update_command(struct device *device, struct command_graph *graph, int c,
+                           command_fn *run, void *context) {
     struct cuda *cuda = cuda_of(device);
-    if (!open_capture_context(cuda)) return false;
-    struct capture capture = {graph, graph->first_launch[step], graph->first_launch[step + 1]};
+    const struct made_command *command = &graph->commands[c];
+    if (command->child) return replace_child(cuda, graph, c, run, context);
+    if (command->kind != COMMAND_OWN || !open_capture_context(cuda)) return false;
+    struct capture capture = {graph, command->first_launch, command->end_launch};
     cuda->capture = &capture;
-    bool done = run(context, step, &cuda->capture_context->queues[0]);
+    bool done = run(context, c, &cuda->capture_context->queues[command->branch]);
     cuda->capture = NULL;
     return done && capture.next == capture.end;
 }
@@ -241,7 +353,7 @@ static uint64_t allocation_count(const struct device *device) {
 
 const struct command_graph_ops cuda_graphs = {
     .capture = capture_graph,
-    .update = update_step,
+    .update = update_command,
     .launch = launch_graph,
     .destroy = destroy_graph,
     .is_capturing = is_capturing,

@@ -246,4 +246,6 @@ const struct kernel_ops cuda_kernels = {
     .unload_kernel = unload_kernel,
     .launch = launch_kernel,
     .tensor_map = tensor_map,
+    .operator_source = cuda_operator_source,
+    .load_operator = cuda_load_operator,
 };

@@ -241,3 +241,19 @@ void cuda_unpin(struct device *device, void *data, size_t size) {
     cuda->driver.cuMemHostUnregister(data);
     cuda->pinned -= size;
 }
+
+void *cuda_allocate_mapped(struct device *device, size_t size) {
+    struct cuda *cuda = cuda_of(device);
+    void *data = NULL;
+    if (cuda_push_context(cuda)) return NULL;
+    int result = cuda->recent.cuMemHostAlloc(&data, size, 0);
+    cuda_pop_context(cuda);
+    return result ? NULL : memset(data, 0, size);
+}
+
+void cuda_release_mapped(struct device *device, void *data) {
+    struct cuda *cuda = cuda_of(device);
+    if (cuda_push_context(cuda)) return;
+    cuda->recent.cuMemFreeHost(data);
+    cuda_pop_context(cuda);
+}

@@ -1,5 +1,5 @@
 library_sources += files('backend.c', 'graphs.c', 'kernel.c', 'memory.c', 'moves.c', 'nccl.c',
-  'nccl_tuner.c', 'nvrtc.c', 'ptx.c', 'ptx_convert.c')
+  'nccl_tuner.c', 'nvrtc.c', 'operator.c', 'ptx.c', 'ptx_convert.c', 'simplify.c')
 
 # The library never needs the toolkit. Tests and benchmarks that compare with it use it if it is here.
 ptxas = find_program('ptxas', '/usr/local/cuda/bin/ptxas', required: false)

@@ -1,5 +1,5 @@
-/* Copies, fills, folds and conversions on a GPU. The driver does dense copies, and those to or
- * from the host. The kernels of ptx.h do the rest, each in one launch. */
+/* Copies, fills, folds and conversions on a GPU. The driver does large dense copies, and those
+ * to or from the host. The kernels of ptx.h do the rest, each in one launch. */
 #include "device/cuda/private.h"
 
 enum {
@@ -7,7 +7,8 @@ enum {
     BLOCK_THREADS = 256,
     MAX_GRID_Y = 65535,
     WARP = 32,
-    ROWS_A_THREAD = 4
+    ROWS_A_THREAD = 4,
+    LARGE_COPY = 1 << 20 /* bytes; a kernel starts sooner than one of the driver's copies */
 };
 
 static int64_t row_count(const struct move *move) {
@@ -99,6 +100,18 @@ static unsigned threads_for(int64_t wanted, unsigned most) {
     return threads;
 }
 
+static tsr_status launch(struct queue *queue, struct CUfunc_st *kernel, struct driver_launch shape,
+                         void *argument, struct error *error) {
+    struct cuda *cuda = cuda_of(queue->device);
+    const unsigned *grid = shape.grid, *block = shape.block;
+    shape.stream = queue->native;
+    int result = cuda->capture
+                     ? cuda_capture_launch(cuda, &shape, kernel, &argument)
+                     : cuda->driver.cuLaunchKernel(kernel, grid[0], grid[1], grid[2], block[0],
+                                                   block[1], 1, 0, shape.stream, &argument, NULL);
+    return cuda_check(cuda, result, "launch one of the runtime's kernels", error);
+}
+
 /* The most chunks that a row touches. That depends on how far into its first one it starts. */
 static int64_t chunks_per_row(const struct move *move) {
     int64_t lead = (int64_t)((uintptr_t)move->to.data % KERNEL_CHUNK);
@@ -109,8 +122,9 @@ static int64_t chunks_per_row(const struct move *move) {
 }
 
 /* The move is simplified and not empty. `element` is a fill's, and otherwise NULL. */
-static tsr_status launch(struct cuda *cuda, struct CUstream_st *stream, int action,
-                         const struct move *move, const char *element, struct error *error) {
+static tsr_status launch_on_rows(struct queue *queue, struct CUfunc_st *kernel, int64_t row_threads,
+                                 const struct move *move, const char *element,
+                                 struct error *error) {
     struct kernel_args args = {
         .rows = row_count(move),
         .row_bytes = row_bytes(move),
@@ -123,25 +137,29 @@ static tsr_status launch(struct cuda *cuda, struct CUstream_st *stream, int acti
     for (size_t at = 0; element && at < sizeof args.pattern; at++)
         args.pattern[at] = (unsigned char)element[at & (tsr_dtype_size(move->dtype) - 1)];
 
-    /* Short rows share a block. The grid's x reaches 8 TiB of one row, more than a GPU has. */
-    int64_t chunks = chunks_per_row(move);
-    unsigned block_x = threads_for(chunks, BLOCK_THREADS);
+    /* Short rows share a block. The grid's x reaches 512 GiB of one row, more than a GPU has. */
+    unsigned block_x = threads_for(row_threads, BLOCK_THREADS);
     unsigned block_y = BLOCK_THREADS / block_x;
-    unsigned grid_x = (unsigned)divide_up(chunks, block_x);
-    unsigned grid_y = (unsigned)min64(divide_up(args.rows, block_y), MAX_GRID_Y);
-
-    int result =
-        cuda->driver.cuLaunchKernel(cuda->kernels[action][move->dtype], grid_x, grid_y, 1, block_x,
-                                    block_y, 1, 0, stream, (void *[]){&args}, NULL);
-    return cuda_check(cuda, result, "launch one of the runtime's kernels", error);
+    struct driver_launch shape = {
+        .grid = {(unsigned)divide_up(row_threads, block_x),
+                 (unsigned)min64(divide_up(args.rows, block_y), MAX_GRID_Y), 1},
+        .block = {block_x, block_y, 1}};
+    return launch(queue, kernel, shape, &args, error);
 }
 
+static tsr_status launch_action(struct queue *queue, int action, const struct move *move,
+                                const char *element, struct error *error) {
+    return launch_on_rows(queue, cuda_of(queue->device)->kernels[action][move->dtype],
+                          chunks_per_row(move), move, element, error);
+}
+
+/* In a command graph, only a kernel can be given new addresses. */
 tsr_status cuda_copy(struct queue *queue, const struct move *move, struct error *error) {
     struct cuda *cuda = cuda_of(queue->device);
     if (is_empty(move)) return TSR_OK;
     struct move simple = move_simplify(move);
-    if (row_count(&simple) > 1)
-        return launch(cuda, queue->native, KERNEL_COPY, &simple, NULL, error);
+    if (row_count(&simple) > 1 || row_bytes(&simple) < LARGE_COPY || cuda->capture)
+        return launch_action(queue, KERNEL_COPY, &simple, NULL, error);
 
     int result = cuda->driver.cuMemcpyAsync((uintptr_t)simple.to.data, (uintptr_t)simple.from.data,
                                             (size_t)row_bytes(&simple), queue->native);
@@ -149,24 +167,50 @@ tsr_status cuda_copy(struct queue *queue, const struct move *move, struct error 
 }
 
 tsr_status cuda_fill(struct queue *queue, const struct move *move, struct error *error) {
-    struct cuda *cuda = cuda_of(queue->device);
     if (is_empty(move)) return TSR_OK;
     struct move onto_itself = *move;
     onto_itself.from = move->to;
     struct move simple = move_simplify(&onto_itself);
-    return launch(cuda, queue->native, KERNEL_FILL, &simple, move->from.data, error);
+    return launch_action(queue, KERNEL_FILL, &simple, move->from.data, error);
 }
 
 tsr_status cuda_fold(struct queue *queue, const struct move *move, tsr_op op, struct error *error) {
-    struct cuda *cuda = cuda_of(queue->device);
+    const struct cuda_operator *own = &cuda_of(queue->device)->operators[op];
     if (is_empty(move)) return TSR_OK;
     struct move simple = move_simplify(move);
-    return launch(cuda, queue->native, (int)op, &simple, NULL, error);
+    if (!own->module) return launch_action(queue, (int)op, &simple, NULL, error);
+    return launch_on_rows(queue, own->rows, row_bytes(&simple) / own->size, &simple, NULL, error);
+}
+
+/* The type of what one thread moves, unless the operator is the program's. */
+static tsr_dtype list_unit(const struct move_list *list) {
+    if (list->op) return ptx_kernel_dtype((int)list->op, list->dtype);
+    uint64_t bits = (uint64_t)list->size | sizeof(uint64_t);
+    for (const struct listed_move *move = list->moves; move < list->moves + list->count; move++)
+        bits |= (uintptr_t)move->to | (uintptr_t)move->from;
+    return dtype_for_copying(bits & -bits);
+}
+
+tsr_status cuda_move_list(struct queue *queue, const struct move_list *list, struct error *error) {
+    const struct cuda *cuda = cuda_of(queue->device);
+    const struct cuda_operator *own = &cuda->operators[list->op];
+    struct CUfunc_st *kernel =
+        own->module ? own->list : cuda->list_kernels[list->op][list_unit(list)];
+    int64_t unit = own->module ? own->size : (int64_t)tsr_dtype_size(list_unit(list));
+    int64_t threads = 0;
+    for (const struct listed_move *move = list->moves; move < list->moves + list->count; move++)
+        threads = max64(threads, move->run_count * move->run_bytes / unit);
+    if (!threads) return TSR_OK;
+
+    unsigned block = threads_for(threads, BLOCK_THREADS);
+    struct driver_launch shape = {.grid = {(unsigned)divide_up(threads, block),
+                                           list->in_order ? 1 : (unsigned)list->count, 1},
+                                  .block = {block, 1, 1}};
+    return launch(queue, kernel, shape, (void *)list, error);
 }
 
 tsr_status cuda_convert(struct queue *queue, const struct conversion *conversion,
                         struct error *error) {
-    struct cuda *cuda = cuda_of(queue->device);
     struct addressing addressing = addressing_of(conversion);
     struct move move;
     if (addressing_as_move(&addressing, &move)) return cuda_copy(queue, &move, error);
@@ -179,9 +223,7 @@ tsr_status cuda_convert(struct queue *queue, const struct conversion *conversion
     unsigned grid_y = (unsigned)min64(
         divide_up(addressing.extent[1], (int64_t)block_y * ROWS_A_THREAD), MAX_GRID_Y);
     unsigned grid_z = (unsigned)min64(addressing.extent[2] * addressing.extent[3], MAX_GRID_Y);
-
-    int result = cuda->driver.cuLaunchKernel(cuda->conversions[addressing.word], grid_x, grid_y,
-                                             grid_z, block_x, block_y, 1, 0, queue->native,
-                                             (void *[]){&addressing}, NULL);
-    return cuda_check(cuda, result, "launch one of the runtime's kernels", error);
+    struct driver_launch shape = {.grid = {grid_x, grid_y, grid_z}, .block = {block_x, block_y, 1}};
+    return launch(queue, cuda_of(queue->device)->conversions[addressing.word], shape, &addressing,
+                  error);
 }

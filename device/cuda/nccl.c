@@ -51,9 +51,14 @@ static tsr_status check(const struct nccl_calls *calls, int result, const char *
 
 /* NCCL reads most variables once for the whole process, and the environment overrides nccl.conf.
  * The program may use NCCL too. So the network's settings are changed only where ranks share a GPU,
- * which is a setup for tests. */
+ * which is a setup for tests.
+ *
+ * Registering a graph's buffers is all that makes a captured call differ from a plain one in what
+ * peers see, and it would have them capture together. */
 static void set_defaults(const struct ccl_setup *setup) {
     setenv("NCCL_RAS_ENABLE", "0", false); /* or it listens on a port for diagnostics */
+    setenv("NCCL_GRAPH_REGISTER", "0", false);
+    setenv("NCCL_GRAPH_MIXING_SUPPORT", "1", false); /* the default, but for nccl.conf */
     if (!setup->shared_gpu) return;
     /* NCCL refuses two ranks of one host, or of one NVLink clique, on the same GPU. */
     char host[32];
@@ -75,6 +80,11 @@ static tsr_status load(struct nccl *nccl, struct error *error) {
     return TSR_OK;
 }
 
+static bool is_set_to(const char *name, const char *value) {
+    const char *given = getenv(name);
+    return given && !strcmp(given, value);
+}
+
 static struct ccl *open_library(const struct ccl_setup *setup, struct error *error) {
     struct nccl *nccl = NEW(struct nccl);
     if (load(nccl, error)) {
@@ -85,6 +95,8 @@ static struct ccl *open_library(const struct ccl_setup *setup, struct error *err
     set_defaults(setup);
     if (setup->shared_gpu && setup->one_host) nccl->network = "Socket";
     nccl->base.ops = &nccl_ops;
+    nccl->base.may_be_captured =
+        is_set_to("NCCL_GRAPH_REGISTER", "0") && is_set_to("NCCL_GRAPH_MIXING_SUPPORT", "1");
     return &nccl->base;
 }
 

@@ -1,7 +1,8 @@
 /* What the files of the CUDA back end share. It calls a driver that is loaded at run time.
  *   backend.c   the table; opening a GPU; queues, which are streams; events; faults
- *   memory.c    the memory pool, pinned memory and IPC
+ *   memory.c    the memory pool, pinned and mapped memory, and IPC
  *   moves.c     copies, fills, folds and conversions, with the kernels that ptx.c generates
+ *   operator.c  the kernels that fold with the program's own operators
  *   kernel.c    the program's kernels, and tensor maps
  *   graphs.c    command graphs, which are CUDA graphs
  *   nvrtc.c     the compiler
@@ -25,8 +26,14 @@ struct cuda {
     /* The runtime's own kernels. */
     struct CUmod_st *module;
     struct CUfunc_st *kernels[KERNEL_ACTIONS][DTYPE_COUNT];
+    struct CUfunc_st *list_kernels[LIST_ACTIONS][DTYPE_COUNT];
     struct CUfunc_st *conversions[KERNEL_CHUNK + 1]; /* by the size of their word */
     struct CUfunc_st *pause;
+    struct cuda_operator {
+        struct CUmod_st *module; /* NULL unless it is the program's, and has been loaded */
+        struct CUfunc_st *rows, *list;
+        int size; /* of an element */
+    } operators[TSR_LAST_OP_ + 1];
 
     struct CUmemPoolHandle_st *pool;
     bool may_have_surplus; /* in the pool */
@@ -76,6 +83,8 @@ tsr_status cuda_allocate(struct queue *queue, size_t size, void **data, struct e
 tsr_status cuda_release(struct queue *queue, void *data, size_t size, struct error *error);
 bool cuda_pin(struct device *device, void *data, size_t size);
 void cuda_unpin(struct device *device, void *data, size_t size);
+void *cuda_allocate_mapped(struct device *device, size_t size);
+void cuda_release_mapped(struct device *device, void *data);
 
 /* ---- moves.c ---- */
 
@@ -84,8 +93,16 @@ tsr_status cuda_download(struct queue *queue, const struct move *move, struct er
 tsr_status cuda_copy(struct queue *queue, const struct move *move, struct error *error);
 tsr_status cuda_fill(struct queue *queue, const struct move *move, struct error *error);
 tsr_status cuda_fold(struct queue *queue, const struct move *move, tsr_op op, struct error *error);
+tsr_status cuda_move_list(struct queue *queue, const struct move_list *list, struct error *error);
 tsr_status cuda_convert(struct queue *queue, const struct conversion *conversion,
                         struct error *error);
+
+/* ---- operator.c ---- */
+
+char *cuda_operator_source(const char *source, int size);
+tsr_status cuda_load_operator(struct device *device, tsr_op op, int size, const void *image,
+                              struct error *error);
+void cuda_unload_operators(struct cuda *cuda);
 
 /* ---- kernel.c, graphs.c and nccl.c ---- */
 
@@ -95,6 +112,6 @@ extern const struct ccl_ops nccl_ops;
 
 void cuda_close_capture_context(struct cuda *cuda);
 
-/* Replaces cuLaunchKernelEx while a step is captured or updated. */
+/* Replaces cuLaunchKernelEx while a command is captured or updated. */
 int cuda_capture_launch(struct cuda *cuda, const struct driver_launch *config,
                         struct CUfunc_st *function, void **args);

@@ -341,8 +341,73 @@ static void put_kernel(struct writer *out) {
     put(out, "}");
 }
 
-/* The type whose kernel does this action for `dtype`. */
-static tsr_dtype kernel_dtype(int action, tsr_dtype dtype) {
+/* ---- One kernel for lists ---- */
+
+#define MOVE(field) (offsetof(struct move_list, moves) + offsetof(struct listed_move, field))
+
+/* Points $to and $from at the thread's element of its run, and $pair at the run's offsets. Of the
+ * runs with one target, only the first has a thread that goes on. */
+static void put_run(struct writer *out) {
+    put(out, "div.u64 $t, $first, $bytes; mul.lo.u64 $bytes, $bytes, $t;"
+             "sub.u64 $bytes, $first, $bytes;");
+    put(out, "mad.lo.u64 $end, $end, %zu, $pair; mad.lo.u64 $pair, $t, %zu, $pair;",
+        sizeof(struct offset_pair), sizeof(struct offset_pair));
+    put(out, "setp.eq.u64 $p, $t, 0; ld.global.v2.u64 {$target, $t}, [$pair];"
+             "add.u64 $to, $to, $target; add.u64 $to, $to, $bytes;"
+             "add.u64 $base, $from, $bytes; add.u64 $from, $base, $t;");
+    if (folds(out))
+        put(out,
+            "@$p bra element; ld.global.u64 $t, [$pair + -%zu]; setp.eq.u64 $p, $t, $target;"
+            "@$p bra next;",
+            sizeof(struct offset_pair));
+}
+
+static void put_next_run(struct writer *out) {
+    put(out, "add.u64 $pair, $pair, %zu; setp.ge.u64 $p, $pair, $end; @$p bra next;",
+        sizeof(struct offset_pair));
+    put(out, "ld.global.v2.u64 {$t, $from}, [$pair]; add.u64 $from, $from, $base;"
+             "setp.eq.u64 $p, $t, $target; @$p bra element;");
+}
+
+static void put_list_kernel(struct writer *out) {
+    bool is_complex = dtype_is_complex(out->dtype);
+    put(out, ".visible .entry %s(.param .align 8 .b8 args[%zu]) {",
+        ptx_list_name(out->action, out->dtype).text, sizeof(struct move_list));
+    put(out, ".reg .pred $p; .reg .b32 $r<3>;"
+             ".reg .b64 $to, $from, $first, $at, $end, $bytes, $move, $pair, $target, $base, $t;"
+             ".reg .b# $a, $b, $fa, $fb, $fr, $nan, $x<2>, $y<2>, $z<3>;");
+    put(out, "mov.u32 $r0, $ctaid.x; mov.u32 $r1, $ntid.x; cvt.u64.u32 $t, $tid.x;"
+             "mad.wide.u32 $first, $r0, $r1, $t; cvt.u64.u32 $move, $ctaid.y;");
+    put(out, "mul.lo.u64 $first, $first, %d;", out->bits / 8);
+
+    put(out, "move: .pragma \"nounroll\"; mov.u64 $at, args; mad.lo.u64 $at, $move, %zu, $at;",
+        sizeof(struct listed_move));
+    put(out,
+        "ld.param.u64 $to, [$at + %zu]; ld.param.u64 $from, [$at + %zu];"
+        "ld.param.u64 $pair, [$at + %zu]; ld.param.u64 $end, [$at + %zu];"
+        "ld.param.u64 $bytes, [$at + %zu];",
+        MOVE(to), MOVE(from), MOVE(pairs), MOVE(run_count), MOVE(run_bytes));
+    put(out, "mul.lo.u64 $t, $end, $bytes; setp.ge.u64 $p, $first, $t; @$p bra next;");
+    put(out, "setp.ne.u64 $p, $pair, 0; @$p bra indexed;");
+    put(out, "setp.ne.u64 $p, $from, 0; add.u64 $to, $to, $first; add.u64 $from, $from, $first;"
+             "@$p bra element;");
+    if (!is_complex)
+        put(out, "ld.param.b# $b, [$at + %zu]; st.global.u%d [$to], $b;", MOVE(value), out->bits);
+    put(out, "bra next; indexed:");
+    put_run(out);
+
+    put(out, "element: .pragma \"nounroll\";");
+    (is_complex ? put_complex_element : put_element)(out);
+    if (folds(out)) put_next_run(out);
+    put(out,
+        "next: cvt.u64.u32 $t, $nctaid.y; add.u64 $move, $move, $t;"
+        "ld.param.u64 $t, [args + %zu]; setp.lt.u64 $p, $move, $t; @$p bra move; ret; }",
+        offsetof(struct move_list, count));
+}
+
+/* ---- The module ---- */
+
+tsr_dtype ptx_kernel_dtype(int action, tsr_dtype dtype) {
     size_t size = tsr_dtype_size(dtype);
     if (action == KERNEL_FILL) return size > 8 ? dtype : dtype_for_copying(size);
     if (action == KERNEL_COPY) return dtype_for_copying(size > 8 ? 8 : size);
@@ -361,7 +426,14 @@ struct short_text ptx_kernel_name(int action, tsr_dtype dtype) {
     if (!verb) verb = action == KERNEL_COPY ? "copy" : "fill";
     struct short_text name;
     snprintf(name.text, sizeof name.text, "tsr_%s_%s", verb,
-             tsr_dtype_name(kernel_dtype(action, dtype)));
+             tsr_dtype_name(ptx_kernel_dtype(action, dtype)));
+    return name;
+}
+
+struct short_text ptx_list_name(int action, tsr_dtype dtype) {
+    struct short_text name = ptx_kernel_name(action, dtype);
+    size_t length = strlen(name.text);
+    snprintf(name.text + length, sizeof name.text - length, "_list");
     return name;
 }
 
@@ -382,9 +454,10 @@ char *ptx_generate(void) {
             out.bits = 8 * (int)tsr_dtype_size(out.dtype);
             out.word_bits = tsr_dtype_size(dtype_table[dtype].part) == 8 ? 64 : 32;
             out.sign = dtype_table[dtype].kind == KIND_SIGNED ? 's' : 'u';
-            if (ptx_has_kernel(out.action, dtype) &&
-                kernel_dtype(out.action, out.dtype) == out.dtype)
-                put_kernel(&out);
+            if (!ptx_has_kernel(out.action, dtype) || ptx_kernel_dtype(out.action, dtype) != dtype)
+                continue;
+            put_kernel(&out);
+            if (out.action < LIST_ACTIONS) put_list_kernel(&out);
         }
     put_conversions(&out);
     put_pause(&out);

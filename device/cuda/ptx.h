@@ -22,6 +22,16 @@ struct kernel_args {
     unsigned char pattern[16]; /* of a fill: its element, repeated */
 };
 
+/* A kernel for lists copies, or folds with a built-in operator. Its one parameter is a struct
+ * move_list. A thread's x is one element of each move, counted through its runs, and blocks step
+ * through the moves along y. So with one row of blocks, the moves take effect in turn. */
+enum { LIST_ACTIONS = TSR_MAX + 1 };
+
+/* The kernels of an operator of the program's. They take the same parameters as those above, but
+ * the first has a thread for each element of a row. */
+#define OPERATOR_ROWS_KERNEL "tsr_operator_rows"
+#define OPERATOR_LIST_KERNEL "tsr_operator_list"
+
 /* Its one parameter is the nanoseconds for which it does nothing, in 64 bits. */
 #define PAUSE_KERNEL "tsr_pause"
 
@@ -32,7 +42,9 @@ char *ptx_generate(void);
 bool ptx_has_kernel(int action, tsr_dtype dtype);
 
 /* Types share a kernel wherever it would do the same to their bits. */
+tsr_dtype ptx_kernel_dtype(int action, tsr_dtype dtype);
 struct short_text ptx_kernel_name(int action, tsr_dtype dtype);
+struct short_text ptx_list_name(int action, tsr_dtype dtype);
 
 /* There is one for each size of word. Its one parameter is a struct addressing. */
 struct short_text ptx_conversion_name(int word);

@@ -62,6 +62,14 @@ static tsr_status fold(struct queue *queue, const struct move *move, tsr_op op,
     return TSR_OK;
 }
 
+static tsr_status move_list(struct queue *queue, const struct move_list *list,
+                            struct error *error) {
+    (void)queue, (void)error;
+    FP_DEFAULT_SCOPE;
+    host_move_list(list, list->op ? op_fold(list->op, list->dtype) : NULL);
+    return TSR_OK;
+}
+
 static tsr_status convert(struct queue *queue, const struct conversion *conversion,
                           struct error *error) {
     (void)queue, (void)error;
@@ -126,6 +134,7 @@ const struct backend host_backend = {
     .copy = copy,
     .fill = fill,
     .fold = fold,
+    .move_list = move_list,
     .convert = convert,
     .create_queue = create_queue,
     .finish = finish,

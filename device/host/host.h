@@ -18,3 +18,4 @@ void host_convert(const struct conversion *conversion);
 
 /* An element of `fold` is `width` elements of the move. For numbers, the width is 1. */
 void host_fold(const struct move *move, fold_fn *fold, int width);
+void host_move_list(const struct move_list *list, fold_fn *fold); /* NULL to copy */

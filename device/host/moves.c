@@ -75,3 +75,21 @@ void host_fold(const struct move *move, fold_fn *fold, int width) {
     struct move simple = move_simplify(move);
     each_run(&simple, fold_run, &(struct folding){fold, width});
 }
+
+static void run_listed(const struct listed_move *move, fold_fn *fold, int size) {
+    for (int64_t r = 0; r < move->run_count; r++) {
+        struct offset_pair pair = move->pairs ? move->pairs[r] : (struct offset_pair){0};
+        if (fold)
+            fold(move->to + pair.to, move->from + pair.from, move->run_bytes / size);
+        else
+            memcpy(move->to + pair.to, move->from + pair.from, (size_t)move->run_bytes);
+    }
+}
+
+void host_move_list(const struct move_list *list, fold_fn *fold) {
+    for (const struct listed_move *move = list->moves; move < list->moves + list->count; move++) {
+        if (move->from) run_listed(move, fold, list->size);
+        for (int64_t at = 0; !move->from && at < move->run_bytes; at += list->size)
+            memcpy(move->to + at, move->value, (size_t)list->size);
+    }
+}

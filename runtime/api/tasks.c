@@ -1,9 +1,11 @@
 /* The public calls on tasks and reduction operators, with the checks of their descriptors. */
+#include "data/instances/operator.h"
 #include "runtime/api/api.h"
 #include "runtime/context/values.h"
 #include "runtime/tuning/tuning.h"
 
 #include <elf.h>
+#include <stdio.h>
 
 static bool lies_within(uint64_t offset, uint64_t length, size_t size) {
     return offset <= size && length <= size - offset;
@@ -277,13 +279,42 @@ static struct user_op *user_op_new(const tsr_op_desc *desc, struct digest key) {
     size_t size = desc->identity.size;
     struct user_op *op = memory_zeroed(1, sizeof *op + size);
     const void *identity = memcpy(op + 1, desc->identity.data, size);
-    *op = (struct user_op){key, memory_string(desc->name), desc->fold,
-                           element_from_bytes(identity, size), (int)size};
+    *op = (struct user_op){key,        memory_string(desc->name),
+                           desc->fold, element_from_bytes(identity, size),
+                           (int)size,  false};
     return op;
 }
 
-/* Operators are told apart by name, function and size. An operator has but one identity, and the
- * padding in that may differ from rank to rank. */
+/* Transfers take another route if the GPUs can fold, so the ranks must agree on that. */
+static bool all_can_load(tsr_runtime *rt, const tsr_op_desc *desc) {
+    if (!desc->source || !rt->least_arch) return false;
+    if (rt->dry) return true;
+    struct error why;
+    bool can = operator_is_loadable(&rt->data->memory, &why);
+    if (!can)
+        fprintf(stderr, "tessera: rank %d cannot use the source of operator \"%s\": %s\n", rt->rank,
+                desc->name, why.text);
+    return exchange_all_equal(&rt->data->exchange, can) && can;
+}
+
+static tsr_status add_operator(tsr_runtime *rt, const tsr_op_desc *desc, tsr_op op,
+                               struct digest key) {
+    struct user_op *made = user_op_new(desc, key);
+    struct error error;
+    made->on_gpu = all_can_load(rt, desc);
+    if (!made->on_gpu || rt->dry ||
+        !operator_load(&rt->data->memory, op, made, desc->source, &error)) {
+        rt->data->memory.user_ops[op] = made;
+        return TSR_OK;
+    }
+    free(made->name);
+    free(made);
+    error_prefix(&error, "the .source of operator \"%s\" cannot be used: ", desc->name);
+    return refuse_with(rt, desc->header.site, &error);
+}
+
+/* Operators are told apart by name, function, source and size. An operator has but one identity,
+ * and the padding in that may differ from rank to rank. */
 tsr_op(tsr_op_create)(tsr_runtime *rt, const tsr_op_desc *given) {
     tsr_op_desc desc;
     if (API_BEGIN(rt, given, &desc) || name_check(rt, desc.header.site, desc.name, "operator"))
@@ -293,13 +324,14 @@ tsr_op(tsr_op_create)(tsr_runtime *rt, const tsr_op_desc *given) {
 
     struct digest key = digest_add(digest_string(DIGEST_EMPTY, desc.name), (uintptr_t)desc.fold);
     uint64_t identity = value_hash(&desc.identity) + desc.identity.size;
+    if (desc.source) identity += digest_string(DIGEST_EMPTY, desc.source).a;
     key = digest_add(key, identity);
     for (int op = FIRST_USER_OP; op <= TSR_LAST_OP_; op++) {
         struct user_op **slot = &rt->data->memory.user_ops[op];
         if (!*slot) {
             call_log_call(rt, "tsr_op_create", desc.name,
                           digest_string(DIGEST_EMPTY, desc.name).a + identity);
-            *slot = user_op_new(&desc, key);
+            if (add_operator(rt, &desc, (tsr_op)op, key)) return 0;
         }
         if (digest_equal((*slot)->key, key)) return (tsr_op)op;
     }

@@ -1,5 +1,6 @@
 /* The part of a plan that is private to a rank: its own points, with their variants, their pieces,
  * their buffers of each reduction, and the clusters of pieces that are to share an instance. */
+#include "data/instances/move_list.h"
 #include "runtime/launch/launch.h"
 
 static enum place place_of(const struct request *request, const struct launch_plan *plan,
@@ -33,14 +34,22 @@ static void list_pieces(const struct request *request, struct launch_plan *plan)
 }
 
 /* Each buffer of a reduction costs its memory again, so there are only as many as keep the workers
- * busy. One kernel fills a GPU, so there the points just take turns. */
+ * busy. On a GPU the points take turns, unless they all share a few elements, as of a dot product.
+ */
 static void assign_reduction_buffers(const struct request *request, struct launch_plan *plan,
                                      int o) {
     const struct distribution *distribution = &plan->domain.distributions[o];
     int workers = request->rt->workers;
     plan->buffer_counts[o] = 1;
-    if (!request->operands[o].op || request->operands[o].sets || plan->any_on_gpu) return;
-    if (!distribution_disjoint(distribution)) {
+    const struct operand_request *operand = &request->operands[o];
+    if (!operand->op || operand->sets) return;
+    if (plan->any_on_gpu) {
+        if (distribution_tile_count(distribution) > 1 ||
+            !buffers_fold_together(operand->field->store, &distribution->bounds, operand->op))
+            return;
+        workers = BRANCHES;
+    }
+    if (plan->any_on_gpu || !distribution_disjoint(distribution)) {
         plan->buffer_counts[o] = (int)min64(workers, max64(plan->point_count, 1));
         for (int p = 0; p < plan->point_count; p++)
             plan->turns[plan_at(plan, p, o)] = p;

@@ -37,6 +37,7 @@ static tsr_status start_graph(tsr_runtime *rt, struct error *error) {
         .network = rt->network,
         .gpu = rt->gpu,
         .capture = rt->settings.reuse,
+        .capture_ccl = rt->data->exchange.captures_ccl,
         .counters = &rt->counters,
         .recorder = rt->recorder,
         .describe = profile_describe,

@@ -104,7 +104,7 @@ struct entry {
     int host, workers, numa_node, gpu_arch;
     int64_t gpu_memory, gpu_free, gpu_cap, copy_budget;
     unsigned char uuid[16], fabric[20];
-    bool has_ccl, shares_gpus, may_map, reports, explains, profiles;
+    bool has_ccl, captures_ccl, shares_gpus, may_map, reports, explains, profiles;
 };
 
 /* `why` gets the reason if this rank has no GPU, or has one but no NCCL. */
@@ -143,6 +143,8 @@ static void open_gpu(tsr_runtime *rt, bool adopts, struct entry *mine, struct er
     rt->ccl = ccl_open(rt->gpu->backend,
                        &(struct ccl_setup){rt->rank, job->host_count == 1, mine->shares_gpus}, why);
     mine->has_ccl = rt->ccl != NULL;
+    mine->captures_ccl = rt->ccl && rt->ccl->may_be_captured && rt->settings.reuse &&
+                         rt->gpu->backend->command_graphs;
     if (!rt->ccl && mine->shares_gpus)
         error_format(error, TSR_ERROR_GPU, "TSR_NCCL is shared, but rank %d has no NCCL: %s",
                      rt->rank, why->text);
@@ -205,6 +207,7 @@ static void tabulate(tsr_runtime *rt, const struct job_part *parts) {
     bool all_may_share = true;
     bool all_may_map = true;
     rt->least_arch = INT32_MAX;
+    rt->data->exchange.captures_ccl = true;
 
     for (int rank = 0; rank < rt->rank_count; rank++) {
         const struct entry *entry = parts[rank].data;
@@ -215,6 +218,7 @@ static void tabulate(tsr_runtime *rt, const struct job_part *parts) {
         machine_table->pointers[rank] = &machine_table->ranks[rank];
         gpu_of[rank] = number_of(&gpus, gpu_key(entry));
         all_have_ccl &= entry->has_ccl;
+        rt->data->exchange.captures_ccl &= entry->captures_ccl;
         all_may_share &= entry->shares_gpus;
         all_may_map &= entry->may_map;
         rt->least_arch = (int)min64(rt->least_arch, entry->gpu_arch);

@@ -51,9 +51,8 @@ struct task_node *task_node_create(const struct task_node *draft, const tsr_laun
     node->node.priority = desc->priority;
     task_node_renew(node, desc);
     if (length == LENGTH_TINY && desc->priority >= 0) node_set_tiny(graph, true);
-    if (on_gpu && !task->effects && !node->sampled && !node->ragged && node->count == 1 &&
-        node->point_bytes <= MOST_CAPTURED_BYTES)
-        node_allow_capture(graph, task_node_sign);
+    if (on_gpu && !task->effects && !node->sampled && !node->ragged && node->count == 1)
+        node_allow_capture(graph, task_node_sign, (size_t)node->point_bytes);
     if (on_gpu) trace_if_new(node, task);
     return node;
 }

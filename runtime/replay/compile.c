@@ -29,6 +29,7 @@ struct known_use {
 
 struct compiler {
     struct step_desc desc;
+    bool may_join;
     VEC(struct source_node {
         const struct store_recording *stores;
         const struct recorded_node *recorded;
@@ -40,7 +41,7 @@ struct compiler {
     struct table uses, indexes, joins;
     struct index_counts index_counts;
     position_list found, waits;
-    size_t *view_bytes; /* for each worker */
+    size_t *view_bytes; /* for each worker; NULL if no views are made */
 };
 
 static struct digest key_of_address(const void *address) {
@@ -90,18 +91,6 @@ static bool is_worthwhile(const tsr_runtime *rt, const struct loop_call *calls, 
            most <= total / rt->workers + estimate.nodes * GRAPH_NODE_NS;
 }
 
-static bool is_all_on_gpu(const tsr_runtime *rt, const struct loop_call *calls, int period) {
-    size_t count = 0;
-    for (int c = 0; c < period; c++) {
-        const struct store_recording *stores = &calls[c].recording->stores;
-        VEC_EACH(recorded, &stores->nodes)
-            if (!step_schedule_suits_gpu(rt->graph, recorded_node_model(stores, recorded)))
-                return false;
-        count += stores->nodes.count;
-    }
-    return count && count <= MOST_NODES;
-}
-
 /* ---- Nodes ---- */
 
 static void list_nodes(struct compiler *compiler, struct loop_call *call) {
@@ -142,8 +131,9 @@ static void prepare_task_with_views(struct node *node, const void *args, uint64_
 /* Returns the bytes for a task's views, or 0 if it is to make them as it runs. */
 static size_t take_room_for_views(struct compiler *compiler, const struct task_node *task) {
     size_t size = (size_t)task->count * task->access_count * sizeof(tsr_view);
+    if (!compiler->view_bytes) return 0;
     size_t *used = &compiler->view_bytes[task->node.worker];
-    if (compiler->desc.on_gpu || *used + size > VIEW_BYTES_A_WORKER) return 0;
+    if (*used + size > VIEW_BYTES_A_WORKER) return 0;
     *used += size;
     return size;
 }
@@ -200,7 +190,7 @@ static uint32_t add_op(struct compiler *compiler, struct step_op_desc op,
  */
 static void take_found(struct compiler *compiler, int call) {
     position_list *found = &compiler->found;
-    if (found->count < JOIN_FROM || compiler->desc.on_gpu) {
+    if (found->count < JOIN_FROM || !compiler->may_join) {
         VEC_EACH(position, found)
             VEC_PUSH(&compiler->waits, *position);
     } else {
@@ -265,9 +255,12 @@ static void add_node_op(struct compiler *compiler, struct source_node *source) {
             .call = source->call,
             .worker = task ? model->node->worker : NO_WORKER_YET,
             .renew = recorded->renew,
-            .prepare = room ? prepare_task_with_views : task ? prepare_task : NULL,
+            .prepare = room   ? prepare_task_with_views
+                       : task ? prepare_task
+                              : NULL,
             .try_node = !task && exchange_node_is_direct(model->node) ? exchange_node_try : NULL,
-            .args_at = source->args_at, .room = room},
+            .args_at = source->args_at,
+            .room = room},
         &compiler->waits);
 }
 
@@ -332,15 +325,28 @@ static void compiler_free(struct compiler *compiler) {
     free(compiler->view_bytes);
 }
 
-struct step_schedule *loop_compile(tsr_runtime *rt, struct loop_call *calls, int period) {
-    struct compiler compiler = {.desc.on_gpu = is_all_on_gpu(rt, calls, period)};
-    if (!compiler.desc.on_gpu && !is_worthwhile(rt, calls, period)) return NULL;
-    compiler.view_bytes = NEW_ARRAY(size_t, (size_t)rt->workers);
+static void compile_calls(struct compiler *compiler, struct loop_call *calls, int period) {
     for (int c = 0; c < period; c++) {
-        list_nodes(&compiler, &calls[c]);
-        compiler.desc.period += calls[c].slot != NO_NODES;
+        list_nodes(compiler, &calls[c]);
+        compiler->desc.period += calls[c].slot != NO_NODES;
     }
-    add_ops(&compiler);
+    add_ops(compiler);
+}
+
+struct step_desc loop_find_waits(struct loop_call *calls, int period) {
+    struct compiler compiler = {.may_join = false};
+    compile_calls(&compiler, calls, period);
+    struct step_desc desc = compiler.desc;
+    compiler.desc = (struct step_desc){0};
+    compiler_free(&compiler);
+    return desc;
+}
+
+struct step_schedule *loop_compile(tsr_runtime *rt, struct loop_call *calls, int period) {
+    struct compiler compiler = {.may_join = true};
+    if (!is_worthwhile(rt, calls, period)) return NULL;
+    compiler.view_bytes = NEW_ARRAY(size_t, (size_t)rt->workers);
+    compile_calls(&compiler, calls, period);
     assign_workers(&compiler.desc);
 
     struct step_schedule *schedule = step_schedule_create(rt->graph, &compiler.desc);

@@ -1,7 +1,7 @@
 /* Finds the period of the replayed calls, and follows the loops. See loop.h. */
 #include "runtime/divergence/call_log.h"
 #include "runtime/launch/key.h"
-#include "runtime/replay/recording.h"
+#include "runtime/replay/gpu_step.h"
 
 #include <assert.h>
 
@@ -24,6 +24,7 @@ void loops_forget_history(struct loops *loops) {
 
 static void loop_free(struct loop *loop) {
     if (loop && loop->schedule) step_schedule_destroy(loop->schedule);
+    if (loop) gpu_loop_free(loop->on_gpu);
     free(loop);
 }
 
@@ -69,6 +70,7 @@ static struct loop *loop_new(tsr_runtime *rt, const struct loop_call *calls, siz
         loop->may_be_steady &= !call->recording->copy_events.count && !call->recording->is_step;
     }
     loop->schedule = loop_compile(rt, loop->calls, loop->period);
+    if (!loop->schedule) loop->on_gpu = gpu_loop_compile(rt, loop->calls, loop->period);
     loop->serial = ++loops->made;
     loop_free(loops->kept[loop->serial % LOOPS_KEPT]);
     return loops->kept[loop->serial % LOOPS_KEPT] = loop;
@@ -138,13 +140,7 @@ static inline bool release(struct loop *loop, const struct loop_call *call,
                            const tsr_launch_desc *descs) {
     char *args = step_run_begin_call(loop->schedule, call->slot);
     if (!args) return false;
-    args += call->args_at;
-    const struct recording *recording = call->recording;
-    for (size_t p = 0; p < recording->parts.count; p++) {
-        if (!recording->parts.at[p].variant || !descs[p].args.size) continue;
-        memcpy(args, descs[p].args.data, descs[p].args.size);
-        args += loop_args_room(descs[p].args.size);
-    }
+    recording_copy_args(call->recording, descs, args + call->args_at);
     step_run_end_call(loop->schedule);
     loop->run_length++;
     return true;
@@ -173,7 +169,8 @@ static inline void make_next_call(tsr_runtime *rt, struct loop *loop,
         rt->replay->loops.laps++;
     }
     if (call->slot == NO_NODES) return;
-    if (loop->schedule && (release(loop, call, descs) || release_in_new_run(loop, call, descs)))
+    if (loop->schedule ? release(loop, call, descs) || release_in_new_run(loop, call, descs)
+                       : loop->on_gpu && gpu_loop_release(rt, loop->on_gpu, call, descs))
         rt->counters.compiled_calls++;
     else
         recording_submit_nodes(rt, call->recording, descs);

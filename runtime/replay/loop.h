@@ -6,7 +6,7 @@
  * - Making nodes. If they are brief, the period's nodes are compiled into a schedule (compile.c,
  *   and scheduler/step_schedule.h), and a call only releases its part of that. Calls that are not
  *   replayed, such as reads, are no part of the period. One that makes a node closes the schedule's
- *   run, and the loop's next call opens another.
+ *   run, and the loop's next call opens another. Nodes on the GPU become a sequence (gpu_step.h).
  * - Checking and changing the fields' state. Two periods with no other call between them have left
  *   the state as they found it, so every later period would too. The loop is then *steady*: a call
  *   is only compared with the one that is expected, and logged. Any other call first brings the
@@ -19,6 +19,7 @@
 #include "runtime/context/context.h"
 #include "scheduler/step_schedule.h"
 
+struct gpu_loop;
 struct recording;
 struct repeated_call;
 
@@ -40,6 +41,7 @@ struct loop {
     uint64_t serial;
     uint64_t key;                   /* of its calls, whichever comes first */
     struct step_schedule *schedule; /* or NULL */
+    struct gpu_loop *on_gpu;        /* in place of a schedule; or NULL */
     bool may_be_steady;
     int period;
     int next;                /* the call that is expected */
@@ -97,6 +99,10 @@ void steady_end(struct loops *loops, struct counters *counters);
 /* The calls have their slots. It sets their `args_at`, or returns NULL if the graph would run them
  * as well or better. */
 struct step_schedule *loop_compile(tsr_runtime *rt, struct loop_call *calls, int period);
+
+/* Likewise sets their `args_at`, and returns one operation for each of their nodes, with its waits.
+ * The caller frees the two lists. */
+struct step_desc loop_find_waits(struct loop_call *calls, int period);
 
 /* The room that a launch's arguments take in a schedule. */
 static inline size_t loop_args_room(size_t size) {

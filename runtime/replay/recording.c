@@ -1,5 +1,5 @@
 /* Records the iterations of a call that has come before, for replay.c to play. */
-#include "runtime/replay/recording.h"
+#include "runtime/replay/gpu_step.h"
 
 enum { LONGEST_BACKOFF = 1024 };
 
@@ -15,6 +15,8 @@ static void recording_empty(tsr_runtime *rt, struct recording *recording) {
     recording->parts.count = recording->counts.count = 0;
     recording->index_launches = 0;
     recording->in_loop.loop = 0;
+    gpu_step_free(recording->on_gpu);
+    recording->on_gpu = NULL;
 }
 
 static void repeated_call_drop(void *rt, void *object) {
@@ -106,8 +108,7 @@ static void iteration_begin(tsr_runtime *rt, struct iteration *iteration) {
     store_recording_start(&recording->stores, &rt->data->memory);
     for (size_t f = 0; f < repeated->fields.count; f++) {
         recording->fields[f].info = repeated->fields.at[f]->info;
-        if (!snapshot_take(&recording->fields[f].before, repeated->fields.at[f]))
-            recording->stores.is_invalid = true;
+        snapshot_take(&recording->fields[f].before, repeated->fields.at[f]);
     }
     memcpy(&iteration->counters, &rt->counters, COUNTED_BY_LAUNCHES);
     iteration->first_copy_event = rt->data->copies.events.count;
@@ -139,9 +140,8 @@ void iteration_end(tsr_runtime *rt, struct iteration *iteration, bool was_refuse
     recording->stores.is_invalid |= was_refused;
     for (size_t f = 0; f < repeated->fields.count; f++) {
         struct field_change *change = &recording->fields[f];
-        if (!snapshot_take(&change->after, repeated->fields.at[f]) ||
-            !snapshot_can_follow(&change->before, &change->after))
-            recording->stores.is_invalid = true;
+        snapshot_take(&change->after, repeated->fields.at[f]);
+        recording->stores.is_invalid |= !snapshot_can_follow(&change->before, &change->after);
         change->changes = !snapshot_fits(&change->before, repeated->fields.at[f]);
     }
     if (!store_recording_stop(&recording->stores)) return;
@@ -157,11 +157,14 @@ void iteration_end(tsr_runtime *rt, struct iteration *iteration, bool was_refuse
 
 /* ---- Launches ---- */
 
-/* Sparse pieces' caches must see the same calls on every rank. */
+/* A snapshot knows of sparse pieces through the ghost copies that a field keeps for them. */
 static bool is_recordable(const struct request *request) {
-    return !request->is_sparse && !request->is_ragged && !request->task->effects &&
-           !request->task->launches_on_gpu && !request_reduces_in_order(request) &&
-           request->desc.args.size <= ARGS_IN_NODE;
+    for (int o = 0; request->is_sparse && o < request->operand_count; o++) {
+        const struct operand_request *operand = &request->operands[o];
+        if (operand->sets && (operand->op || operand->privilege == PRIVILEGE_OUTLINE)) return false;
+    }
+    return !request->is_ragged && !request->task->effects && !request->task->launches_on_gpu &&
+           !request_reduces_in_order(request) && request->desc.args.size <= ARGS_IN_NODE;
 }
 
 static void add_part(struct recording *recording, struct recorded_part part) {
@@ -199,9 +202,11 @@ tsr_status launch_analyse(tsr_runtime *rt, const tsr_launch_desc *desc,
                           struct iteration *iteration) {
     struct index_launch *index = &rt->launches->workspace->index;
     const struct request *request = &index->launch.request;
+    uint64_t sparse_version = rt->data->exchange.sparse_version;
     tsr_status status = index_launch_prepare(index, rt, desc);
     if (status || !index->plan) return status;
-    if (!is_recordable(request) || !is_due(rt->replay, iteration)) {
+    if (!is_recordable(request) || sparse_version != rt->data->exchange.sparse_version ||
+        !is_due(rt->replay, iteration)) {
         index_launch_emit(index);
         return TSR_OK;
     }

@@ -36,6 +36,7 @@ struct recording {
     int listed_count;    /* its lines in the prefetch list */
     uint64_t listed_end; /* where they end, counting those dropped; 0 if they are not listed */
     struct loop_place in_loop;
+    struct gpu_step *on_gpu; /* of a tsr_step; or NULL */
     struct logged_launch logged;
     uint64_t roots_reused; /* the runtime's count, when `logged` and the nodes' names were right */
     struct field_change {
@@ -102,10 +103,22 @@ bool step_replay(tsr_step *step, struct iteration *iteration);
 /* The parts of a replay, for loop.c. A schedule runs tiny and brief nodes alike, so for a recording
  * that `is_compiled` either pacing is right. */
 bool recording_has_right_pacing(const struct recording *recording, bool is_compiled);
-void recording_submit_nodes(tsr_runtime *rt, const struct recording *recording,
+void recording_submit_nodes(tsr_runtime *rt, struct recording *recording,
                             const tsr_launch_desc *descs);
+void recording_submit_node(tsr_runtime *rt, const struct store_recording *stores,
+                           const struct recorded_node *recorded, const tsr_launch_desc *desc);
 void recording_put_back(const struct repeated_call *repeated, const struct recording *recording);
 void recording_count(const struct recording *recording, int64_t times, struct counters *counters);
+
+/* Lays out a call's arguments as compile.c expects them. */
+static inline void recording_copy_args(const struct recording *recording,
+                                       const tsr_launch_desc *descs, char *args) {
+    for (size_t p = 0; p < recording->parts.count; p++) {
+        if (!recording->parts.at[p].variant || !descs[p].args.size) continue;
+        memcpy(args, descs[p].args.data, descs[p].args.size);
+        args += loop_args_room(descs[p].args.size);
+    }
+}
 
 static inline void launch_log_again(struct call_log *call_log, const tsr_launch_desc *desc,
                                     const struct logged_launch *logged) {

@@ -2,7 +2,7 @@
  * call with the same key has. */
 #include "runtime/divergence/call_log.h"
 #include "runtime/launch/key.h"
-#include "runtime/replay/recording.h"
+#include "runtime/replay/gpu_step.h"
 
 bool recording_has_right_pacing(const struct recording *recording, bool is_compiled) {
     VEC_EACH(part, &recording->parts) {
@@ -67,18 +67,23 @@ static void replay_other(const struct store_recording *stores,
     recorded_node_submit(stores, recorded);
 }
 
-void recording_submit_nodes(tsr_runtime *rt, const struct recording *recording,
+inline void recording_submit_node(tsr_runtime *rt, const struct store_recording *stores,
+                                  const struct recorded_node *recorded,
+                                  const tsr_launch_desc *desc) {
+    if (recorded_task(stores, recorded))
+        replay_task(rt, stores, recorded, desc);
+    else
+        replay_other(stores, recorded);
+}
+
+void recording_submit_nodes(tsr_runtime *rt, struct recording *recording,
                             const tsr_launch_desc *descs) {
     const struct store_recording *stores = &recording->stores;
     const struct recorded_node *recorded = stores->nodes.at;
-    for (size_t p = 0; p < recording->parts.count; p++) {
-        for (; recorded < stores->nodes.at + recording->parts.at[p].end; recorded++) {
-            if (recorded_task(stores, recorded))
-                replay_task(rt, stores, recorded, &descs[p]);
-            else
-                replay_other(stores, recorded);
-        }
-    }
+    if (recording->is_step && rt->gpu && gpu_step_submit(rt, recording, descs)) return;
+    for (size_t p = 0; p < recording->parts.count; p++)
+        for (; recorded < stores->nodes.at + recording->parts.at[p].end; recorded++)
+            recording_submit_node(rt, stores, recorded, &descs[p]);
 }
 
 /* ---- The rest of a replay ---- */

@@ -78,10 +78,19 @@ static void kernels_match(void **state) {
 
     same(DRIVER_CAPTURE_THIS_THREAD, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
     same(DRIVER_CAPTURING, CU_STREAM_CAPTURE_STATUS_ACTIVE);
+    same(DRIVER_CAPTURE_SET_ENDS, CU_STREAM_SET_CAPTURE_DEPENDENCIES);
     same(DRIVER_NODE_KERNEL, CU_GRAPH_NODE_TYPE_KERNEL);
     same(DRIVER_NODE_COPY, CU_GRAPH_NODE_TYPE_MEMCPY);
     same(DRIVER_NODE_SET, CU_GRAPH_NODE_TYPE_MEMSET);
+    same(DRIVER_NODE_HOST, CU_GRAPH_NODE_TYPE_HOST);
     same(DRIVER_NODE_EMPTY, CU_GRAPH_NODE_TYPE_EMPTY);
+    same(DRIVER_NODE_WAIT, CU_GRAPH_NODE_TYPE_WAIT_EVENT);
+    same(DRIVER_NODE_RECORD, CU_GRAPH_NODE_TYPE_EVENT_RECORD);
+    same(DRIVER_OBJECT_NO_SYNC, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+    same(DRIVER_OBJECT_MOVE, CU_GRAPH_USER_OBJECT_MOVE);
+    same(sizeof(uint64_t), sizeof(CUgraphEdgeData));
+    same(sizeof(struct driver_host_node), sizeof(CUDA_HOST_NODE_PARAMS));
+    same(offsetof(struct driver_host_node, argument), offsetof(CUDA_HOST_NODE_PARAMS, userData));
     same(DRIVER_MEMORY_UNIFIED, CU_MEMORYTYPE_UNIFIED);
     same(sizeof(struct driver_kernel_node), sizeof(CUDA_KERNEL_NODE_PARAMS));
     same_field(driver_kernel_node, args, CUDA_KERNEL_NODE_PARAMS, kernelParams);

@@ -6,7 +6,7 @@
 #include <math.h>
 #include <strings.h>
 
-#include "scheduler/scheduler.h"
+#include "scheduler/sequence.h"
 #include "tests/gpu/support.h"
 
 /* An action is one of these, or an operator to fold with. */
@@ -172,6 +172,171 @@ static void a_conversion_transposes(void **state) {
     assert_memory_equal(columns, ((int32_t[]){1, 4, 2, 5, 3, 6}), sizeof columns);
 }
 
+/* ---- Lists of moves, and operators of the program's ---- */
+
+#define XOR_OP ((tsr_op)20)
+enum { XOR_SIZE = 6, LIST_ELEMENTS = 900 /* in each array of a list */ };
+
+static void xor_elements(void *to, const void *from, int64_t count) {
+    for (int64_t b = 0; b < count * XOR_SIZE; b++)
+        ((char *)to)[b] ^= ((const char *)from)[b];
+}
+
+static void move_element(const struct move_list *list, char *to, const char *from) {
+    if (!list->op)
+        memcpy(to, from, (size_t)list->size);
+    else
+        (list->op == XOR_OP ? xor_elements : op_fold(list->op, list->dtype))(to, from, 1);
+}
+
+/* Arrays of LIST_ELEMENTS, one after another, on the host and on the device. */
+struct arrays {
+    char *host, *device;
+    size_t each, size;
+};
+
+static struct arrays arrays_for(const struct move_list *list, int count) {
+    struct arrays arrays = {.each = (size_t)list->size * LIST_ELEMENTS};
+    arrays.host = memory_zeroed(arrays.size = arrays.each * (size_t)count, 1);
+    tsr_dtype dtype = dtype_is_number(list->dtype) ? list->dtype : TSR_U8;
+    scatter_values(arrays.host, dtype, (int64_t)(arrays.size / tsr_dtype_size(dtype)));
+    arrays.device = device_clone(arrays.host, arrays.size);
+    return arrays;
+}
+
+static void expect_arrays(const struct move_list *list, struct arrays arrays) {
+    char *got = memory_zeroed(arrays.size, 1);
+    assert_ok(queue_move_list(queue, list, &error));
+    device_take(got, arrays.device, arrays.size);
+    if (memcmp(got, arrays.host, arrays.size) != 0)
+        fail_msg("operator %d on %s of %d bytes is wrong", list->op, tsr_dtype_name(list->dtype),
+                 list->size);
+    free(got);
+    free(arrays.host);
+}
+
+/* Each move takes random runs of array 0 to an array of its own. In a fold, targets repeat. */
+static void compare_indexed(struct move_list list) {
+    enum { MOST_RUNS = 300 };
+    static struct offset_pair pairs[MOST_LISTED_MOVES][MOST_RUNS];
+    list.count = random_below(2) ? MOST_LISTED_MOVES : 1 + random_below(3);
+    struct arrays arrays = arrays_for(&list, 1 + (int)list.count);
+    for (int m = 0; m < list.count; m++) {
+        int64_t length = 1 + random_below(3) * random_below(20), target = 0, r = 0;
+        for (; r < MOST_RUNS && target + length <= LIST_ELEMENTS; r++) {
+            struct offset_pair pair = pairs[m][r] = (struct offset_pair){
+                target * list.size, random_below(LIST_ELEMENTS - length) * list.size};
+            for (int64_t at = 0; at < length * list.size; at += list.size)
+                move_element(&list, arrays.host + (m + 1) * arrays.each + pair.to + at,
+                             arrays.host + pair.from + at);
+            target += (random_below(3) + !list.op) * length;
+        }
+        list.moves[m] = (struct listed_move){arrays.device + (m + 1) * arrays.each, arrays.device,
+                                             NULL, r, length * list.size};
+    }
+    struct offset_pair(*on_device)[MOST_RUNS] = (void *)device_clone(pairs, sizeof pairs);
+    for (int m = 0; m < list.count; m++)
+        list.moves[m].pairs = on_device[m];
+    expect_arrays(&list, arrays);
+    assert_ok(queue_release(queue, on_device, sizeof pairs, &error));
+}
+
+/* Random moves and fills among three arrays. */
+static void compare_in_order(struct move_list list) {
+    struct arrays arrays = arrays_for(&list, 3);
+    list.in_order = true;
+    for (; list.count < MOST_LISTED_MOVES; list.count++) {
+        size_t to = random_below(3) * arrays.each;
+        size_t from = (to + (1 + random_below(2)) * arrays.each) % arrays.size;
+        bool fills = !random_below(4);
+        struct listed_move *move = &list.moves[list.count];
+        *move = (struct listed_move){arrays.device + to, fills ? NULL : arrays.device + from, NULL,
+                                     1, random_below(LIST_ELEMENTS) * list.size};
+        memcpy(move->value, arrays.host + from, (size_t)list.size);
+        for (int64_t at = 0; at < move->run_bytes; at += list.size)
+            if (fills)
+                memcpy(arrays.host + to + at, move->value, (size_t)list.size);
+            else
+                move_element(&list, arrays.host + to + at, arrays.host + from + at);
+    }
+    expect_arrays(&list, arrays);
+}
+
+static void lists_match_their_definition(void **state) {
+    EACH_NUMBER_DTYPE(dtype)
+        for (int op = 0; op <= TSR_MAX; op++) {
+            struct move_list list = {(tsr_op)op, dtype, (int)tsr_dtype_size(dtype)};
+            if (op && !op_fold(list.op, dtype)) continue;
+            compare_indexed(list);
+            if (!dtype_is_complex(dtype)) compare_in_order(list);
+        }
+    for (int size = 3; size < 50; size += 9)
+        compare_indexed((struct move_list){0, TSR_OPAQUE, size});
+}
+
+/* Rows of 7 elements, of which 5 are in the view. */
+static tsr_view padded_view(char *data, int size, int64_t rows) {
+    return (tsr_view){data,
+                      {4, 1},
+                      {4 + rows, 6, 1, 1},
+                      {7, 1, 1, 1},
+                      .element_size = size,
+                      .dims = 2,
+                      .dtype = TSR_OPAQUE,
+                      .order = TSR_ROW_MAJOR};
+}
+
+static void a_view_is_filled_with_an_element_of_any_size(void **state) {
+    static const int sizes[] = {1, 6, 12, 45, 168, TSR_MAX_ELEMENT};
+    for (size_t s = 0; s < COUNT_OF(sizes); s++) {
+        size_t size = (size_t)sizes[s], bytes = 3 * 7 * size;
+        char *want = memory_zeroed(bytes, 1), *got = memory_zeroed(bytes, 1);
+        char value[TSR_MAX_ELEMENT];
+        scatter_values(value, TSR_U8, sizeof value);
+        tsr_view view = padded_view(device_clone(want, bytes), sizes[s], 3);
+        assert_ok(queue_fill_view(queue, &view, value, &error));
+        device_take(got, view.data, bytes);
+        for (size_t e = 0; e < 3 * 7; e++)
+            if (e % 7 < 5) memcpy(want + e * size, value, size);
+        assert_memory_equal(got, want, bytes);
+        free(want);
+        free(got);
+    }
+}
+
+static void an_operator_is_compiled_and_folds(void **state) {
+    const struct backend *backend = gpu->backend;
+    if (!backend->kernels || !backend->kernels->load_operator ||
+        backend->compiler->load(gpu->info.driver_version, &error)) {
+        skip();
+        return;
+    }
+    char *text = backend->kernels->operator_source(
+        "__device__ void fold(void *to, const void *from, int64_t count) {\n"
+        "    for (int64_t b = 0; b < 6 * count; b++) ((char *)to)[b] ^= ((const char *)from)[b];\n"
+        "}",
+        XOR_SIZE);
+    struct blob image;
+    assert_ok(backend->compiler->compile(&(struct jit_source){"xor", text, .arch = gpu->info.arch},
+                                         &image, NULL, &error));
+    assert_ok(backend->kernels->load_operator(gpu, XOR_OP, XOR_SIZE, image.data, &error));
+    free(image.data);
+    free(text);
+
+    struct move_list list = {XOR_OP, TSR_OPAQUE, XOR_SIZE};
+    compare_indexed(list);
+    compare_in_order(list);
+    struct arrays arrays = arrays_for(&list, 2);
+    struct move move = {.extent = {2, 3, 4, 5 * XOR_SIZE}, .dtype = TSR_U8};
+    move.to = block_dense(arrays.host, (int64_t[]){2, 4, 5, 7 * XOR_SIZE}, 1);
+    move.from = block_dense(arrays.host + arrays.each, move.extent, 1);
+    host_fold(&move, xor_elements, XOR_SIZE);
+    move.to.data = arrays.device;
+    move.from.data = arrays.device + arrays.each;
+    assert_ok(queue_fold(queue, &move, XOR_OP, &error));
+    expect_arrays(&list, arrays);
+}
+
 /* ---- Memory, queues and events ---- */
 
 enum { WORDS = 1 << 14 };
@@ -295,7 +460,7 @@ static void pinned_memory_is_copied(void **state) {
 
 static void a_queue_writes_markers(void **state) {
     const struct fault_ops *faults = gpu->backend->faults;
-    uint32_t *markers = faults ? faults->create_markers(gpu, 2) : NULL;
+    uint32_t *markers = faults ? device_allocate_mapped(gpu, 2 * sizeof *markers) : NULL;
     if (!markers) {
         skip();
         return;
@@ -304,7 +469,20 @@ static void a_queue_writes_markers(void **state) {
     assert_ok(queue_finish(queue, &error));
     assert_memory_equal(markers, ((uint32_t[]){0, 5}), 2 * sizeof *markers);
     assert_false(faults->has_faulted(queue, &error));
-    faults->destroy_markers(gpu, markers);
+    device_release_mapped(gpu, markers);
+}
+
+static void mapped_memory_is_device_memory(void **state) {
+    int32_t *mapped = device_allocate_mapped(gpu, WORDS * sizeof *mapped);
+    if (!mapped) {
+        skip();
+        return;
+    }
+    char *words = new_words(3);
+    assert_ok(add_words(queue, mapped, words));
+    expect_words(words, 3);
+    assert_int_equal(mapped[WORDS - 1], 3);
+    device_release_mapped(gpu, mapped);
 }
 
 static void shared_memory_is_device_memory(void **state) {
@@ -318,39 +496,52 @@ static void shared_memory_is_device_memory(void **state) {
     device_ipc_release(gpu, shared);
 }
 
-/* Steps 0 and 1 add array 2 to arrays 0 and 1, and step 2 adds array 0 to array 1. */
-static bool add_step(void *context, int step, struct queue *on) {
+/* Commands 0 and 1 add array 2 to arrays 0 and 1, and command 2 adds array 0 to array 1. */
+static bool add_command(void *context, int command, struct queue *on) {
     char **arrays = context;
-    return device_is_capturing(gpu) && !add_words(on, arrays[step > 0], arrays[step == 2 ? 0 : 2]);
+    return device_is_capturing(gpu) &&
+           !add_words(on, arrays[command > 0], arrays[command == 2 ? 0 : 2]);
 }
 
-static bool allocate_in_step_1(void *context, int step, struct queue *on) {
-    return step != 1 ? add_step(context, step, on)
-                     : !queue_allocate(on, 1, &(void *){NULL}, &error);
+static bool allocate_in_command_1(void *context, int command, struct queue *on) {
+    return command != 1 ? add_command(context, command, on)
+                        : !queue_allocate(on, 1, &(void *){NULL}, &error);
+}
+
+static void check_command_graph(const struct command_graph_ops *graphs, enum command_kind kind) {
+    char *arrays[] = {new_words(0), new_words(0), new_words(1)}, *ones = arrays[2];
+    struct graph_command commands[] = {{kind, 0}, {kind, 1}, {kind, 0}};
+    for (int c = 0; c < 3; c++)
+        memset(commands[c].after, -1, sizeof commands[c].after);
+    commands[2].after[1] = 1;
+    int failed;
+    assert_null(graphs->capture(gpu, commands, 3, allocate_in_command_1, (void *)arrays, &failed));
+    assert_int_equal(failed, 1);
+
+    struct command_graph *graph =
+        graphs->capture(gpu, commands, 3, add_command, (void *)arrays, &failed);
+    assert_non_null(graph);
+    assert_false(device_is_capturing(gpu));
+    arrays[2] = new_words(10);
+    assert_ok(queue_delay(queue, 1000000, &error)); /* the first launch must not see the update */
+    assert_ok(graphs->launch(queue, graph, &error));
+    bool updates = kind != COMMAND_FOREIGN;
+    assert_int_equal(graphs->update(gpu, graph, 1, add_command, (void *)arrays), updates);
+    assert_ok(graphs->launch(queue, graph, &error));
+    graphs->destroy(gpu, graph);
+    expect_words(arrays[0], 2);
+    expect_words(arrays[1], updates ? 14 : 5);
+    expect_words(arrays[2], 10);
+    expect_words(ones, 1);
 }
 
 static void a_command_graph_runs_only_when_launched(void **state) {
-    const struct command_graph_ops *graphs = gpu->backend->command_graphs;
-    if (!graphs) {
+    if (!gpu->backend->command_graphs) {
         skip();
         return;
     }
-    char *arrays[] = {new_words(0), new_words(0), new_words(1)};
-    const step_set after[] = {0, 0, 1 << 0 | 1 << 1};
-    int failed_step;
-    assert_null(graphs->capture(gpu, after, 3, allocate_in_step_1, (void *)arrays, &failed_step));
-    assert_int_equal(failed_step, 1);
-
-    struct command_graph *graph =
-        graphs->capture(gpu, after, 3, add_step, (void *)arrays, &failed_step);
-    assert_non_null(graph);
-    assert_false(device_is_capturing(gpu));
-    for (int launch = 0; launch < 2; launch++)
-        assert_ok(graphs->launch(queue, graph, &error));
-    graphs->destroy(gpu, graph);
-    expect_words(arrays[0], 2);
-    expect_words(arrays[1], 5);
-    expect_words(arrays[2], 1);
+    for (enum command_kind kind = COMMAND_OWN; kind <= COMMAND_REPLACEABLE; kind++)
+        check_command_graph(gpu->backend->command_graphs, kind);
 }
 
 /* ---- Under the scheduler ---- */
@@ -358,6 +549,8 @@ static void a_command_graph_runs_only_when_launched(void **state) {
 struct add_node {
     struct node node;
     char *to, *from;
+    uint64_t foreign; /* as in its signature */
+    bool refuses;     /* to be captured */
 };
 
 static bool run_add(struct node *node, struct queue *on) {
@@ -367,20 +560,21 @@ static bool run_add(struct node *node, struct queue *on) {
 }
 
 static bool sign_add(const struct node *node, struct signature *signature) {
-    uintptr_t to = (uintptr_t)((const struct add_node *)node)->to;
-    *signature = (struct signature){.work = digest_add(DIGEST_EMPTY, to)};
-    return true;
+    const struct add_node *self = (const struct add_node *)node;
+    *signature = (struct signature){digest_add(DIGEST_EMPTY, (uintptr_t)self->to),
+                                    digest_add(DIGEST_EMPTY, (uintptr_t)self->from),
+                                    .foreign = self->foreign};
+    return !self->refuses;
 }
 
 static void print_failure(void *context, const struct error *failure) {
     print_error("%s\n", failure->text);
 }
 
-/* The loop asks for command graphs and markers, which the scheduler must do without if need be. */
-static void the_scheduler_runs_a_loop(void **state) {
-    enum { ITERATIONS = 300 };
-    static struct counters counters;
-    char *sums[] = {new_words(0), new_words(0)}, *ones = new_words(1);
+static struct counters counters;
+
+static struct graph *open_graph(void) {
+    memset(&counters, 0, sizeof counters);
     struct graph_setup setup = {.workers = 1,
                                 .window = 1024,
                                 .gpu = gpu,
@@ -389,23 +583,112 @@ static void the_scheduler_runs_a_loop(void **state) {
                                 .on_failure = print_failure};
     struct graph *graph = graph_open(&setup, &error);
     assert_non_null(graph);
+    return graph;
+}
+
+static void close_graph(struct graph *graph) {
+    graph_stop(graph);
+    assert_false(graph_failed(graph));
+    graph_free(graph);
+}
+
+/* The loop asks for command graphs and markers, which the scheduler must do without if need be. */
+static void the_scheduler_runs_a_loop(void **state) {
+    enum { ITERATIONS = 300 };
+    char *sums[] = {new_words(0), new_words(0)}, *ones = new_words(1);
+    struct graph *graph = open_graph();
     node_id last = 0;
     for (int n = 0; n < 2 * ITERATIONS; n++) {
         struct add_node *node = NODE_NEW(graph, struct add_node, NODE_KERNEL, run_add);
         node->to = sums[n % 2];
         node->from = n % 2 ? sums[0] : ones;
-        node_allow_capture(graph, sign_add);
+        node->foreign = node->refuses = false;
+        node_allow_capture(graph, sign_add, 0);
         if (n < 2) node_trace(graph, n == 0);
         node_depend(graph, last);
         last = node_submit(graph);
     }
-    graph_stop(graph);
-    assert_false(graph_failed(graph));
-    graph_free(graph);
+    close_graph(graph);
     assert_int_equal(counters.graph_hits + counters.graph_misses, 2 * ITERATIONS);
     expect_words(sums[0], ITERATIONS);
     expect_words(sums[1], ITERATIONS * (ITERATIONS + 1) / 2);
     expect_words(ones, 1);
+}
+
+enum { ARRAYS = 14, WRITTEN = ARRAYS - 2, MEMBERS = 150, ROUNDS = 30 };
+
+/* Random sums among more arrays than there are branches. The last two arrays are only read. */
+struct sums {
+    char *arrays[ARRAYS];
+    uint32_t want[ARRAYS];
+    int to[MEMBERS], from[MEMBERS];
+};
+
+static void add_sums(struct gpu_sequence *sequence, const struct sums *sums, bool has_foreign,
+                     bool has_refusal) {
+    struct node_model *model = memory_zeroed(1, sizeof *model + sizeof(struct add_node));
+    model->size = sizeof(struct add_node);
+    model->sign = sign_add;
+    const int *to = sums->to, *from = sums->from;
+    for (int m = 0; m < MEMBERS; m++) {
+        int distances[MEMBERS];
+        size_t count = 0;
+        for (int distance = 1; distance < MEMBERS; distance++) {
+            int e = (m + MEMBERS - distance) % MEMBERS;
+            if (to[e] == to[m] || to[e] == from[m] || from[e] == to[m])
+                distances[count++] = distance;
+        }
+        struct add_node node = {{.kind = NODE_KERNEL, .run = run_add},
+                                sums->arrays[to[m]],
+                                NULL,
+                                has_foreign && m % 4 == 0,
+                                has_refusal && m == MEMBERS / 2};
+        memcpy(model->node, &node, sizeof node);
+        gpu_sequence_add(sequence,
+                         &(struct gpu_member){model, distances, count, m * sizeof node.from,
+                                              offsetof(struct add_node, from), sizeof node.from});
+    }
+    free(model);
+}
+
+/* Each submission goes round from a member in the middle. A member that reads one of the last two
+ * arrays changes to the other now and then. */
+static void check_sequence(bool has_foreign, bool has_refusal) {
+    struct sums sums;
+    for (int a = 0; a < ARRAYS; a++)
+        sums.arrays[a] = new_words((int32_t)(sums.want[a] = (uint32_t)random_bits()));
+    for (int m = 0; m < MEMBERS; m++) {
+        int to = sums.to[m] = (int)random_below(WRITTEN);
+        sums.from[m] =
+            random_below(2) ? WRITTEN : (to + 1 + (int)random_below(WRITTEN - 1)) % WRITTEN;
+    }
+    struct graph *graph = open_graph();
+    struct gpu_sequence *sequence = gpu_sequence_create(graph);
+    add_sums(sequence, &sums, has_foreign, has_refusal);
+    for (int round = 0; round < ROUNDS; round++) {
+        gpu_sequence_open(sequence, MEMBERS / 3);
+        char **args = (char **)gpu_sequence_arguments(sequence);
+        for (int n = 0, m = MEMBERS / 3; n < MEMBERS; n++, m = (m + 1) % MEMBERS) {
+            if (sums.from[m] >= WRITTEN && (m / 4 + round) % 2) sums.from[m] ^= 1;
+            args[m] = sums.arrays[sums.from[m]];
+            sums.want[sums.to[m]] += sums.want[sums.from[m]];
+        }
+        assert_true(gpu_sequence_extend(sequence, MEMBERS, true));
+        assert_false(gpu_sequence_extend(sequence, 1, false));
+        node_submit(graph);
+    }
+    gpu_sequence_destroy(sequence);
+    close_graph(graph);
+    for (int a = 0; a < ARRAYS; a++)
+        expect_words(sums.arrays[a], (int32_t)sums.want[a]);
+    assert_in_range(counters.graphs, 1 + has_refusal, (1 + has_refusal) * (1 + has_foreign));
+    assert_true(counters.graph_hits >= (MEMBERS - 1) * (ROUNDS - 9));
+}
+
+static void a_sequence_is_one_graph_whatever_its_arguments(void **state) {
+    if (!gpu->backend->command_graphs) skip();
+    for (int kind = 0; kind < 4; kind++)
+        check_sequence(kind % 2, kind / 2);
 }
 
 static const struct backend *backend_named(const char *name) {
@@ -423,15 +706,20 @@ int main(int argc, char **argv) {
         cmocka_unit_test(fills_match_their_definition),
         cmocka_unit_test(folds_match_their_definition),
         cmocka_unit_test(a_conversion_transposes),
+        cmocka_unit_test(lists_match_their_definition),
+        cmocka_unit_test(a_view_is_filled_with_an_element_of_any_size),
+        cmocka_unit_test(an_operator_is_compiled_and_folds),
         cmocka_unit_test(memory_is_aligned_and_its_lack_is_harmless),
         cmocka_unit_test(a_queue_waits_for_an_event_of_another),
         cmocka_unit_test(a_finished_queue_has_notified_and_is_idle),
         cmocka_unit_test(a_timer_measures_work),
         cmocka_unit_test(pinned_memory_is_copied),
         cmocka_unit_test(a_queue_writes_markers),
+        cmocka_unit_test(mapped_memory_is_device_memory),
         cmocka_unit_test(shared_memory_is_device_memory),
         cmocka_unit_test(a_command_graph_runs_only_when_launched),
         cmocka_unit_test(the_scheduler_runs_a_loop),
+        cmocka_unit_test(a_sequence_is_one_graph_whatever_its_arguments),
     };
     const struct CMUnitTest large[] = {cmocka_unit_test(rows_may_outnumber_the_grid)};
     const struct backend *backend = argc > 1 ? backend_named(argv[1]) : NULL;

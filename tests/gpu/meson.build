@@ -17,7 +17,7 @@ endif
 
 gpu_tests = {}
 foreach name : ['abi', 'backend', 'blas', 'code', 'convert', 'device', 'fabric', 'gemm', 'jit',
-  'nccl', 'nccl_settings', 'ptx', 'schedules']
+  'nccl', 'nccl_settings', 'ptx', 'schedules', 'simplify', 'steps']
   gpu_tests += {name: executable('test-' + name, name + '.c',
     c_args: [gpu_test_args, name == 'abi' ? abi_args : []],
     link_with: gpu_test_support,
@@ -36,6 +36,7 @@ test('ptx', gpu_tests['ptx'], args: ptxas.found() ? [ptxas.full_path()] : [], su
 foreach backend : ['host', 'minimal']
   test('backend-' + backend, gpu_tests['backend'], args: backend, suite: 'kernels', timeout: 120)
 endforeach
+test('simplify', gpu_tests['simplify'], suite: 'kernels', timeout: 30)
 test('convert-host', gpu_tests['convert'], suite: 'kernels', timeout: 60)
 test('jit', gpu_tests['jit'], suite: 'kernels', timeout: 60)
 test('openblas', gpu_tests['blas'], suite: 'kernels', timeout: 30)
@@ -115,6 +116,43 @@ nested = executable('test-nested-gpu', 'nested.c',
   dependencies: gpu_test_deps)
 test('nested-gpu', nested, suite: 'gpu', timeout: 120)
 test('nested-gpu-stand-in', nested, env: stand_in_env, kwargs: on_stand_ins)
+
+resident = executable('test-resident', 'resident.c',
+  c_args: gpu_test_args,
+  link_with: gpu_test_support,
+  implicit_include_directories: false,
+  dependencies: gpu_test_deps)
+foreach name, how : {
+  '1': ['1', {}],
+  'nccl': ['3', {'TSR_NCCL': 'shared'}],
+  'nccl-reproducible': ['2', {'TSR_NCCL': 'shared', 'TSR_REPRODUCIBLE': '1'}],
+  'ipc': ['3', {'TSR_NCCL': 'auto'}],
+  'host': ['2', {'TSR_NCCL': 'off'}],
+}
+  args = ['-n', how[0], resident]
+  env = how[1] + {'XDG_CACHE_HOME': meson.current_build_dir() / 'cache'}
+  test('resident-' + name, tsr_launch, args: args, env: env, suite: 'gpu', timeout: 120)
+  test('resident-@0@-stand-in'.format(name), tsr_launch, args: args, env: env + stand_in_env,
+    kwargs: on_stand_ins)
+endforeach
+
+foreach ranks : ['1', '2']
+  how = {'args': ['-n', ranks, gpu_tests['steps']]}
+  test('gpu-steps-' + ranks, tsr_launch, env: ['TSR_NCCL=shared'], suite: 'gpu', timeout: 120,
+    kwargs: how)
+  test('gpu-steps-@0@-stand-in'.format(ranks), tsr_launch,
+    env: stand_in_env + {'TSR_NCCL': 'shared'}, kwargs: on_stand_ins + how)
+endforeach
+
+random_steps_on_gpu = executable('test-random-steps-gpu', 'random_steps.c',
+  c_args: gpu_test_args,
+  link_with: gpu_test_support,
+  implicit_include_directories: false,
+  dependencies: [gpu_test_deps, job_dep])
+test('random-steps-gpu', random_steps_on_gpu, args: [random_steps, 'real'], depends: tsr_launch,
+  suite: 'gpu', is_parallel: false, priority: -1, timeout: 400)
+test('random-steps-stand-in', random_steps_on_gpu, args: [random_steps, 'stand-in'],
+  env: stand_in_env, kwargs: on_stand_ins + {'timeout': 400})
 
 loops = executable('test-loops', 'loops.c', 'mixers.c',
   c_args: gpu_test_args,

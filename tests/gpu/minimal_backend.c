@@ -92,6 +92,17 @@ static tsr_status fold(struct queue *queue, const struct move *move, tsr_op op,
     return queue_fold(&host_queue, &real, op, error);
 }
 
+static tsr_status move_list(struct queue *queue, const struct move_list *list,
+                            struct error *error) {
+    struct move_list real = *list;
+    for (struct listed_move *move = real.moves; move < real.moves + real.count; move++) {
+        move->to = resolve(move->to);
+        if (move->from) move->from = resolve(move->from);
+        if (move->pairs) move->pairs = (void *)resolve((const char *)move->pairs);
+    }
+    return queue_move_list(&host_queue, &real, error);
+}
+
 static tsr_status convert(struct queue *queue, const struct conversion *conversion,
                           struct error *error) {
     struct conversion real = *conversion;
@@ -137,6 +148,7 @@ __attribute__((constructor)) static void fill_table(void) {
         .copy = copy,
         .fill = fill,
         .fold = fold,
+        .move_list = move_list,
         .convert = convert,
         .create_queue = create_queue,
         .destroy_queue = destroy_queue,

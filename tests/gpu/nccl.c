@@ -152,6 +152,61 @@ static void messages_go_round_a_ring(void **state) {
     free(host);
 }
 
+/* Sums the words on all ranks, and then passes them to the next rank and adds what comes. */
+struct round {
+    char *words, *passed;
+    int64_t count;
+};
+
+static bool enqueue_round(void *context, int command, struct queue *on) {
+    const struct round *round = context;
+    int64_t offsets[MOST_RANKS + 1] = {0};
+    offsets[rank_count] = round->count;
+    struct ccl_collective sum = {TSR_ALL_REDUCE, round->words, .offsets = offsets, .dtype = TSR_U32,
+                                 .op = TSR_SUM};
+    size_t size = (size_t)round->count * sizeof(uint32_t);
+    struct ccl_message messages[] = {{round->words, size, (rank + 1) % rank_count, true},
+                                     {round->passed, size, (rank + rank_count - 1) % rank_count}};
+    struct move add = {.extent = {1, 1, 1, round->count}, .dtype = TSR_U32};
+    add.to = block_dense(round->words, add.extent, sizeof(uint32_t));
+    add.from = block_dense(round->passed, add.extent, sizeof(uint32_t));
+    return !(command == 0   ? ccl_collectives(everyone, on, &sum, 1, 0, &error)
+             : command == 1 ? ccl_exchange(everyone, on, messages, 2, &error)
+                            : queue_fold(on, &add, TSR_SUM, &error));
+}
+
+/* Each rank captures at a time of its own, and then uses its graph or not as it likes. */
+static void captured_calls_match_plain_ones(void **state) {
+    enum { ROUNDS = 14, COMMANDS = 3 };
+    const struct command_graph_ops *graphs = gpu->backend->command_graphs;
+    struct graph_command commands[COMMANDS] = {{COMMAND_CCL}, {COMMAND_CCL}, {COMMAND_OWN}};
+    for (int c = 0; c < COMMANDS; c++)
+        memset(commands[c].after, -1, sizeof commands[c].after);
+    for (int64_t count = 1; count < 1000000; count *= 700) {
+        size_t size = (size_t)count * sizeof(uint32_t);
+        uint32_t *host = memset(memory_zeroed(size, 1), 1, size), want = *host;
+        struct round round = {device_clone(host, size), device_clone(host, size), count};
+        struct command_graph *graph = NULL;
+        for (int r = 0; r < ROUNDS; r++) {
+            want *= 2 * (uint32_t)rank_count;
+            if (r == 1 + 2 * rank) {
+                graph = graphs->capture(gpu, commands, COMMANDS, enqueue_round, &round, &(int){0});
+                assert_non_null(graph);
+            }
+            bool by_graph = (random_bits() >> 8 >> rank & 1) && graph;
+            if (by_graph) assert_ok(graphs->launch(queue, graph, &error));
+            for (int c = 0; !by_graph && c < COMMANDS; c++)
+                assert_ok(!enqueue_round(&round, c, queue));
+        }
+        assert_ok(queue_release(queue, round.passed, size, &error));
+        device_take(host, round.words, size);
+        graphs->destroy(gpu, graph);
+        for (int64_t i = 0; i < count; i++)
+            assert_int_equal(host[i], want);
+        free(host);
+    }
+}
+
 static void a_failed_call_is_named_and_its_communicator_can_go(void **state) {
     struct ccl_comm *comm = comm_from(0);
     struct ccl_message message = {device_clone("x", 1), 1, rank_count, true};
@@ -166,6 +221,7 @@ static int test_this_rank(void) {
         cmocka_unit_test(parts_may_be_empty_or_long),
         cmocka_unit_test(a_communicator_may_have_some_ranks),
         cmocka_unit_test(messages_go_round_a_ring),
+        cmocka_unit_test(captured_calls_match_plain_ones),
         cmocka_unit_test(a_failed_call_is_named_and_its_communicator_can_go),
     };
     /* A rank that went on after a failure would leave the others waiting. */

@@ -4,19 +4,23 @@
 
 static int unset_all(void **state) {
     for (const char *const *name =
-             ARGS("NCCL_RAS_ENABLE", "NCCL_SOCKET_IFNAME", "NCCL_HOSTID", "NCCL_IB_DISABLE");
+             ARGS("NCCL_RAS_ENABLE", "NCCL_SOCKET_IFNAME", "NCCL_HOSTID", "NCCL_IB_DISABLE",
+                  "NCCL_GRAPH_REGISTER", "NCCL_GRAPH_MIXING_SUPPORT");
          *name; name++)
         unsetenv(*name);
     return 0;
 }
 
-static void open_with(struct ccl_setup setup) {
+/* Returns whether its calls may be captured. */
+static bool open_with(struct ccl_setup setup) {
     struct ccl *nccl = ccl_open(&cuda_backend, &setup, &error);
     assert_ok(!nccl);
+    bool may_be_captured = nccl && nccl->may_be_captured;
     ccl_close(nccl);
+    return may_be_captured;
 }
 
-static void a_job_only_closes_the_diagnostics_port(void **state) {
+static void a_job_leaves_the_network_alone(void **state) {
     open_with((struct ccl_setup){0});
     open_with((struct ccl_setup){.one_host = true});
     assert_null(getenv("NCCL_IB_DISABLE"));
@@ -40,10 +44,20 @@ static void the_users_settings_stay(void **state) {
         assert_string_equal(getenv(names[i]), "mine");
 }
 
+static void calls_are_captured_only_if_each_rank_may_choose_alone(void **state) {
+    assert_true(open_with((struct ccl_setup){0}));
+    setenv("NCCL_GRAPH_REGISTER", "1", true);
+    assert_false(open_with((struct ccl_setup){0}));
+    unset_all(state);
+    setenv("NCCL_GRAPH_MIXING_SUPPORT", "0", true);
+    assert_false(open_with((struct ccl_setup){0}));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_setup(a_job_only_closes_the_diagnostics_port, unset_all),
+        cmocka_unit_test_setup(a_job_leaves_the_network_alone, unset_all),
         cmocka_unit_test_setup(ranks_on_one_gpu_pose_as_hosts_on_loopback, unset_all),
+        cmocka_unit_test_setup(calls_are_captured_only_if_each_rank_may_choose_alone, unset_all),
         cmocka_unit_test(the_users_settings_stay),
     };
     struct ccl *nccl = ccl_open(&cuda_backend, &(struct ccl_setup){0}, &error);

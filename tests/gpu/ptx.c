@@ -18,6 +18,7 @@ static void every_kernel_assembles_without_spills(void **state) {
             EACH_NUMBER_DTYPE(dtype)
                 if (ptx_has_kernel(action, dtype))
                     assert_contains(run.err, ptx_kernel_name(action, dtype).text);
+        assert_contains(run.err, ptx_list_name(TSR_PROD, TSR_COMPLEX128).text);
         for (int word = 1; word <= KERNEL_CHUNK; word *= 2)
             assert_contains(run.err, ptx_conversion_name(word).text);
         outcome_free(&run);

@@ -16,7 +16,7 @@
 #include "tests/gpu/stand_in/stand_in.h"
 
 enum { INVALID = 1, NO_DEVICE = 100, ILLEGAL_ADDRESS = 700, BROKEN_CAPTURE = 901 };
-enum { NODE_WAIT = 12, POLL_US = 50 };
+enum { NODE_CHILD = 4, NODE_WAIT = 12, NODE_CALL = 99, POLL_US = 50 };
 
 #define DECLARE(result, name, parameters) result name parameters;
 DRIVER_CALLS(DECLARE)
@@ -34,6 +34,11 @@ typedef struct CUgraphNode_st {
             const _Atomic uint32_t *word;
             uint32_t value;
         } wait;
+        struct {
+            void (*function)(struct CUstream_st *, const void *argument);
+            const void *argument;
+        } call;
+        struct CUgraph_st *child;
     };
     bool done;
     struct CUgraphNode_st *after[2];
@@ -208,6 +213,15 @@ void stand_in_launch(struct CUstream_st *stream, void (*function)(const void *ar
             kernel_of(keep(memory_clone(&kernel, sizeof kernel)), 1, (void *[]){(void *)argument}));
 }
 
+bool stand_in_capture_call(struct CUstream_st *stream,
+                           void (*function)(struct CUstream_st *, const void *argument),
+                           const void *argument, size_t size) {
+    LOCKED;
+    if (!capture_of(stream->last)) return false;
+    enqueue(stream, (operation){NODE_CALL, .call = {function, keep(memory_clone(argument, size))}});
+    return true;
+}
+
 // clang-format off
 #define ANSWER(name, parameters, ...) int name parameters { LOCKED; __VA_ARGS__; return 0; }
 #define REFUSE(name, parameters) int name parameters { return INVALID; }
@@ -267,7 +281,7 @@ ANSWER(cuMemAllocFromPoolAsync, (uint64_t *at, size_t size, struct CUmemPoolHand
 ANSWER(cuMemFreeAsync, (uint64_t at, struct CUstream_st *stream),
        enqueue(stream, (operation){DRIVER_NODE_SET, .copy = {.to.device = (void *)at, .width = range_of(at)->size}}))
 ANSWER(cuMemHostRegister_v2, (void *data, size_t size, unsigned flags))
-ANSWER(cuMemHostAlloc, (void **data, size_t size, unsigned flags), *data = keep(memory_zeroed(1, size)))
+ANSWER(cuMemHostAlloc, (void **data, size_t size, unsigned flags), *data = keep(aligned_alloc(4096, round_up(size, 4096))))
 ANSWER(cuMemFreeHost, (void *data))
 ANSWER(cuStreamWriteValue32_v2, (struct CUstream_st *stream, uint64_t at, uint32_t value, unsigned flags),
        enqueue(stream, (operation){DRIVER_NODE_COPY, .copy = {.to.device = (void *)at, .from.device = keep(memory_clone(&value, 4)), .width = 4}}))
@@ -329,6 +343,13 @@ ANSWER(cuStreamEndCapture, (struct CUstream_st *stream, struct CUgraph_st **grap
        keep((void *)made->nodes.at);
        if (made->is_broken) return BROKEN_CAPTURE;
        *graph = made)
+ANSWER(cuStreamUpdateCaptureDependencies_v2, (struct CUstream_st *stream, struct CUgraphNode_st **ends, const void *edges, size_t count, unsigned flags),
+       stream->last = *ends)
+ANSWER(cuGraphAddChildGraphNode, (struct CUgraphNode_st **node, struct CUgraph_st *graph, struct CUgraphNode_st *const *after, size_t count, struct CUgraph_st *child),
+       *node = make((operation){NODE_CHILD, .child = child}, *after, NULL))
+ANSWER(cuGraphExecChildGraphNodeSetParams, (struct CUgraphExec_st *graph, struct CUgraphNode_st *node, struct CUgraph_st *child),
+       if (child->nodes.count != node->child->nodes.count) return INVALID;
+       node->child = child)
 ANSWER(cuGraphGetNodes, (struct CUgraph_st *graph, struct CUgraphNode_st **nodes, size_t *count),
        *count = graph->nodes.count;
        if (nodes) memcpy((void *)nodes, (void *)graph->nodes.at, *count * sizeof *nodes))
@@ -336,6 +357,15 @@ ANSWER(cuGraphNodeGetType, (struct CUgraphNode_st *node, int *type), *type = nod
 ANSWER(cuGraphMemcpyNodeGetParams, (struct CUgraphNode_st *node, struct driver_copy_3d *copy),
        copy->from.memory = copy->to.memory = DRIVER_MEMORY_UNIFIED;
        copy->from.device = node->copy.from.device, copy->to.device = node->copy.to.device)
+REFUSE(cuGraphHostNodeGetParams, (struct CUgraphNode_st *node, struct driver_host_node *call))
+REFUSE(cuGraphHostNodeSetParams, (struct CUgraphNode_st *node, const struct driver_host_node *call))
+REFUSE(cuGraphEventRecordNodeGetEvent, (struct CUgraphNode_st *node, struct CUevent_st **event))
+REFUSE(cuGraphDestroyNode, (struct CUgraphNode_st *node))
+REFUSE(cuGraphGetEdges_v2, (struct CUgraph_st *graph, struct CUgraphNode_st **from, struct CUgraphNode_st **to, void *edges, size_t *count))
+REFUSE(cuGraphAddDependencies_v2, (struct CUgraph_st *graph, struct CUgraphNode_st *const *from, struct CUgraphNode_st *const *to, const void *edges, size_t count))
+REFUSE(cuGraphRemoveDependencies_v2, (struct CUgraph_st *graph, struct CUgraphNode_st *const *from, struct CUgraphNode_st *const *to, const void *edges, size_t count))
+REFUSE(cuUserObjectCreate, (struct CUuserObject_st **object, void *data, void (*destroy)(void *), unsigned references, unsigned flags))
+REFUSE(cuGraphRetainUserObject, (struct CUgraph_st *graph, struct CUuserObject_st *object, unsigned references, unsigned flags))
 ANSWER(cuGraphInstantiateWithFlags, (struct CUgraphExec_st **made, struct CUgraph_st *graph, unsigned long long flags),
        *made = (void *)graph)
 ANSWER(cuGraphExecKernelNodeSetParams_v2, (struct CUgraphExec_st *graph, struct CUgraphNode_st *node, const struct driver_kernel_node *how),
@@ -345,13 +375,31 @@ ANSWER(cuGraphDestroy, (struct CUgraph_st *graph))
 // clang-format on
 
 /* The first node is the root, and the last follows all that the capture joined. */
-int cuGraphLaunch(struct CUgraphExec_st *executable, struct CUstream_st *stream) {
-    LOCKED;
-    VEC_EACH(each, &((struct CUgraph_st *)executable)->nodes) {
+static void launch_graph(const struct CUgraph_st *graph, struct CUstream_st *stream) {
+    VEC_EACH(each, &graph->nodes) {
         operation *node = *each;
         operation *first = node->after[0] ? node->after[0]->instance : NULL;
         operation *second = node->after[1] ? node->after[1]->instance : NULL;
-        stream->last = node->instance = make(*node, first || second ? first : stream->last, second);
+        bool is_plain = node->type != NODE_CHILD && node->type != NODE_CALL;
+        stream->last =
+            make(is_plain ? *node : nothing, first || second ? first : stream->last, second);
+        if (node->type == NODE_CHILD) launch_graph(node->child, stream);
+        if (node->type == NODE_CALL) {
+            struct CUstream_st *own = keep(memory_clone(stream, sizeof *stream));
+            pthread_mutex_unlock(&lock);
+            node->call.function(own, node->call.argument);
+            pthread_mutex_lock(&lock);
+            stream->last = own->last;
+        }
+        node->instance = stream->last;
     }
+}
+
+/* The stream gets the graph only as a whole, since other threads may query it meanwhile. */
+int cuGraphLaunch(struct CUgraphExec_st *executable, struct CUstream_st *stream) {
+    LOCKED;
+    struct CUstream_st whole = *stream;
+    launch_graph((struct CUgraph_st *)executable, &whole);
+    *stream = whole;
     return 0;
 }

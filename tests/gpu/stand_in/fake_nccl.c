@@ -4,7 +4,8 @@
  * So does the first collective of each kind and order of size, and the first send to or receive
  * from a peer blocks until that peer has made its call. A call's kernel starts in stream order, and
  * holds up its stream until all its peers have received their data. One thread runs the kernels of
- * all communicators, in the order of their calls. The settings are in stand_in.h. */
+ * all communicators, in the order of their calls. A captured call is made anew by each
+ * launch of its graph. The settings are in stand_in.h. */
 #include <math.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -215,17 +216,41 @@ int ncclGroupStart(void) {
     return 0;
 }
 
-int ncclGroupEnd(void) {
-    if (--depth || !group.calls.count) return 0;
-    struct kernel *kernel = memory_clone(&group, sizeof group);
-    group = (struct kernel){0};
+/* The calls of one group, as a graph keeps them. */
+struct group_calls {
+    struct ncclComm *comm;
+    size_t count;
+    struct call calls[];
+};
+
+static void start_group(struct CUstream_st *stream, const void *argument) {
+    const struct group_calls *given = argument;
+    struct kernel *kernel = NEW(struct kernel);
+    *kernel = (struct kernel){given->comm, stream};
+    for (size_t c = 0; c < given->count; c++)
+        VEC_PUSH(&kernel->calls, given->calls[c]);
     VEC_EACH(call, &kernel->calls)
         add_packets(kernel, call);
     connections_announce(kernel->comm->connections, kernel->packets.at, kernel->packets.count);
     VEC_EACH(call, &kernel->calls)
         connect_at_first_use(kernel->comm, call);
     enqueue(kernel);
-    return 0;
+}
+
+int ncclGroupEnd(void) {
+    if (--depth || !group.calls.count) return 0;
+    size_t size = sizeof(struct group_calls) + group.calls.count * sizeof(struct call);
+    struct group_calls *calls = memory_zeroed(1, size);
+    calls->comm = group.comm;
+    calls->count = group.calls.count;
+    memcpy(calls->calls, group.calls.at, calls->count * sizeof(struct call));
+    VEC_FREE(&group.calls);
+    bool is_captured = stand_in_capture_call(group.stream, start_group, calls, size);
+    if (!is_captured) start_group(group.stream, calls);
+    free(calls);
+    if (!is_captured || !strcmp(getenv("NCCL_GRAPH_REGISTER") ?: "1", "0")) return 0;
+    fputs("the stand-in for NCCL: registering a graph's buffers would need all members\n", stderr);
+    abort();
 }
 
 static int add(struct call call, int type, int op, struct ncclComm *comm,

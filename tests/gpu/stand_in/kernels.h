@@ -4,14 +4,15 @@
 #include "base/base.h"
 
 struct CUfunc_st {
-    enum { KIND_PAUSE, KIND_MIX, KIND_ACTION, KIND_CONVERSION, KIND_HOST } kind;
+    enum { KIND_PAUSE, KIND_MIX, KIND_ACTION, KIND_LIST, KIND_CONVERSION, KIND_HOST } kind;
     size_t argument_size;
-    int action; /* as in device/cuda/ptx.h */
-    tsr_dtype dtype;
+    int action;      /* as in device/cuda/ptx.h */
+    tsr_dtype dtype; /* DTYPE_NONE for an operator of the program's */
     void (*function)(const void *argument);
 };
 
-/* Knows the runtime's own kernels, and that of mix.h. */
+/* Knows the runtime's own kernels, and those of mix.h and step_work.h. It takes any operator of the
+ * program's to be the exclusive or of bytes. */
 bool kernel_find(const char *name, struct CUfunc_st *kernel);
 
 /* Returns false if it faults. */

@@ -23,6 +23,12 @@ enum { STAND_IN_MEMORY = 1 << 30 };
 void stand_in_launch(struct CUstream_st *stream, void (*function)(const void *argument),
                      const void *argument, size_t size);
 
+/* If the stream is being captured, returns true, and has each launch of the graph call the function
+ * at this place, with a stream on which to enqueue work. The argument is copied. */
+bool stand_in_capture_call(struct CUstream_st *stream,
+                           void (*function)(struct CUstream_st *, const void *argument),
+                           const void *argument, size_t size);
+
 /* A call of the real driver's that the runtime does not use. The stream waits until the word has
  * reached the value. */
 int cuStreamWaitValue32_v2(struct CUstream_st *stream, uint64_t at, uint32_t value, unsigned flags);

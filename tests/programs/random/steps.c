@@ -1,6 +1,6 @@
 /* Random programs whose steps repeat, drift and break off, against a serial model.
  *
- * Usage: random-steps FIRST_SEED LAST_SEED, alone or under tsr-launch
+ * Usage: random-steps FIRST_SEED LAST_SEED [DIVISOR], alone or under tsr-launch
  *
  * The programs of program.h are too short for the runtime to compile their loops. These have fewer
  * kinds of call, and thousands of calls. A program is a series of phases. Each draws a step of a
@@ -9,7 +9,12 @@
  * array is replaced by a new region, one rank pauses, or a task becomes slow.
  *
  * Every task hashes all that it reads into all that it writes, so one stale element changes every
- * later value. The model makes each call on plain arrays as the program makes it. */
+ * later value. The model makes each call on plain arrays as the program makes it.
+ *
+ * Tasks run on the GPU if there is one, but in one program of four the updates do not. The divisor
+ * shortens the phases, for ranks that take turns on a GPU. */
+#include "step_work.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -42,17 +47,12 @@ struct scalars {
 };
 
 static tsr_runtime *rt;
-static tsr_task *task;
-static int seed, width, pieces;
+static tsr_task *task, *cpu_task;
+static int seed, width, pieces, divisor = 1;
 static uint64_t draws;
 static struct array arrays[ARRAYS];
 static tsr_region *totals[TOTALS];
 static uint64_t model_totals[TOTALS];
-
-static uint64_t mix(uint64_t a, uint64_t b) {
-    uint64_t x = (a ^ b * 0x9e3779b97f4a7c15U) * 0xbf58476d1ce4e5b9U;
-    return x ^ x >> 31;
-}
 
 static int draw(int below) {
     return (int)(mix(mix((uint64_t)seed, 1), ++draws) % (uint64_t)below);
@@ -75,22 +75,31 @@ static void spin_for(int64_t us) {
 }
 
 /* The first access is written or reduced into, and the others are read. */
-static tsr_status body(tsr_call *call) {
+static struct step_work work_of(tsr_call *call) {
     const struct scalars *scalars = tsr_call_args(call);
     if (scalars->slow_us && tsr_call_point_index(call) == 0) spin_for(scalars->slow_us);
-    uint64_t hash = scalars->salt;
+    tsr_view out = tsr_call_view(call, 0);
+    bool keeps = tsr_call_privilege(call, 0) != TSR_PRIVILEGE_WRITE;
+    struct step_work work = {scalars->salt, .out = out.data, out.lo[0], out.hi[0],
+                             keeps ? UINT64_MAX : 0};
     for (int a = 1; a < tsr_call_access_count(call); a++) {
         tsr_view in = tsr_call_view(call, a);
-        for (int64_t i = in.lo[0]; i < in.hi[0]; i++)
-            hash = mix(hash, TSR_AT(uint64_t, in, i));
+        work.inputs[a - 1].first = in.data;
+        work.inputs[a - 1].end = (uint64_t *)in.data + (in.hi[0] - in.lo[0]);
     }
-    tsr_view out = tsr_call_view(call, 0);
-    tsr_privilege privilege = tsr_call_privilege(call, 0);
-    for (int64_t i = out.lo[0]; i < out.hi[0]; i++)
-        TSR_AT(uint64_t, out, i) =
-            mix(hash, (uint64_t)i) +
-            (privilege == TSR_PRIVILEGE_WRITE ? 0 : TSR_AT(uint64_t, out, i));
+    return work;
+}
+
+static tsr_status body(tsr_call *call) {
+    struct step_work work = work_of(call);
+    step_work_run(&work);
     return TSR_OK;
+}
+
+static tsr_status body_on_gpu(tsr_call *call) {
+    struct step_work work = work_of(call);
+    return tsr_call_kernel(call, .entry = "step_work", .grid = TSR_SHAPE(1), .block = TSR_SHAPE(1),
+                           .args = TSR_KERNEL_ARGS(TSR_VALUE(work)));
 }
 
 static uint64_t model_hash(const struct call *call, const uint64_t *from, int point,
@@ -165,7 +174,7 @@ static void make_call(const struct call *call, const struct array *on, tsr_value
     tsr_access accesses[] = {outputs[call->kind], inputs[call->cut],
                              TSR_READ(totals[(call->total + 1) % TOTALS])};
     tsr_launch_desc desc = {.header = {sizeof desc, TSR_SITE},
-                            .task = task,
+                            .task = seed % 4 == 3 && call->kind == CALL_UPDATE ? cpu_task : task,
                             .args = args,
                             .access = TSR_ARRAY(accesses, 2 + call->reads_total)};
     if (call->kind != CALL_SINGLE) desc.grid = TSR_SHAPE(pieces);
@@ -289,6 +298,7 @@ static void run_phase(void) {
     phase.calm = 40 << draw(6);
     phase.habit = draw(2) ? PLAIN : draw(WITH_INNER_LOOP + 1);
     phase.iterations = (60 + draw(400)) / (phase.habit == WITH_INNER_LOOP || width > 1000 ? 4 : 1);
+    phase.iterations /= divisor;
     if (is_recorded)
         run_recorded_step(&phase);
     else
@@ -320,12 +330,16 @@ static void run_program(void) {
 }
 
 int main(int argc, char **argv) {
-    if (argc != 3) {
-        fputs("usage: random-steps FIRST_SEED LAST_SEED\n", stderr);
+    if (argc == 4) divisor = (int)strtol(argv[3], NULL, 10);
+    if (argc < 3 || argc > 4 || divisor < 1) {
+        fputs("usage: random-steps FIRST_SEED LAST_SEED [DIVISOR]\n", stderr);
         return 2;
     }
     rt = tsr_init();
-    task = tsr_task_create(rt, .name = "body", .cpu = body);
+    task = tsr_task_create(
+        rt, .name = "body", .cpu = body,
+        .variants = TSR_VARIANTS({.cuda = body_on_gpu, .code = TSR_CODE(.ptx = STEP_WORK_PTX)}));
+    cpu_task = tsr_task_create(rt, .name = "body", .cpu = body);
     for (seed = (int)strtol(argv[1], NULL, 10); seed <= strtol(argv[2], NULL, 10); seed++)
         run_program();
     return tsr_finalize(rt) != TSR_OK;

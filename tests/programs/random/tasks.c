@@ -311,6 +311,11 @@ EACH_SIZE(DEFINE_FOLDS)
 #define LIST_FOLDS(size) [size] = {xor_##size, xnor_##size},
 static void (*const folds[][2])(void *, const void *, int64_t) = {EACH_SIZE(LIST_FOLDS)};
 
+#define XOR_SOURCE                                                                                 \
+    "__device__ void fold(void *to, const void *from, int64_t count) {\n"                          \
+    "    for (int64_t b = 0; b < %d * count; b++) ((char *)to)[b] ^= ((const char *)from)[b];\n"   \
+    "}\n"
+
 static tsr_op operators[MAX_BYTES + 1][2];
 
 tsr_op operator_for(int op, int size) {
@@ -322,9 +327,12 @@ void tasks_start(tsr_runtime *rt) {
         for (int xnor = 0; xnor < 2 && folds[size][xnor]; xnor++) {
             uint8_t identity[MAX_BYTES];
             memset(identity, xnor ? UINT8_MAX : 0, sizeof identity);
-            operators[size][xnor] =
-                tsr_op_create(rt, .name = xnor ? "xnor" : "xor",
-                              .identity = TSR_BYTES(identity, size), .fold = folds[size][xnor]);
+            char source[sizeof XOR_SOURCE];
+            snprintf(source, sizeof source, XOR_SOURCE, size);
+            bool has_source = !xnor && (size == 3 || size == 8 || size == 16);
+            operators[size][xnor] = tsr_op_create(
+                rt, .name = xnor ? "xnor" : "xor", .identity = TSR_BYTES(identity, size),
+                .fold = folds[size][xnor], .source = has_source ? source : NULL);
         }
     child_task = tsr_task_create(rt, .name = "child", .cpu = run_child, .cuda = run_child);
 }

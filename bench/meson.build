@@ -42,8 +42,8 @@ subdir('empty_tasks')
 subdir('nested')
 subdir('taskbench')
 
-foreach name : ['bandwidth', 'collectives', 'empty_job', 'gpu_overlap', 'idle', 'lu', 'overlap',
-  'scale', 'steady', 'step_call', 'sums', 'temporaries']
+foreach name : ['bandwidth', 'collectives', 'empty_job', 'gpu_overlap', 'gpu_steps', 'idle', 'lu',
+  'overlap', 'scale', 'steady', 'step_call', 'sums', 'temporaries']
   executable(name, name + '.c', c_args: strict_args, dependencies: [tessera_dep, example_dep])
 endforeach
 

@@ -10,7 +10,13 @@
  * it uses only loop 0 of the kernel, so loop 1 becomes an inner loop. */
 #include "compiler/schedule/schedule.h"
 
-enum { MOST_TERMS = 768, MOST_UNROLLED = 4, LONGEST_ROW = 1 << 16 };
+enum {
+    MOST_TERMS = 512, /* of a kernel; with more, C compilers become slow */
+    MOST_UNROLLED = 4,
+    MOST_RECOMPUTATIONS = 4,
+    MOST_PROLOGUE_REUSE = 256,
+    LONGEST_ROW = 1 << 16
+};
 
 struct fuser {
     struct schedule *s;
@@ -24,15 +30,16 @@ static struct kernel *kernel_new(struct schedule *s, enum kernel_kind kind,
                                  const struct value *root, const struct loops *loops,
                                  const struct split *split) {
     struct kernel *k = SCHEDULE_NEW(s, struct kernel, 1);
-    *k = (struct kernel){kind,         .root = root, .loops = *loops, .split = *split,
-                         .spread = -1, .row = -1,    .column = -1,    .last_term = &k->terms};
+    *k = (struct kernel){kind,
+                         .root = root,
+                         .loops = *loops,
+                         .split = *split,
+                         .spread = -1,
+                         .part_loop = -1,
+                         .row = -1,
+                         .column = -1,
+                         .last_term = &k->terms};
     return k;
-}
-
-static struct loops loops_over(const tsr_coords *shape) {
-    struct loops loops = {.count = shape->count};
-    memcpy(loops.extents, shape->at, sizeof shape->at);
-    return loops;
 }
 
 static struct term *term_new(struct schedule *s, struct kernel *k, struct term draft) {
@@ -254,7 +261,7 @@ static bool reduction_fits(const struct term *use) {
     const struct value *v = use->value;
     uint32_t others = loops_nonunit(&k->loops),
              reduced = v->loops.reduced & loops_nonunit(&v->loops);
-    if (k->is_closed || k->row >= 0) return false;
+    if (k->is_closed || k->row >= 0 || k->fold_count == MOST_FOLDS) return false;
     for (int d = 0; d < use->dims; d++) {
         int loop = coordinate_loop(use->at[d]);
         if (v->shape.at[d] == 1) continue;
@@ -280,9 +287,20 @@ static bool needs_own_kernel(const struct value *v) {
     return v->is_partial || v->has_parts || v->op == EXPR_SCAN || v->is_in_place;
 }
 
+/* A product's operand is computed again for each tile of the loops that it lacks. One that is
+ * rounded to a narrower type is best stored in that type. */
+static bool is_costly_prologue(const struct term *use) {
+    const struct kernel *k = use->kernel;
+    const struct value *v = use->value;
+    bool narrows = v->op == EXPR_CONVERT && value_bytes(v) < value_bytes(v->inputs[0]);
+    return k->row >= 0 && use->loops & k->loops.reduced &&
+           (narrows || iterations(k, outer_loops(k) & ~use->loops) > MOST_PROLOGUE_REUSE);
+}
+
 static bool can_expand(const struct term *use) {
     const struct value *v = use->value;
     if (!has_room(use->kernel, v)) return false;
+    if (!value_is_view(v) && !v->is_free && is_costly_prologue(use)) return false;
     if (v->is_repeated) return true;
     if (!keeps_cuts(use) || (v->op == EXPR_GATHER && use->is_guarded)) return false;
     if (value_is_fold(v)) return is_unrolled(v) ? !repeats_work(use) : reduction_fits(use);
@@ -360,7 +378,7 @@ static void bind_reduced(struct fuser *f, const struct term *term, const struct 
         take_cuts(k, loop, v, l);
         k->loops.reduced |= 1U << loop;
         loops[l] = loop_index(f, k, loop);
-        if (v->has_parts && l == v->spread) k->spread = loop;
+        if (v->has_parts && l == v->spread) k->spread = loop, k->part_loop = 0;
     }
 }
 
@@ -385,7 +403,7 @@ static void orient_product(struct term *product) {
 /* What one iteration of a reduction contributes. */
 static struct term *use_iteration(struct fuser *f, const struct term *term, const struct value *v,
                                   const struct coordinate *loops) {
-    tsr_dtype dtype = widened(v->dtype);
+    tsr_dtype dtype = widened(v->inputs[0]->dtype);
     struct term *x = converted(f, use_input(f, term, v, 0, loops, 0), dtype);
     if (v->op == EXPR_REDUCE) return x;
     struct term *y = converted(f, use_input(f, term, v, 1, loops, 0), dtype);
@@ -409,14 +427,16 @@ static void expand_reduction(struct fuser *f, struct term *term, const struct va
     struct coordinate loops[MAX_LOOPS] = {0};
     for (int d = 0; d < term->dims; d++)
         if (v->result_map.at[d].loop >= 0) loops[v->result_map.at[d].loop] = term->at[d];
-    term->op = TERM_CONVERT;
+    term->op = v->converts_keys ? TERM_KEY : TERM_CONVERT,
+    term->function = v->converts_keys ? v->function : FN_NONE;
     if (is_unrolled(v)) {
         term->inputs[0] = unroll(f, term, v, loops);
         return;
     }
     bind_reduced(f, term, v, loops);
+    term->kernel->fold_count++;
     bool is_product = value_is_product(v);
-    struct term fold = {is_product ? TERM_PRODUCT : TERM_REDUCE, widened(v->dtype),
+    struct term fold = {is_product ? TERM_PRODUCT : TERM_REDUCE, widened(v->inputs[0]->dtype),
                         .function = v->function};
     fold.inputs[0] =
         is_product ? use_input(f, term, v, 0, loops, 0) : use_iteration(f, term, v, loops);
@@ -424,6 +444,27 @@ static void expand_reduction(struct fuser *f, struct term *term, const struct va
     term->inputs[0] = derive(f, term, fold);
     term->inputs[0]->loops = term->loops;
     if (is_product) orient_product(term->inputs[0]);
+}
+
+/* With a second input, each part starts from that input's total of the parts before it. */
+static void expand_scan(struct fuser *f, struct term *term, const struct value *v) {
+    struct kernel *k = term->kernel;
+    term->inputs[0] = use(f, term, v->inputs[0], term->at, 0);
+    if (k->loops.reduced) term->op = TERM_SCAN, term->function = v->function;
+    if (v->input_count == 1) return;
+    struct value *totals = v->inputs[1];
+    const struct value *parts = totals->inputs[0];
+    k->spread = v->spread, k->part_loop = k->loops.count++;
+    k->loops.extents[k->part_loop] = parts->shape.at[0];
+    for (int c = 0; c < parts->split.count && !parts->split.cuts[c].along; c++)
+        split_insert(&k->split, (struct split_cut){k->part_loop, parts->split.cuts[c].axis, 1});
+    struct coordinate at[TSR_MAX_AXES] = {scaled(loop_index(f, k, k->part_loop), -1, 1)};
+    for (int d = 1; d < totals->shape.count; d++)
+        at[d] = term->at[d - (d <= v->spread)];
+    term->inputs[1] = use(f, term, totals, at, 0);
+    term->inputs[2] = derive(f, term,
+                             (struct term){TERM_INSIDE, TSR_BOOL, .extent = parts->shape.at[0],
+                                           .dims = 1, .at = {at[0]}});
 }
 
 static void expand(struct fuser *f, struct term *term) {
@@ -446,6 +487,9 @@ static void expand(struct fuser *f, struct term *term) {
     case EXPR_GATHER:
         expand_gather(f, term, v);
         break;
+    case EXPR_SCAN:
+        expand_scan(f, term, v);
+        break;
     case EXPR_UPDATE:
         expand_update(f, term, v);
         break;
@@ -460,8 +504,7 @@ static void expand(struct fuser *f, struct term *term) {
         term->function = v->function;
         if (v->op == EXPR_MAP) term->op = TERM_MAP;
         if (v->op == EXPR_CONVERT) term->op = TERM_CONVERT;
-        if (v->op == EXPR_BITCAST) term->op = TERM_BITCAST;
-        if (v->op == EXPR_SCAN && term->kernel->loops.reduced) term->op = TERM_SCAN;
+        if (v->op == EXPR_BITCAST) term->op = v->converts_keys ? TERM_KEY : TERM_BITCAST;
     }
 }
 
@@ -481,11 +524,12 @@ static struct term *add_store(struct fuser *f, struct kernel *k, struct value *v
     k->reduces |= v->is_partial;
     k->operand_count++;
     k->word_count += operand_words(v);
-    return term_new(f->s, k,
-                    (struct term){TERM_STORE, dtype_table[v->dtype].part,
-                                  v->is_partial ? FN_ADD : FN_NONE, .site = v->site,
-                                  .value = v->sum ?: v, .dims = v->shape.count,
-                                  .reduces = v->is_partial});
+    return term_new(
+        f->s, k,
+        (struct term){TERM_STORE, dtype_table[v->dtype].part,
+                      v->is_partial ? tile_function_of_op(value_operator(v), v->dtype) : FN_NONE,
+                      .site = v->site, .value = v->sum ?: v, .dims = v->shape.count,
+                      .reduces = v->is_partial});
 }
 
 static void place_store(struct term *store, const struct coordinate *at) {
@@ -513,9 +557,9 @@ static void store_in_new_kernel(struct fuser *f, struct value *v) {
     struct loops loops = loops_over(&v->shape);
     struct split split = v->split;
     if (v->is_partial) split = split_through(&v->loop_split, &v->result_map, &v->shape);
-    if (v->op == EXPR_SCAN) loops.reduced = v->loops.serial & loops_nonunit(&loops);
+    if (v->op == EXPR_SCAN) loops.reduced = 1U << v->spread & loops_nonunit(&loops);
     struct kernel *k = add_kernel(f, KERNEL_GENERATED, v, &loops, &split);
-    struct coordinate at[MAX_LOOPS];
+    struct coordinate at[MAX_LOOPS] = {0};
     loop_indices(f, k, at);
     store_in(f, k, v, at);
     k->is_closed = needs_own_kernel(v);
@@ -550,6 +594,14 @@ static bool find_place(struct fuser *f, struct kernel *k, const struct value *v,
     bool fits = *inner == k->loops.reduced ? taken != all || k->row < 0
                                            : use && can_be_rows(k, taken, *inner);
     return fits && split.count == k->split.count && split_equal(&split, &v->split);
+}
+
+static struct kernel *first_user(const struct value *v) {
+    struct kernel *first = NULL;
+    for (const struct term *use = v->uses; use; use = use->next_use)
+        if (use->op == TERM_PENDING && (!first || use->kernel->number > first->number))
+            first = use->kernel;
+    return first;
 }
 
 static bool try_to_store_in(struct fuser *f, struct kernel *k, struct value *v) {
@@ -592,7 +644,7 @@ static void store_in_place(struct fuser *f, struct value *v) {
     loops.reduced &= loops_nonunit(&loops);
     struct kernel *k = add_kernel(f, KERNEL_GENERATED, v, &loops, &split);
     k->is_closed = true;
-    struct coordinate indices[MAX_LOOPS], at[TSR_MAX_AXES];
+    struct coordinate indices[MAX_LOOPS], at[TSR_MAX_AXES] = {0};
     loop_indices(f, k, indices);
     struct term *store = add_store(f, k, v);
     apply_map(f, store, v, &v->expr->maps[0], &v->shape, indices, at);
@@ -627,7 +679,7 @@ static void store_merged(struct fuser *f, struct value *v) {
     struct index_map identity = index_map_identity(x->shape.count);
     struct split split = split_through(&x->split, &identity, &x->shape);
     struct kernel *k = add_kernel(f, KERNEL_GENERATED, v, &loops, &split);
-    struct coordinate indices[MAX_LOOPS], at[TSR_MAX_AXES];
+    struct coordinate indices[MAX_LOOPS], at[TSR_MAX_AXES] = {0};
     loop_indices(f, k, indices);
     reshape(f, k, &x->shape, indices, &v->shape, at);
     struct term *store = add_store(f, k, v);
@@ -640,7 +692,7 @@ static void store_merged(struct fuser *f, struct value *v) {
 
 static void add_access(struct fuser *f, struct kernel *k, enum term_op op, struct value *v,
                        const struct index_map *map) {
-    struct coordinate indices[MAX_LOOPS], at[TSR_MAX_AXES];
+    struct coordinate indices[MAX_LOOPS], at[TSR_MAX_AXES] = {0};
     loop_indices(f, k, indices);
     struct term *term =
         op == TERM_STORE
@@ -712,8 +764,32 @@ static bool is_gemm(const struct value *v, const struct matrix *a, const struct 
     return used == loops_nonunit(&v->loops) && !(sums && (c->map.count > 2 || is_narrow(v->dtype)));
 }
 
+/* On tensor cores, generated code is nearly as fast as the GEMM if it has many whole tiles. An
+ * epilogue then saves a pass over the result, which pays if that is larger than the operands. */
+static bool try_with_epilogue(struct fuser *f, struct value *v, const struct matrix *c) {
+    enum { LEAST_SIDE = 512, LEAST_SIZE = 1 << 22 };
+    if (!f->s->compiler->is_on_gpus || !is_narrow(v->inputs[0]->dtype) || v->is_partial ||
+        v->size / split_blocks(&v->split, ~0U) < LEAST_SIZE ||
+        v->inputs[0]->size + v->inputs[1]->size > v->size)
+        return false;
+    for (int d = 0; d < 2; d++)
+        if (c->loops[d] < 0 ||
+            v->loops.extents[c->loops[d]] / split_blocks(&v->loop_split, 1U << c->loops[d]) <
+                LEAST_SIDE)
+            return false;
+    struct kernel *first = first_user(v);
+    if (!first) return false;
+    if (v->is_stored || v->uses->next_use) return try_to_store_in(f, first, v);
+    if (can_expand(v->uses)) expand(f, v->uses);
+    return v->uses->op != TERM_PENDING;
+}
+
 static bool try_gemm(struct fuser *f, struct value *v) {
     if (!value_is_product(v) || dtype_table[v->inputs[0]->dtype].size < 2) return false;
+    /* On GPUs the GEMM chooses a variant for each call, so replicas would not all compute it. */
+    if (f->s->compiler->is_on_gpus && !v->is_partial &&
+        split_has_replicas(f->s->compiler, &v->loop_split))
+        return false;
     struct matrix x[2], c;
     bool transposed[2];
     if (!read_matrix(&v->loops, v, v->result_map, false, &c) ||
@@ -722,6 +798,7 @@ static bool try_gemm(struct fuser *f, struct value *v) {
         return false;
     int a = !is_gemm(v, &x[0], &x[1], &c, transposed);
     if (a && !is_gemm(v, &x[1], &x[0], &c, transposed)) return false;
+    if (try_with_epilogue(f, v, &c)) return true;
     struct kernel *k = add_kernel(f, KERNEL_GEMM, v, &v->loops, &v->loop_split);
     memcpy(k->transposed, transposed, sizeof transposed);
     k->sums_batch = sums_batch(&x[0], &x[1], &c);
@@ -735,10 +812,7 @@ static bool try_gemm(struct fuser *f, struct value *v) {
 
 /* It tries the first kernel that uses the value, and then the first of all. */
 static void store(struct fuser *f, struct value *v) {
-    struct kernel *first = NULL;
-    for (struct term *use = v->uses; use; use = use->next_use)
-        if (use->op == TERM_PENDING && (!first || use->kernel->number > first->number))
-            first = use->kernel;
+    struct kernel *first = first_user(v);
     size_t count = f->s->kernels.count;
     if (needs_own_kernel(v) || !((first && try_to_store_in(f, first, v)) ||
                                  (count && try_to_store_in(f, f->s->kernels.at[count - 1], v))))
@@ -756,8 +830,20 @@ static bool is_used_once(const struct value *v) {
     return count <= (double)v->size && (!value_is_fold(v) || is_unrolled(v));
 }
 
+/* Whether a few kernels use it once each, and can compute it from its source. */
+static bool is_recomputed(const struct fuser *f, const struct value *v) {
+    int count = 0;
+    if (!v->source || v->is_stored) return false;
+    for (const struct term *use = v->uses; use; use = use->next_use)
+        if (++count > MOST_RECOMPUTATIONS || !can_expand(use) ||
+            *(int *)table_find(&f->counts, key_of(use->kernel, v)) > 1)
+            return false;
+    return true;
+}
+
 static void expand_or_store(struct fuser *f, struct value *v) {
-    bool may_expand = !needs_own_kernel(v) && (v->is_repeated || is_used_once(v));
+    bool may_expand =
+        !needs_own_kernel(v) && (v->is_repeated || is_used_once(v) || is_recomputed(f, v));
     for (struct term *use = v->uses; use; use = use->next_use) {
         if (may_expand && can_expand(use))
             expand(f, use);
@@ -803,7 +889,7 @@ void fuse_values(struct schedule *s) {
     table_clear(&f.counts, NULL, NULL);
 }
 
-/* ---- Kernels for plan.c ---- */
+/* ---- Kernels for later passes ---- */
 
 static struct term *add_whole(struct schedule *s, struct kernel *k, struct term draft) {
     draft.dims = k->loops.count;

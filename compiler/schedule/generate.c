@@ -14,10 +14,8 @@
 /* In arithmetic on indices, no handle stands for the number 0. */
 typedef tsr_tile_value handle;
 
-enum {
-    USUAL_SCALARS = 32, /* the runtime replays a launch with more arguments more slowly */
-    MOST_CARRIED = 16
-};
+/* The runtime replays a launch with more arguments more slowly. */
+enum { USUAL_SCALARS = 32 };
 
 struct generator {
     const struct kernel *k;
@@ -127,7 +125,7 @@ static void declare_tensor(struct generator *g, int number) {
                                    extents,
                                    operand->privilege,
                                    .folded = v ? v->slot->form.folded : 0};
-    if (operand->privilege == TSR_PRIVILEGE_REDUCE) desc.op = TSR_SUM;
+    if (operand->privilege == TSR_PRIVILEGE_REDUCE) desc.op = value_operator(v);
     sprintf(name, "t%d", number);
     for (int d = 0; d < (v ? max64(v->shape.count, 1) : 2); d++) {
         if (d) end = stpcpy(end, ",");
@@ -422,7 +420,7 @@ static void emit_store(struct generator *g, const struct term *store, int part) 
     handle x = emit(g, store->inputs[part]), node;
     handle mask = both(g, valid_lanes(g, store->loops & ~at.exact), owned_lanes(g, store));
     tsr_op combine = store->function ? TSR_MAX : 0;
-    if (store->reduces) combine = TSR_SUM;
+    if (store->reduces) combine = value_operator(store->value);
     if (at.is_box) {
         at.operands[at.count++] = fit_to_box(g, x, &at);
         if (mask) mask = fit_to_box(g, mask, &at);
@@ -436,6 +434,19 @@ static void emit_store(struct generator *g, const struct term *store, int part) 
 }
 
 /* ---- Terms ---- */
+
+/* A negative float's bits are in the reverse order of its value. */
+static handle emit_key(struct generator *g, const struct term *term, handle x) {
+    bool encodes = !dtype_is_real(term->dtype);
+    tsr_dtype whole = encodes ? term->dtype : tsr_tile_type_of(g->out, x).dtype;
+    handle bits = OP("bitcast", TSR_OPERANDS(x), .dtype = whole);
+    handle most = constant(g, whole, tile_identity(FN_MINIMUM, whole));
+    bits =
+        APPLY("where", APPLY("less", bits, integer(g, 0)), APPLY("bitwise_xor", bits, most), bits);
+    if (!encodes) return OP("bitcast", TSR_OPERANDS(bits), .dtype = term->dtype);
+    handle winner = term->function == FN_MAXIMUM ? most : APPLY("bitwise_invert", most);
+    return APPLY("where", APPLY("isnan", x), winner, bits);
+}
 
 static handle compute(struct generator *g, const struct term *term) {
     handle x[3], argument = g->terms[term->id].argument;
@@ -462,6 +473,8 @@ static handle compute(struct generator *g, const struct term *term) {
         return emit_inside(g, term);
     case TERM_SCALAR:
         return argument;
+    case TERM_KEY:
+        return emit_key(g, term, emit(g, term->inputs[0]));
     case TERM_LOAD:
         return emit_load(g, term);
     case TERM_MAP:
@@ -486,25 +499,26 @@ static void forget_from(struct generator *g, size_t count) {
 }
 
 static handle emit(struct generator *g, const struct term *term) {
-    if (g->out->error.kind) return 0;
+    if (!term || g->out->error.kind) return 0;
     return g->terms[term->id].known ?: remember(g, term, compute(g, term));
 }
 
 /* ---- Passes over the inner loops ---- */
 
 struct pass {
-    handle loops[MAX_LOOPS], carried[MOST_CARRIED];
+    handle loops[MAX_LOOPS], carried[MOST_FOLDS];
     int depth, count;
     size_t known;
 };
 
 /* Each part has as many whole tiles of the loop as any other. */
 static void bound_part(struct generator *g, int loop, handle *start, handle *stop) {
-    handle round = APPLY("multiply", g->count[0], integer(g, size_of(g, loop)));
+    handle unit = integer(g, g->k->root->part_unit ?: size_of(g, loop));
+    handle round = APPLY("multiply", g->count[g->k->part_loop], unit);
     handle tiles = APPLY("floor_divide",
                          APPLY("add", g->count[loop], subtract(g, round, integer(g, 1))), round);
-    handle length = APPLY("multiply", tiles, integer(g, size_of(g, loop)));
-    *start = APPLY("multiply", g->index[0], length);
+    handle length = APPLY("multiply", tiles, unit);
+    *start = APPLY("multiply", g->index[g->k->part_loop], length);
     *stop = APPLY("minimum", add(g, *start, length), g->count[loop]);
 }
 
@@ -516,7 +530,7 @@ static void open_pass(struct generator *g, struct pass *pass) {
     while (rest) {
         int l = __builtin_ctz(rest & ~last ?: rest);
         rest &= ~(1U << l);
-        handle operands[3 + MOST_CARRIED] = {integer(g, 0), g->count[l], integer(g, size_of(g, l))};
+        handle operands[3 + MOST_FOLDS] = {integer(g, 0), g->count[l], integer(g, size_of(g, l))};
         if (l == g->k->spread) bound_part(g, l, &operands[0], &operands[1]);
         memcpy(operands + 3, pass->carried, sizeof pass->carried);
         handle loop = OP("for", LIST(operands, 3 + pass->count),
@@ -606,7 +620,10 @@ static void emit_scan(struct generator *g, const struct term *scan, struct pass 
     bool is_across = tile_loops(g) >> loop & 1;
     struct tile_number start = tile_identity(scan->function, scan->dtype);
     if (scan->function == FN_ADD) start.real = -0.0;
-    pass->carried[pass->count++] = broadcast(g, constant(g, scan->dtype, start), ~(1U << loop));
+    handle first = constant(g, scan->dtype, start);
+    if (scan->inputs[1])
+        first = APPLY("where", emit(g, scan->inputs[2]), emit(g, scan->inputs[1]), first);
+    pass->carried[pass->count++] = broadcast(g, first, ~(1U << loop));
     open_pass(g, pass);
     handle x = broadcast(g, emit(g, scan->inputs[0]), ~0U);
     if (is_across)
@@ -640,12 +657,12 @@ static int level_of(struct generator *g, const struct term *term) {
 
 static void emit_folds(struct generator *g) {
     for (int level = 2, found = 1; found; level++) {
-        const struct term *folds[MOST_CARRIED];
+        const struct term *folds[MOST_FOLDS];
         int count = found = 0;
         EACH_TERM(term, g->k) {
             if (!is_fold(term) || level_of(g, term) != level) continue;
             found++;
-            if (count == MOST_CARRIED) emit_reductions(g, folds, count), count = 0;
+
             if (term->op == TERM_PRODUCT)
                 emit_product(g, term);
             else

@@ -49,8 +49,7 @@ static struct split default_split(const struct compiler *compiler, const struct 
 
 struct sharding compiler_default_sharding(const struct compiler *compiler,
                                           const tsr_coords *shape) {
-    struct loops loops = {.count = shape->count};
-    memcpy(loops.extents, shape->at, sizeof shape->at);
+    struct loops loops = loops_over(shape);
     struct split split = default_split(compiler, &loops);
     return split_to_sharding(&split);
 }

@@ -1,2 +1,2 @@
-library_sources += files('fuse.c', 'generate.c', 'layouts.c', 'pieces.c', 'plan.c', 'program.c',
-  'record.c', 'split.c', 'text.c', 'tiles.c', 'values.c')
+library_sources += files('fuse.c', 'generate.c', 'layouts.c', 'order.c', 'pieces.c', 'program.c',
+  'record.c', 'scatters.c', 'slots.c', 'split.c', 'text.c', 'tiles.c', 'values.c')

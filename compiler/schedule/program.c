@@ -86,6 +86,8 @@ struct compiler *compiler_create(tsr_runtime *rt, tsr_site site) {
     *compiler = (struct compiler){rt, .is_reproducible = settings.reproducible,
                                   .dump = settings.dump ? memory_string(settings.dump) : NULL};
     (tsr_allow_disposal)(rt, site);
+    compiler->has_gpu = compiler->is_on_gpus = tsr_gpu_arch(rt);
+    if (!tsr_is_dry_run(rt)) (tsr_all_true)(rt, &compiler->is_on_gpus, 1, site);
     int64_t points = settings.reproducible ? REPRODUCIBLE_POINTS : tsr_rank_count(rt);
     tsr_mesh_desc desc = {HEADER(desc, site), TSR_AXES({"all_ranks", points})};
     if (points > 1) compiler->mesh = (tsr_mesh_create)(rt, &desc);
@@ -118,11 +120,13 @@ struct program *program_compile(struct compiler *compiler, const struct function
         program->roots[r] = expr_retain(function->results[r]);
     if (compiler_dumps(compiler, "graph")) compiler_dump(function_print(function, s->name));
 
-    values_read(s, function, parameters);
+    if (compiler->is_on_gpus) scatters_rewrite(program->roots, function->result_count);
+    values_read(s, program->roots, function->result_count, parameters);
     layouts_propagate(s);
     values_rewrite(s);
     fuse_values(s);
-    if (plan_kernels(s, error)) {
+    order_kernels(s);
+    if (slots_assign(s, error)) {
         program_free(program);
         return NULL;
     }

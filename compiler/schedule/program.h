@@ -10,8 +10,8 @@
 
 #include "compiler/graph/graph.h"
 
-/* What the programs of one runtime share. Every rank creates it, at the same point. It is destroyed
- * after its programs, and before tsr_finalize. */
+/* What the programs of one runtime share. Every rank creates it, at the same point, which blocks.
+ * It is destroyed after its programs, and before tsr_finalize. */
 struct compiler *compiler_create(tsr_runtime *rt, tsr_site site);
 void compiler_destroy(struct compiler *compiler);
 

@@ -233,9 +233,10 @@ static void add_launch(struct recorder *r, const struct kernel *k, tsr_task *tas
     bool has_shard = false;
     for (int o = 0; o < k->operand_count; o++) {
         const struct operand *operand = &k->operands[o];
-        accesses[o] = (tsr_access){target_of(r, k, operand), operand->privilege,
-                                   operand->privilege == TSR_PRIVILEGE_REDUCE ? TSR_SUM : 0,
-                                   project(k, operand, axes, &numberings[o]), false};
+        accesses[o] = (tsr_access){
+            target_of(r, k, operand), operand->privilege,
+            operand->privilege == TSR_PRIVILEGE_REDUCE ? value_operator(operand->value) : 0,
+            project(k, operand, axes, &numberings[o]), false};
         has_shard |= operand->is_shard;
     }
     tsr_launch_desc desc = {HEADER(desc, r->site), task, args,
@@ -268,10 +269,11 @@ static void add_kernel(struct recorder *r, const struct kernel *k, struct work *
     static const uint64_t zeros[2];
     EACH_TERM(term, k) {
         if (!term->fills || k->chunk) continue;
-        /* A gather keeps the sign of a zero. */
+        /* A sum starts from +0, but a gather keeps the sign of a zero. */
+        tsr_op op = value_operator(term->value);
         tsr_dtype dtype = term->value->dtype;
         const void *start =
-            k->root->op == EXPR_GATHER ? dtype_table[dtype].identities[TSR_SUM] : zeros;
+            op == TSR_SUM && k->root->op != EXPR_GATHER ? zeros : dtype_table[dtype].identities[op];
         tsr_write_desc fill = {HEADER(fill, r->site),
                                .value = {start, dtype_table[dtype].size, TSR_PADDING_NONE_}};
         (tsr_step_add_fill)(r->step, r->recording->buffers[term->value->slot->number]->region,

@@ -14,10 +14,12 @@
  * finds the transfers from those pieces, so nothing here sends a message, and any split gives the
  * same values. A kernel whose reduced loops are cut has a TSR_REDUCE access.
  *
+ *   scatters.c   rewrites the function, where a GPU would run a scatter slowly
  *   values.c     reads the function, and rewrites its sums once their layouts are known
  *   layouts.c    gives each value a split
  *   fuse.c       decides which values are stored, and makes the kernels
- *   plan.c       orders the kernels, adds the collectives, and gives each stored value a slot
+ *   order.c      orders the kernels, and adds the collectives
+ *   slots.c      gives each stored value a buffer
  *   pieces.c     finds each point's piece of each operand
  *   tiles.c      chooses a kernel's tile sizes
  *   generate.c   turns a kernel into Tile IR
@@ -43,9 +45,10 @@ struct compiler {
     tsr_runtime *rt;
     tsr_mesh *mesh; /* for tensors that have no layout; NULL if they are never split */
     bool is_reproducible;
-    char *dump;             /* TSR_DUMP */
-    struct table histories; /* of tiles.c */
-    struct table compiled;  /* the digests of Tile IR that record.c has seen */
+    bool has_gpu, is_on_gpus; /* this rank has one; every rank has */
+    char *dump;               /* TSR_DUMP */
+    struct table histories;   /* of tiles.c */
+    struct table compiled;    /* the digests of Tile IR that record.c has seen */
     uint64_t program_count, run_count;
     VEC(struct kept_memory *) kept; /* of program.c */
 };
@@ -87,6 +90,10 @@ void split_take(struct split *split, int along, int64_t extent, const struct spl
 /* The split of what an index map indexes, given that of the map's loops. */
 struct split split_through(const struct split *loops, const struct index_map *map,
                            const tsr_coords *shape);
+
+/* Whether several ranks may have the same block. In reproducible mode, it is as if there were many.
+ */
+bool split_has_replicas(const struct compiler *compiler, const struct split *split);
 
 tsr_range split_range(const struct split *split, int along, int64_t extent,
                       const struct point *point);
@@ -140,20 +147,27 @@ struct value {
     const struct sharding *stated; /* by the user or the caller */
 
     /* values_rewrite */
-    bool is_partial;      /* several points add to each element */
+    bool is_partial;      /* several points contribute to each element, through value_operator */
+    bool converts_keys;   /* from or to floats; see TERM_KEY */
     unsigned adding_axes; /* the mesh axes along which they lie */
     bool is_accumulated;  /* it is a sum of partial values, which add into its buffer */
     struct value *sum;    /* the accumulated value that it adds into */
-    bool is_in_place;     /* its kernel stores only the elements that differ from its base */
-    bool has_parts;       /* its first dimension numbers parts of a reduction */
-    int spread;           /* the reduced loop that those parts divide */
+    /* If it is elementwise in one value of its size that is stored anyway, that value, and the work
+     * from there. A kernel that comes much later, as in a gradient, then computes it again. */
+    const struct value *source;
+    int work;
+    bool is_in_place;  /* its kernel stores only the elements that differ from its base */
+    int update_count;  /* in a row, up to and including this one */
+    bool has_parts;    /* its first dimension numbers parts of a reduction */
+    int spread;        /* the loop that those parts divide, or those of a scan's second input */
+    int64_t part_unit; /* if it is not 0, a power of two that divides each part's length */
 
     /* fuse.c */
     struct term *uses;
     bool is_stored;
     int needed_by; /* the number of the first kernel that must find it in its buffer */
 
-    /* plan.c */
+    /* order.c and slots.c */
     struct slot *slot;
     int writers_left, last_use;
     bool is_filled;
@@ -178,7 +192,11 @@ static inline int64_t value_bytes(const struct value *v) {
     return v->size * (int64_t)dtype_table[v->dtype].size;
 }
 
+/* The runtime's operator that combines points' contributions to a value, or 0 if there is none. */
+tsr_op value_operator(const struct value *v);
+
 bool function_is_cheap(enum tile_function function);
+struct loops loops_over(const tsr_coords *shape);
 uint32_t loops_nonunit(const struct loops *loops); /* those whose extent is not 1 */
 
 /* Whether it is a contraction of floats in which each operand has a loop of its own. */
@@ -212,10 +230,13 @@ enum term_op {
     TERM_MAP,        /* (x...) `function` */
     TERM_CONVERT,    /* (x) */
     TERM_BITCAST,    /* (x) */
-    TERM_REDUCE,     /* (x) `function` over the kernel's inner loops */
-    TERM_SCAN,       /* (x) likewise */
-    TERM_PRODUCT,    /* (x, y) the sum of their products over those loops */
-    TERM_STORE,      /* (x, imaginary?) to `value` at `at`, combined by any `function` */
+    /* (x) between a float and an integer of the same order. A NaN becomes the integer that wins
+     * under `function`, since the runtime's minimum and maximum of floats would ignore it. */
+    TERM_KEY,
+    TERM_REDUCE,  /* (x) `function` over the kernel's inner loops */
+    TERM_SCAN,    /* (x, start?, has_start?) likewise */
+    TERM_PRODUCT, /* (x, y) the sum of their products over those loops */
+    TERM_STORE,   /* (x, imaginary?) to `value` at `at`, combined by any `function` */
     TERM_OP_COUNT
 };
 
@@ -236,7 +257,7 @@ struct term {
 
     /* Of a store. */
     struct value *base;  /* whose elements it changes, or NULL if it sets or sums them all */
-    bool reduces, fills; /* the first kernel that reduces into a buffer fills it with zeros */
+    bool reduces, fills; /* the first kernel that reduces into a buffer fills it first */
 
     struct kernel *kernel;
     struct term *next, *next_use;   /* of the kernel, and of the value */
@@ -250,6 +271,11 @@ struct term {
 
 static inline bool term_is_access(const struct term *term) {
     return term->op == TERM_LOAD || term->op == TERM_STORE;
+}
+
+/* The value that a term needs in memory before its kernel starts, or NULL. */
+static inline struct value *term_needs(const struct term *term) {
+    return term->op == TERM_LOAD ? term->value : term->op == TERM_STORE ? term->base : NULL;
 }
 
 static inline bool term_divides(const struct term *term) {
@@ -280,6 +306,8 @@ enum kernel_kind {
 /* What Tile IR allows, less room for the extents of loops and for operands that give ranges. */
 enum { MOST_OPERANDS = 48, MOST_OPERAND_WORDS = 300 };
 
+enum { MOST_FOLDS = 8 }; /* reductions of a kernel */
+
 static inline int operand_words(const struct value *v) {
     return 1 + 3 * (int)max64(v->shape.count, 1) + (int)max64(v->shape.count - TSR_MAX_DIMS, 0);
 }
@@ -307,10 +335,10 @@ struct kernel {
     struct loops loops; /* the reduced ones are *inner*: one block runs all their iterations */
     struct split split;
     struct term *terms, **last_term;
-    int term_count, operand_count, word_count;
+    int term_count, fold_count, operand_count, word_count;
     bool is_closed; /* nothing else is stored or reduced in it */
     bool reduces;
-    int spread;                     /* the inner loop that loop 0 divides into parts, or -1 */
+    int spread, part_loop;          /* an inner loop that an outer one divides into parts, or -1 */
     int row, column;                /* the loops of a product's first and second operands, or -1 */
     bool transposed[2], sums_batch; /* of a GEMM */
     int chunk, chunks, chunk_loop;  /* it runs only one chunk of each point's range of that loop */
@@ -322,17 +350,17 @@ struct kernel {
     } ranges[MAX_LOOPS]; /* where each point finds its range of a moving loop */
 };
 
+typedef VEC(struct kernel *) kernel_list;
+
 #define EACH_TERM(each, kernel) for (struct term *each = (kernel)->terms; each; each = each->next)
 
 static inline bool kernel_cuts(const struct kernel *k, uint32_t loops) {
     return split_blocks(&k->split, loops) > 1;
 }
 
-/* Whether several ranks may compute the same iterations. They never do if it reduces. */
+/* Replicas do not all compute a launch that reduces. */
 static inline bool kernel_has_replicas(const struct compiler *compiler, const struct kernel *k) {
-    const tsr_mesh *mesh = k->split.mesh;
-    return tsr_rank_count(compiler->rt) > 1 && !k->reduces &&
-           (!mesh || mesh_count(mesh, mesh_all_axes(mesh)) > split_blocks(&k->split, ~0U));
+    return !k->reduces && split_has_replicas(compiler, &k->split);
 }
 
 /* ---- Schedules ---- */
@@ -355,7 +383,7 @@ struct schedule {
     struct arena arena;
     VEC(struct value *) values; /* inputs come first */
     VEC(struct value *) results;
-    VEC(struct kernel *) kernels;
+    kernel_list kernels;
     VEC(struct slot *) slots;
 };
 
@@ -364,18 +392,24 @@ void *schedule_take(struct schedule *s, size_t count, size_t size); /* zeros, wh
 
 /* ---- The passes, in order ---- */
 
-void values_read(struct schedule *s, const struct function *function,
+/* Replaces references to a function's results. After a mistake, such as a constant index that is
+ * out of range, it leaves them as they are. */
+void scatters_rewrite(expr *roots, int count);
+
+void values_read(struct schedule *s, const expr *roots, int count,
                  const struct program_parameter *parameters);
 void layouts_propagate(struct schedule *s);
 void values_rewrite(struct schedule *s);
 void fuse_values(struct schedule *s);
-tsr_status plan_kernels(struct schedule *s, struct error *error);
+void order_kernels(struct schedule *s);
+tsr_status slots_assign(struct schedule *s, struct error *error);
 void pieces_find(struct schedule *s, struct kernel *k);
 
 /* layouts.c: the layout that a value's buffer is given. */
 struct sharding value_sharding(const struct schedule *s, const struct value *v);
 
-/* fuse.c: kernels over all of a value, for plan.c. A collective may also read others' shards. */
+/* fuse.c: kernels over all of a value, for later passes. A collective may also read others' shards.
+ */
 struct kernel *kernel_of_copy(struct schedule *s, struct value *to, struct value *from);
 struct kernel *kernel_of_collective(struct schedule *s, struct value *v);
 void kernel_add_shard(struct schedule *s, struct kernel *k, struct value *v);

@@ -83,6 +83,12 @@ int64_t split_blocks(const struct split *split, uint32_t along) {
     return mesh_count(split->mesh, split_axes(split, along));
 }
 
+bool split_has_replicas(const struct compiler *compiler, const struct split *split) {
+    const tsr_mesh *mesh = split->mesh;
+    return (tsr_rank_count(compiler->rt) > 1 || compiler->is_reproducible) &&
+           (!mesh || mesh_count(mesh, mesh_all_axes(mesh)) > split_blocks(split, ~0U));
+}
+
 static int first_cut(const struct split *split, int along) {
     int c = 0;
     while (c < split->count && split->cuts[c].along < along)

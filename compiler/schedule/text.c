@@ -108,16 +108,19 @@ static void put_operations(FILE *out, const struct kernel *k) {
     enum { MOST_LISTED = 8 };
     const char *listed[MOST_LISTED];
     int count = 0;
+    bool is_cut_short = false;
     EACH_TERM(term, k) {
         bool is_named = term->op != TERM_LOAD && term->op != TERM_STORE &&
                         term->op != TERM_SCALAR && term->op != TERM_SAME && term->value;
         const char *name = is_named ? value_name(term->value) : NULL;
         for (int n = 0; n < count; n++)
             if (listed[n] == name) name = NULL;
+        is_cut_short |= name && count == MOST_LISTED;
         if (name && count < MOST_LISTED) listed[count++] = name;
     }
     for (int n = count; n--;)
-        fprintf(out, "%s%s%s", n == count - 1 ? " (" : ", ", listed[n], n ? "" : ")");
+        fprintf(out, "%s%s", listed[n], n ? ", " : is_cut_short ? ", ..." : "");
+    if (!count) fputs(kernel_name(k), out);
 }
 
 static void explain_kernel(struct explainer *e, const struct kernel *k) {
@@ -133,7 +136,7 @@ static void explain_kernel(struct explainer *e, const struct kernel *k) {
     }
     e->most_received = max64(e->most_received, received);
     if (k->kind == KERNEL_COLLECTIVE) return;
-    fprintf(e->out, "%4d  %s", ++e->kernel_count, kernel_name(k));
+    fprintf(e->out, "%4d  ", ++e->kernel_count);
     put_operations(e->out, k);
     if (k->chunks) fprintf(e->out, ", chunk %d of %d", k->chunk + 1, k->chunks);
     int stores = 0;
@@ -256,9 +259,9 @@ static void put_coordinates(FILE *out, const struct term *term, int first_operan
 /* A term's operands are its inputs, and then the bases of its coordinates. */
 static void put_term(FILE *out, const struct term *term, bool *is_printed) {
     static const char *const names[TERM_OP_COUNT] = {
-        "",           "loop",    "join",   "quotient", "remainder", "index",  "whole",
-        "coordinate", "inside",  "scalar", "load",     "",          "gather", "map",
-        "convert",    "bitcast", "reduce", "scan",     "product",   "store"};
+        "",           "loop",    "join",   "quotient", "remainder", "index",   "whole",
+        "coordinate", "inside",  "scalar", "load",     "",          "gather",  "map",
+        "convert",    "bitcast", "key",    "reduce",   "scan",      "product", "store"};
     if (is_printed[term->id]) return;
     is_printed[term->id] = true;
     const struct term *operands[3 + TSR_MAX_AXES];

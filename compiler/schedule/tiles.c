@@ -145,6 +145,7 @@ static int64_t power_above(int64_t x) {
 /* A size of up to `most`. On a CPU, a tile that passes the end is copied, so the tiles are even. */
 static int64_t size_along(const struct chooser *c, int loop, int64_t least_varying, int64_t most) {
     int64_t length = length_of(c, loop), limit = power_above(most + 1) / 2;
+    if (loop == c->k->spread && c->k->root->part_unit) return min64(limit, c->k->root->part_unit);
     if (c->varying >> loop & 1) return min64(max64(power_above(length), least_varying), limit);
     if (length <= most) return max64(length, 1);
     if (c->is_for_gpu) return limit;
@@ -154,7 +155,7 @@ static int64_t size_along(const struct chooser *c, int loop, int64_t least_varyi
 }
 
 static void choose_sizes(struct chooser *c, bool is_transposed) {
-    enum { LEAST_VARYING_COLUMNS = 32 };
+    enum { LEAST_VARYING_COLUMNS = 32, GPU_COLUMNS = 256 };
     const struct limits *limits = &limits_by_processor[c->is_for_gpu];
     struct tiles *t = &c->tiles;
     int64_t most = limits->tile;
@@ -162,19 +163,23 @@ static void choose_sizes(struct chooser *c, bool is_transposed) {
     if (t->inner >> t->column & 1 && length_of(c, t->column) <= limits->row) most = limits->row;
     if (t->inner && !(t->inner >> t->column & 1)) most = limits->columns_of_sums;
     if (varies) most = min64(most, limits->most_varying);
+    /* A block of several rows loads a stencil's neighbours once. */
+    if (c->is_for_gpu && !t->inner && t->row >= 0 && length_of(c, t->row) >= 8 &&
+        length_of(c, t->column) > 2 * GPU_COLUMNS)
+        most = GPU_COLUMNS;
     if (is_transposed)
         most = max64(limits->square, limits->tile / 2 / max64(length_of(c, t->row), 1));
     int64_t least = t->row < 0 && !t->inner ? most : LEAST_VARYING_COLUMNS;
     t->sizes[t->column] = size_along(c, t->column, least, most);
     if (t->row < 0) return;
-    most = max64(limits->tile / t->sizes[t->column], 1);
+    most = max64(limits->tile / max64(t->sizes[t->column], 1), 1);
     t->sizes[t->row] = size_along(c, t->row, min64(most, 8), most);
     if (t->sizes[t->row] == 1) t->row = -1;
 }
 
 /* Vectors and tensor cores need round sizes, so these tiles may be longer than their loops. */
 static void choose_for_product(struct chooser *c) {
-    enum { LEAST = 16, LEAST_VARYING = 64 };
+    enum { LEAST = 16, LEAST_VARYING = 64, MOST_WIDE_OPERANDS = 5 };
     static const int64_t for_cpu[] = {64, 128, 128}, for_gpu[] = {64, 64, 16},
                          for_tensor_cores[] = {128, 128, 64};
     const struct kernel *k = c->k;
@@ -184,11 +189,15 @@ static void choose_for_product(struct chooser *c) {
         uses_tensor_cores |=
             c->is_for_gpu && term->op == TERM_PRODUCT && is_narrow(term->inputs[0]->dtype);
     const int64_t *most = uses_tensor_cores ? for_tensor_cores : c->is_for_gpu ? for_gpu : for_cpu;
-    t->row = k->row, t->column = k->column, t->depth = last_long_loop(c, t->inner);
-    t->stages = uses_tensor_cores ? 3 : 0;
+    t->row = k->row, t->column = k->column, t->depth = (int)max64(last_long_loop(c, t->inner), 0);
+
+    t->stages = uses_tensor_cores ? 4 : 0;
+    /* Wider tiles load less, but leave few registers for an epilogue. */
+    bool is_wide = uses_tensor_cores && k->operand_count <= MOST_WIDE_OPERANDS &&
+                   length_of(c, t->column) >= 2048 && length_of(c, t->depth) >= 256;
     int loops[] = {t->row, t->column, t->depth};
     for (int i = 0; i < 3; i++) {
-        int64_t size = size_along(c, loops[i], LEAST_VARYING, most[i]);
+        int64_t size = size_along(c, loops[i], LEAST_VARYING, most[i] << (i == 1 && is_wide));
         if (c->is_for_gpu) size = power_above(size);
         t->sizes[loops[i]] =
             c->is_for_gpu || i == 1 ? (int64_t)round_up((size_t)size, LEAST) : max64(size, 2);
@@ -201,7 +210,7 @@ static bool may_reorder(const struct compiler *compiler, const struct kernel *k)
     const struct value *v = k->root;
 
     bool rounds = dtype_is_real(v->dtype) && !(tile_functions[v->function].flags & EXACT);
-    return tsr_has_gpu(compiler->rt) && v->function &&
+    return compiler->has_gpu && v->function &&
            !(rounds && (kernel_has_replicas(compiler, k) || compiler->is_reproducible));
 }
 
@@ -214,7 +223,7 @@ static struct tiles choose(const struct compiler *compiler, const struct kernel 
     struct chooser c = {k,
                         extents,
                         varying,
-                        tsr_has_gpu(compiler->rt),
+                        compiler->has_gpu,
                         {-1, -1, -1, .inner = inner_loops(compiler, k),
                          .fixed_divisors = (1U << MOST_DIVISORS) - 1}};
     struct tiles *t = &c.tiles;
@@ -224,7 +233,7 @@ static struct tiles choose(const struct compiler *compiler, const struct kernel 
         loops |= (uint32_t)(k->loops.extents[l] != 1 && (length_of(&c, l) > 1 || varying >> l & 1))
                  << l;
     }
-    if (k->spread >= 0) loops &= ~1U;
+    if (k->spread >= 0) loops &= ~(1U << k->part_loop);
     if (k->root->op == EXPR_SCATTER) loops &= ~t->inner;
     if (k->row >= 0) {
         choose_for_product(&c);
@@ -255,7 +264,8 @@ static struct digest structure_of(const struct compiler *compiler, const struct 
                        inner_loops(compiler, k),
                        k->spread,
                        k->row,
-                       k->column};
+                       k->column,
+                       k->root->part_unit};
     key = digest_bytes(key, facts, sizeof facts);
     EACH_TERM(term, k)
         key = digest_add(key, (uint64_t)term->loops << 32 | term->op << 16 | term->dtype << 8 |

@@ -7,11 +7,25 @@ void *schedule_take(struct schedule *s, size_t count, size_t size) {
     return memset(arena_take(&s->arena, count * size, _Alignof(max_align_t), 0), 0, count * size);
 }
 
+struct loops loops_over(const tsr_coords *shape) {
+    struct loops loops = {.count = shape->count};
+    memcpy(loops.extents, shape->at, sizeof shape->at);
+    return loops;
+}
+
 uint32_t loops_nonunit(const struct loops *loops) {
     uint32_t set = 0;
     for (int l = 0; l < loops->count; l++)
         set |= (uint32_t)(loops->extents[l] != 1) << l;
     return set;
+}
+
+tsr_op value_operator(const struct value *v) {
+    if (!value_is_fold(v)) return TSR_SUM;
+    bool ignores_nans = v->function == FN_FMIN || v->function == FN_FMAX;
+    for (tsr_op op = TSR_MAX; op && !ignores_nans; op--)
+        if (tile_function_of_op(op, v->dtype) == v->function && op_fold(op, v->dtype)) return op;
+    return 0;
 }
 
 bool value_is_product(const struct value *v) {
@@ -40,13 +54,13 @@ static struct value *value_new(struct schedule *s, const struct expr *x, tsr_dty
                         .shape = shape,
                         .size = 1,
                         .site = x->site,
-                        .loops.count = shape.count,
+                        .loops = loops_over(&shape),
                         .result_map = index_map_identity(shape.count),
                         .maps = SCHEDULE_NEW(s, struct index_map, input_count),
                         .inputs = SCHEDULE_NEW(s, struct value *, input_count),
                         .input_count = input_count};
     for (int d = 0; d < shape.count; d++)
-        v->size *= v->loops.extents[d] = shape.at[d];
+        v->size *= shape.at[d];
     return v;
 }
 
@@ -95,7 +109,9 @@ static void read_maps(struct value *v) {
     }
     if (v->op == EXPR_GATHER) add_owner_loops(v, v->maps);
     if (v->op == EXPR_CONTRACT) v->function = tile_function_on(FN_ADD, v->dtype);
-    /* It would have no room for a dimension of parts. */
+    if (v->op == EXPR_SCAN) v->spread = __builtin_ctz(x->axes);
+    /* With all eight dimensions, these would have no room for one of parts. */
+    if (v->op == EXPR_SCAN && v->shape.count < TSR_MAX_AXES) v->loops.serial = 0;
     if (v->op == EXPR_CONTRACT && v->shape.count == TSR_MAX_AXES && v->function != FN_ADD)
         v->loops.serial |= v->loops.reduced;
     if (v->op != EXPR_SCATTER) return;
@@ -188,14 +204,14 @@ static struct value *read_node(struct schedule *s, const struct expr *x, struct 
     return v;
 }
 
-void values_read(struct schedule *s, const struct function *function,
+void values_read(struct schedule *s, const expr *roots, int count,
                  const struct program_parameter *parameters) {
-    struct expr_order order = expr_sort(function->results, function->result_count, NULL);
+    struct expr_order order = expr_sort(roots, count, NULL);
     struct value **known = NEW_ARRAY(struct value *, (size_t)order.count);
     for (int n = 0; n < order.count; n++)
         known[n] = read_node(s, order.at[n], known, parameters);
-    for (int r = 0; r < function->result_count; r++) {
-        struct value *v = known[function->results[r]->position];
+    for (int r = 0; r < count; r++) {
+        struct value *v = known[roots[r]->position];
         v->user_count += !v->is_result;
         v->is_result = true;
         VEC_PUSH(&s->results, v);
@@ -242,17 +258,54 @@ static void absorb_contraction(struct value *v) {
     absorb(v, x, permuted);
 }
 
-/* Partial values that are only added together need one collective between them. */
-static void accumulate(struct value *v) {
-    for (int i = 0; i < 2; i++) {
-        const struct value *x = v->inputs[i];
-        bool starts_from_zeros = x->op != EXPR_SCATTER || !x->inputs[0];
-        if (!x->is_partial || x->user_count > 1 || x->op == EXPR_RESULT || !starts_from_zeros ||
-            x->split.mesh != v->split.mesh || !shape_equal(&x->shape, &v->shape))
-            return;
+/* The partial sum that `x` is, but for rounding, if nothing else uses it; or NULL. */
+static struct value *partial_sum_of(struct value *x, const struct value *v) {
+    while (x->op == EXPR_CONVERT && x->user_count == 1 &&
+           (x->dtype == x->inputs[0]->dtype ||
+            (dtype_is_real(x->dtype) && dtype_is_real(x->inputs[0]->dtype))))
+        x = x->inputs[0];
+    bool starts_from_zeros = x->op != EXPR_SCATTER || !x->inputs[0];
+    bool suits = x->is_partial && value_operator(x) == TSR_SUM && x->user_count == 1 &&
+                 x->op != EXPR_RESULT && starts_from_zeros && x->split.mesh == v->split.mesh &&
+                 shape_equal(&x->shape, &v->shape);
+    return suits ? x : NULL;
+}
+
+/* A value like `v` that is `op` of one or two others of its shape. */
+static struct value *derive_value(struct schedule *s, const struct value *v, enum expr_op op,
+                                  tsr_dtype dtype, struct value *x, struct value *y) {
+    struct value *made = value_new(s, v->expr, dtype, v->shape, y ? 2 : 1);
+    made->op = op, made->function = y ? v->function : FN_NONE;
+    made->split = made->loop_split = v->split, made->user_count = 1;
+    for (int i = 0; i < made->input_count; i++)
+        made->inputs[i] = i ? y : x, made->maps[i] = made->result_map;
+    return append(s, made);
+}
+
+/* Partial sums that are added together need one collective between them. It finds x + y, and also
+ * (rest + x) + y in any order, as in the gradient of a residual connection. */
+static void accumulate(struct schedule *s, struct value *v) {
+    for (int side = 0; side < 2; side++) {
+        struct value *other = v->inputs[side], *y = partial_sum_of(v->inputs[!side], v);
+        struct value *x = partial_sum_of(other, v), *rest = NULL;
+        bool is_sum = other->op == EXPR_MAP && other->function == FN_ADD && other->user_count == 1;
+        for (int i = 0; !x && is_sum && i < 2; i++)
+            x = partial_sum_of(other->inputs[i], v), rest = other->inputs[!i];
+        if (!x || !y || x->dtype != y->dtype) continue;
+        bool is_whole = !rest && x->dtype == v->dtype;
+        struct value *sum = is_whole ? v : derive_value(s, v, EXPR_MAP, x->dtype, x, y);
+        sum->inputs[0] = x, sum->inputs[1] = y;
+        sum->is_partial = sum->is_accumulated = true;
+        sum->adding_axes = x->adding_axes | y->adding_axes;
+        if (rest) {
+            v->inputs[0] = derive_value(s, v, EXPR_CONVERT, v->dtype, sum, NULL),
+            v->inputs[1] = rest;
+            v->maps[0] = v->result_map, v->maps[1] = index_map_identity(rest->shape.count);
+        } else if (!is_whole) {
+            v->op = EXPR_CONVERT, v->function = FN_NONE, v->inputs[0] = sum, v->input_count = 1;
+        }
+        return;
     }
-    v->is_partial = v->is_accumulated = true;
-    v->adding_axes = v->inputs[0]->adding_axes | v->inputs[1]->adding_axes;
 }
 
 /* The reduced loop to divide: the first that is long, or else the longest. */
@@ -285,20 +338,16 @@ static int64_t count_parts(const struct value *v, int *spread) {
     return parts < LEAST_PARTS ? 1 : parts;
 }
 
-/* Reduces in two steps: to a row of parts for each point, and then over all the parts. Only a sum
- * is left to TSR_REDUCE, whose minimum and maximum ignore NaNs. */
-static void divide_reduction(struct schedule *s, struct value *v) {
-    int spread;
-    int64_t count = count_parts(v, &spread);
-    int64_t blocks = split_blocks(&v->loop_split, v->loops.reduced);
-    if (count == 1 && (blocks == 1 || v->function == FN_ADD)) return;
-
+/* The reduction `v`, but with `count` parts for each point along a new first dimension. The parts
+ * are in the order of the elements. */
+static struct value *add_parts(struct schedule *s, const struct value *v, int64_t count,
+                               int spread) {
     struct value *parts = SCHEDULE_NEW(s, struct value, 1);
     *parts = *v;
     parts->is_result = parts->is_partial = false, parts->has_parts = true;
     parts->user_count = 1, parts->spread = spread;
     parts->dtype = widened(v->dtype);
-    parts->size *= parts->shape.at[0] = count * blocks;
+    parts->size *= parts->shape.at[0] = count * split_blocks(&v->loop_split, v->loops.reduced);
     parts->result_map.at[0] = (struct index){.loop = LOOP_NONE};
     for (int d = 0; d < v->shape.count; d++) {
         parts->shape.at[1 + d] = v->shape.at[d];
@@ -306,20 +355,84 @@ static void divide_reduction(struct schedule *s, struct value *v) {
     }
     parts->shape.count = ++parts->result_map.count;
     parts->split = split_through(&v->loop_split, &parts->result_map, &parts->shape);
-    struct split kept = parts->split;
-    EACH_BIT(axis, split_axes(&v->loop_split, v->loops.reduced))
-        split_insert(&parts->split, (struct split_cut){0, axis, 1});
+    for (int c = 0; c < v->loop_split.count; c++)
+        if (v->loops.reduced >> v->loop_split.cuts[c].along & 1)
+            split_insert(&parts->split, (struct split_cut){0, v->loop_split.cuts[c].axis, 1});
+    return append(s, parts);
+}
 
-    v->op = EXPR_REDUCE, v->input_count = 1;
+/* Makes `parts` the one input of `v`, whose loops become its dimensions. Each point gets all parts.
+ */
+static void run_over_parts(struct schedule *s, struct value *v, struct value *parts) {
+    v->input_count = 1;
     v->inputs = SCHEDULE_NEW(s, struct value *, 1), v->maps = SCHEDULE_NEW(s, struct index_map, 1);
-    *v->inputs = append(s, parts), *v->maps = index_map_identity(parts->shape.count);
-    v->loops = (struct loops){parts->shape.count, .reduced = 1};
-    memcpy(v->loops.extents, parts->shape.at, sizeof parts->shape.at);
+    *v->inputs = parts, *v->maps = index_map_identity(parts->shape.count);
+    v->loops = loops_over(&parts->shape);
+    v->loop_split = split_through(&parts->loop_split, &parts->result_map, &parts->shape);
+}
+
+static bool needs_keys(const struct value *v) {
+    return dtype_is_real(v->dtype) && (v->function == FN_MAXIMUM || v->function == FN_MINIMUM);
+}
+
+static bool combines(const struct value *v) {
+    return value_operator(v) || needs_keys(v);
+}
+
+/* The points combine integers, which `v` then turns back into floats. */
+static void combine_keys(struct schedule *s, struct value *v) {
+    struct value *keys = SCHEDULE_NEW(s, struct value, 1);
+    *keys = *v;
+    keys->dtype = tile_dtype_find(KIND_SIGNED, dtype_table[v->dtype].size);
+    keys->is_result = false, keys->user_count = 1;
+    v->op = EXPR_BITCAST, v->is_partial = false;
+    v->converts_keys = keys->converts_keys = true;
+    v->inputs = SCHEDULE_NEW(s, struct value *, 1), v->maps = SCHEDULE_NEW(s, struct index_map, 1);
+    *v->inputs = append(s, keys), *v->maps = v->result_map = index_map_identity(v->shape.count);
+    v->loops = loops_over(&v->shape), v->loop_split = v->split;
+}
+
+/* Reduces in two steps: to a row of parts for each point, and then over all the parts. If the
+ * runtime has no operator for it, every point gathers the parts. */
+static void divide_reduction(struct schedule *s, struct value *v) {
+    int spread;
+    int64_t count = count_parts(v, &spread);
+    if (count == 1 && (!v->is_partial || combines(v))) return;
+    struct value *parts = add_parts(s, v, count, spread);
+    run_over_parts(s, v, parts);
+    v->op = EXPR_REDUCE, v->loops.reduced = 1;
     for (int d = 0; d < v->shape.count; d++)
         v->result_map.at[d] = (struct index){1 + d, 0, 1};
-    v->is_partial &= v->function == FN_ADD;
-    v->loop_split = v->is_partial ? parts->split : kept;
-    if (!v->is_partial) v->split = split_through(&kept, &v->result_map, &v->shape);
+    v->is_partial &= combines(v);
+    if (v->is_partial)
+        v->loop_split = parts->split;
+    else
+        v->split = split_through(&v->loop_split, &v->result_map, &v->shape);
+}
+
+/* A scan that is long or cut reduces each part, scans those totals, and then scans each part. */
+static void divide_scan(struct schedule *s, struct value *v) {
+    enum { UNIT_OF_COLUMNS = 2048, UNIT_OF_ROWS = 16 };
+    struct value fold = *v;
+    fold.op = EXPR_REDUCE, fold.loops.reduced = 1U << v->spread;
+    fold.size /= v->shape.at[v->spread];
+    fold.result_map.count = --fold.shape.count;
+    for (int d = v->spread; d < fold.shape.count; d++)
+        fold.shape.at[d] = v->shape.at[d + 1], fold.result_map.at[d].loop = d + 1;
+    fold.shape.at[fold.shape.count] = 0;
+    int64_t count = v->loops.serial ? 1 : count_parts(&fold, &fold.spread);
+    if (count == 1 && split_blocks(&v->loop_split, fold.loops.reduced) == 1) return;
+    v->part_unit = fold.part_unit =
+        loops_nonunit(&v->loops) >> v->spread > 1 ? UNIT_OF_ROWS : UNIT_OF_COLUMNS;
+    struct value *parts = add_parts(s, &fold, count, v->spread);
+
+    struct value *totals = value_new(s, v->expr, v->dtype, parts->shape, 0);
+    run_over_parts(s, totals, parts);
+    totals->split = totals->loop_split;
+    struct value *x = v->inputs[0];
+    v->inputs = SCHEDULE_NEW(s, struct value *, 2), v->input_count = 2;
+    v->inputs[0] = x, v->inputs[1] = append(s, totals);
+    x->user_count++;
 }
 
 static bool has_gaps(const struct value *update) {
@@ -330,11 +443,14 @@ static bool has_gaps(const struct value *update) {
 }
 
 /* An update is elementwise, and chooses between its base and its new values, unless it has gaps or
- * changes a small part. So is each of a few that assemble a tensor around one large piece, as a
- * roll or a padding does. */
+ * changes a small part of what is large or often updated. So is each of a few that assemble a
+ * tensor around one large piece, as a roll or a padding does. */
 static void choose_update(struct value *v) {
-    enum { SMALL_SIZE = 4096, MOST_PIECES = 4 };
-    v->is_in_place = has_gaps(v) || (v->size > SMALL_SIZE && v->inputs[1]->size < v->size / 2);
+    enum { SMALL_SIZE = 4096, MOST_SMALL_UPDATES = 8, MOST_PIECES = 4 };
+    v->update_count = v->inputs[0]->update_count + 1;
+    bool is_costly = v->size > SMALL_SIZE || v->update_count > MOST_SMALL_UPDATES;
+    is_costly &= !v->inputs[0]->is_free;
+    v->is_in_place = has_gaps(v) || (is_costly && v->inputs[1]->size < v->size / 2);
     struct value *base = v;
     int64_t largest = 0;
     for (int count = 0; count < MOST_PIECES && base->op == EXPR_UPDATE; count++) {
@@ -344,6 +460,32 @@ static void choose_update(struct value *v) {
     }
     for (; base->is_free && largest >= base->size / 2 && v != base; v = v->inputs[0])
         v->is_in_place = false;
+}
+
+static bool is_stored_anyway(const struct value *v) {
+    while (value_is_view(v) && v->user_count == 1)
+        v = v->inputs[0];
+    return value_is_leaf(v) || v->op == EXPR_RESULT || value_is_product(v) || v->user_count > 1;
+}
+
+/* A GPU has more arithmetic to spare than a CPU. */
+static void find_source(const struct schedule *s, struct value *v) {
+    enum { COSTLY_WORK = 8, MOST_CPU_WORK = 16, MOST_GPU_WORK = 40 };
+    if ((v->op != EXPR_MAP && v->op != EXPR_CONVERT) || v->is_partial || v->is_free) return;
+    const struct value *source = NULL;
+    int work = 0;
+    for (int i = 0; i < v->input_count; i++) {
+        const struct value *x = v->inputs[i];
+        if (x->is_free || (x->is_repeated ? x->source_bytes : value_bytes(x)) <= v->size / 2)
+            continue;
+        if (source && source != (x->source ?: x)) return;
+        source = x->source ?: x;
+        work += i && x == v->inputs[0] ? 0 : x->work;
+    }
+    work += function_is_cheap(v->function) ? 1 : COSTLY_WORK;
+    if (source && is_stored_anyway(source) &&
+        work <= (s->compiler->is_on_gpus ? MOST_GPU_WORK : MOST_CPU_WORK))
+        v->source = source, v->work = work;
 }
 
 /* Looks past the statements of layouts that hold already. */
@@ -362,13 +504,16 @@ static void rewrite(struct schedule *s, struct value *v) {
     v->is_in_place = v->op == EXPR_SCATTER;
     if (v->op == EXPR_UPDATE) choose_update(v);
     if (v->op == EXPR_VIEW || v->op == EXPR_CONVERT) absorb_contraction(v);
-    if (v->op == EXPR_MAP && v->function == FN_ADD) accumulate(v);
+    if (v->op == EXPR_MAP && v->function == FN_ADD) accumulate(s, v);
     const struct value *owner = v->op == EXPR_RESULT ? v->inputs[0] : v;
     uint32_t summed = owner->loops.reduced & ~index_map_loops(&v->result_map);
     v->adding_axes |= split_axes(&owner->loop_split, summed);
     v->is_partial = v->size && v->op != EXPR_CALL && mesh_count(v->split.mesh, v->adding_axes) > 1;
     if (v->op == EXPR_SCATTER && v->is_partial && is_zeros(v->inputs[0])) v->inputs[0] = NULL;
     if (value_is_fold(v) && v->size) divide_reduction(s, v);
+    if (v->is_partial && needs_keys(v)) combine_keys(s, v);
+    if (v->op == EXPR_SCAN && v->size) divide_scan(s, v);
+    find_source(s, v);
 }
 
 /* A result whose input is where the user wants it needs no copy. */

@@ -285,6 +285,7 @@ bool tsr_has_gpu(const tsr_runtime *rt) {
 }
 
 int tsr_gpu_arch(const tsr_runtime *rt) {
+    if (tsr_is_dry_run(rt)) return rt->machine->ranks[rt->rank]->gpu_arch;
     return tsr_has_gpu(rt) ? rt->gpu->info.limits.arch : 0;
 }
 

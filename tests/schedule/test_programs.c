@@ -104,7 +104,7 @@ BUILDER(build_training) {
 
 static int train(void) {
     struct trial t = trial_start();
-    for (plan = plans; strcmp(plan->name, getenv("PLAN")) != 0;)
+    for (plan = plans; strcmp(plan->name, getenv("PLAN") ?: "data") != 0;)
         plan++;
     t.tolerance = 1e-3;
     trial_run(&t, build_training);
@@ -139,6 +139,11 @@ static void training_sends_the_least(void **state) {
     check_training("PLAN=data", 4, WEIGHTS * 6 * WEIGHT_BYTES, WEIGHTS);
     check_training("PLAN=tensor", 3, 4 * 4 * ACTIVATION_BYTES, 4);
     check_training("PLAN=sharded", 4, WEIGHTS * (3 + 3) * WEIGHT_BYTES, 0);
+
+    struct job_result job = dry_run(3, "train", "PLAN=sequence");
+    assert_in_range(stats_count(job.stats, "bytes_sent"), 1, 24 * ACTIVATION_BYTES);
+    assert_contains(job.run.out, "reduce_scatter: ");
+    job_result_free(&job);
 }
 
 static void a_rack_is_explained_in_a_dry_run(void **state) {
@@ -150,6 +155,14 @@ static void a_rack_is_explained_in_a_dry_run(void **state) {
                     "all_reduce: 5.1 MiB of f32[8, 72, 144] \"dp,*,*\" at trial.py:20");
     assert_int_equal(count_occurrences(job.run.out, "all_reduce: "), 4 + WEIGHTS);
     assert_contains(job.run.out, "peak memory of a point: ");
+    job_result_free(&job);
+}
+
+static void gpus_fuse_a_large_epilogue(void **state) {
+    (void)state;
+    struct job_result job =
+        JOB(1, ARGS("--dry-run", "--machine", "nvl72"), "epilogue", .env = ARGS("TSR_GPU"));
+    assert_status(&job.run, 0);
     job_result_free(&job);
 }
 
@@ -245,14 +258,27 @@ BUILDER(build_table) {
     trial_result(t, expr_scatter(b, table, MUL(found, found), &rows, &indices, 1, FN_NONE));
 }
 
+/* Three partial products meet a residual, each after it has been rounded. */
+BUILDER(build_residual) {
+    tsr_mesh *mesh = mesh_of(t, 1, 3);
+    expr sum = trial_input(t, TSR_BF16, TSR_SHAPE(20, 30), mesh, "");
+    for (int n = 0; n < 3; n++)
+        sum = ADD(sum, expr_contract(b, trial_input(t, TSR_BF16, TSR_SHAPE(20, 7), mesh, "*,tp"),
+                                     "mk", trial_input(t, TSR_BF16, TSR_SHAPE(7, 30), mesh, "tp"),
+                                     "kn", "mn"));
+    trial_result(t, sum);
+}
+
 static void (*const movers[])(struct trial *, struct expr_builder *) = {
-    build_pipeline, build_chunks, build_small_sums, build_without_layouts, build_table};
+    build_pipeline,        build_chunks, build_small_sums,
+    build_without_layouts, build_table,  build_residual};
 
 static int move(void) {
     struct trial t = trial_start();
+    const char *only = getenv("ONLY");
     t.tolerance = 1e-4;
     for (size_t m = 0; m < COUNT_OF(movers); m++)
-        if (!getenv("ONLY") || *getenv("ONLY") - '0' == (int)m) trial_run(&t, movers[m]);
+        if (!only || *only - '0' == (int)m) trial_run(&t, movers[m]);
     if (!tsr_rank(t.rt)) fputs(t.explanation, stdout);
     return trial_finish(&t);
 }
@@ -283,6 +309,10 @@ static void other_transfers_are_as_explained(void **state) {
     job = dry_run(3, "move", "ONLY=4");
     assert_in_range(stats_count(job.stats, "bytes_sent"), 1, 5 * 10 * 16 * 4);
     assert_contains(job.run.out, "f32[1000, 16] \"tp,*\" in place");
+    job_result_free(&job);
+
+    job = dry_run(3, "move", "ONLY=5");
+    assert_int_equal(stats_named(job.stats, "collectives", "all_reduce"), 3);
     job_result_free(&job);
 }
 
@@ -354,6 +384,24 @@ BUILDER(build_maximum) {
     expr x = trial_input(t, TSR_F32, TSR_SHAPE(50, 3), mesh_of(t, 2, 3), "dp+tp");
     ((float *)t->data[0])[100] = NAN;
     trial_result(t, expr_reduce(b, x, FN_MAXIMUM, 1));
+    trial_result(t, expr_reduce(b, x, FN_MINIMUM, 1));
+}
+
+/* Scans that are divided into parts, along columns and rows, and along a dimension that is cut. */
+BUILDER(build_scans) {
+    trial_result(t, expr_scan(b, trial_input(t, TSR_F32, TSR_SHAPE(200001), mesh_of(t, 2, 1), "dp"),
+                              FN_ADD, 0));
+    trial_result(t,
+                 expr_scan(b, trial_input(t, TSR_I32, TSR_SHAPE(3001, 40), NULL, NULL), FN_ADD, 0));
+}
+
+/* Many updates of few elements, of which the last must win. */
+BUILDER(build_repeated_indices) {
+    expr base = trial_input(t, TSR_F32, TSR_SHAPE(3, 900), NULL, NULL);
+    expr x = trial_input(t, TSR_F32, TSR_SHAPE(30, 3, 40), NULL, NULL);
+    expr indices = trial_numbers(t, TSR_I64, TSR_SHAPE(30, 1, 40), NULL, -900, 899);
+    trial_result(t, expr_scatter(b, base, x, &(struct index_map){2, {{1, 0, 1}, {LOOP_DATA, 0, 0}}},
+                                 &indices, 1, FN_NONE));
 }
 
 static int kernels(void) {
@@ -375,6 +423,26 @@ static int kernels(void) {
     trial_run(&t, build_batch_sums);
     REQUIRE(count_occurrences(t.explanation, "gemm -> f32") == 2);
     trial_run(&t, build_maximum);
+    REQUIRE(count_occurrences(t.explanation, "all_reduce") == 2);
+    trial_run(&t, build_scans);
+    REQUIRE_TEXT(&t, "trial: 6 kernels, and 1 transfer of 48 bytes");
+    trial_run(&t, build_repeated_indices);
+    return trial_finish(&t);
+}
+
+/* On GPUs it is one generated kernel. Its size keeps it from the tests on CPUs. */
+BUILDER(build_epilogue) {
+    expr x = trial_input(t, TSR_BF16, TSR_SHAPE(2, 1000, 264), NULL, NULL);
+    expr product = expr_contract(
+        b, x, "blk", trial_input(t, TSR_BF16, TSR_SHAPE(264, 2104), NULL, NULL), "kn", "bln");
+    trial_result(t,
+                 EXPR1(ABS, ADD(product, trial_input(t, TSR_BF16, TSR_SHAPE(2104), NULL, NULL))));
+}
+
+static int epilogue(void) {
+    struct trial t = trial_start();
+    trial_run(&t, build_epilogue);
+    REQUIRE_TEXT(&t, "trial: 1 kernel,");
     return trial_finish(&t);
 }
 
@@ -403,6 +471,7 @@ static void programs_are_fused_and_right(void **state) {
     check_scenario(0, "kernels");
     check_scenario(2, "stencils");
     check_scenario(3, "move");
+    if (!strcmp(gpu_setting, "TSR_GPU=on")) check_scenario(0, "epilogue");
 }
 
 /* TSR_DUMP prints each kernel of Tile IR when it is first seen. */
@@ -492,7 +561,7 @@ BUILDER(build_bad_index) {
 
 static int bad_index(void) {
     struct trial t = trial_start();
-    t.is_unchecked = true, t.number = (int)strtol(getenv("INDEX"), NULL, 10);
+    t.is_unchecked = true, t.number = (int)strtol(getenv("INDEX") ?: "0", NULL, 10);
     trial_run(&t, build_bad_index);
     return trial_finish(&t);
 }
@@ -527,16 +596,19 @@ static void dumps_verify(void **state) {
 
 int main(int argc, char **argv) {
     static const struct scenario scenarios[] = {
-        SCENARIO(train),   SCENARIO(stencils), SCENARIO(move),      SCENARIO(kernels),
-        SCENARIO(lengths), SCENARIO(calls),    SCENARIO(bad_index), {NULL, NULL}};
+        SCENARIO(train),   SCENARIO(stencils),  SCENARIO(move),
+        SCENARIO(kernels), SCENARIO(lengths),   SCENARIO(epilogue),
+        SCENARIO(calls),   SCENARIO(bad_index), {NULL, NULL}};
     const struct CMUnitTest running[] = {cmocka_unit_test(programs_are_fused_and_right),
                                          cmocka_unit_test(a_third_length_compiles_nothing),
                                          cmocka_unit_test(calls_run_and_indices_are_checked),
                                          cmocka_unit_test(a_mesh_gives_the_same_bits_on_any_ranks)};
-    const struct CMUnitTest dry[] = {
-        cmocka_unit_test(training_sends_the_least), cmocka_unit_test(a_stencil_sends_only_halos),
-        cmocka_unit_test(other_transfers_are_as_explained),
-        cmocka_unit_test(a_rack_is_explained_in_a_dry_run), cmocka_unit_test(dumps_verify)};
+    const struct CMUnitTest dry[] = {cmocka_unit_test(training_sends_the_least),
+                                     cmocka_unit_test(a_stencil_sends_only_halos),
+                                     cmocka_unit_test(other_transfers_are_as_explained),
+                                     cmocka_unit_test(a_rack_is_explained_in_a_dry_run),
+                                     cmocka_unit_test(gpus_fuse_a_large_epilogue),
+                                     cmocka_unit_test(dumps_verify)};
     if (argc == 1)
         return cmocka_run_group_tests(dry, NULL, NULL) |
                cmocka_run_group_tests(running, NULL, NULL);

@@ -230,7 +230,7 @@ static expr reduce(struct generator *g, struct expr_builder *b, expr x) {
         : ONE_IN(4)
             ? expr_convert(b, expr_reduce(b, EXPR2(LESS, x, expr_integer(b, 3)), FN_AND, axes),
                            x->dtype)
-            : expr_reduce(b, x, FN_MAXIMUM, axes);
+            : expr_reduce(b, x, ONE_IN(4) ? FN_FMIN : FN_MAXIMUM, axes);
     return ONE_IN(2) ? result : bounded(b, EXPR2(SUBTRACT, x, expr_expand(b, result, axes)));
 }
 
@@ -357,6 +357,9 @@ static void graphs_match_the_evaluator(void **state) {
 static void launches_are_accepted(void **state) {
     (void)state;
     check_job((struct job){3, ARGS("--dry-run"), .argv = ARGS(test_program_path(), "1000", "200")});
+    gpu_setting = "TSR_GPU";
+    check_job((struct job){3, ARGS("--dry-run", "--machine", "nvl72"),
+                           .argv = ARGS(test_program_path(), "2000", "200")});
 }
 
 int main(int argc, char **argv) {

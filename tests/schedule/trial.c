@@ -77,7 +77,7 @@ static void evaluate(struct trial *t, const struct function *function, const voi
     const void **data = expr_scratch(t->b, (size_t)listing.count, sizeof *data);
     for (int n = 0; n < listing.count; n++) {
         expr x = listing.at[n].x;
-        tsr_strided inputs[2 + TSR_MAX_AXES];
+        tsr_strided inputs[2 + TSR_MAX_AXES] = {0};
         for (int i = 0; i < x->input_count; i++)
             inputs[i] = dense(x->inputs[i], data[listing.at[n].inputs[i]]);
         if (x->op == EXPR_PARAMETER || x->op == EXPR_VALUE) {

@@ -226,6 +226,7 @@ static inline bool graph_is_fenced(const struct graph *graph) {
 /* Returns whether all nodes have ended. If only tiny nodes remain, it first runs them. With
  * `peers_are_near`, it also waits a moment for messages. */
 bool graph_catch_up(struct graph *graph);
+bool graph_is_serial(const struct graph *graph); /* it has one worker, no messages and no GPU */
 
 /* Calls `release` once all nodes so far have ended. Deferred calls are made in order. */
 void graph_defer(struct graph *graph, void (*release)(void *), void *object);

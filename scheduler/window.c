@@ -134,12 +134,22 @@ bool graph_empty_at_once(struct graph *graph) {
     return !in_flight(graph);
 }
 
+bool graph_is_serial(const struct graph *graph) {
+    return graph->setup.workers == 1 && !graph->setup.network && !graph->setup.gpu;
+}
+
+/* A serial graph loses nothing by running brief nodes early. */
+static bool has_only_short_nodes(const struct graph *graph) {
+    node_id last = graph_is_serial(graph) ? graph->last_long_task : graph->last_not_tiny;
+    return last < graph->ids.oldest;
+}
+
 bool graph_catch_up(struct graph *graph) {
     if (!in_flight(graph)) return true;
     graph_retire(graph);
     if (graph->setup.peers_are_near || graph_is_fenced(graph))
         reduce_in_flight(graph, 0);
-    else if (graph->last_not_tiny < graph->ids.oldest)
+    else if (has_only_short_nodes(graph))
         graph_wait_all(graph);
     return !in_flight(graph);
 }

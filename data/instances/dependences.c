@@ -18,14 +18,24 @@ static void enter_index(struct box_use *use) {
     note_change(use);
 }
 
-/* Its nodes have ended, or are stood for by other uses. */
-static void leave_index(struct box_use *use) {
-    box_index_remove(&use->owner->indexes[use->writes], &use->entry);
+static void reset_use(void *entry) {
+    struct box_use *use = entry;
     use->is_indexed = false;
     use->settled_at = use->found_at = use->newest = 0;
     use->earlier.count = use->conflicts.count = 0;
     use->covered = 0;
     note_change(use);
+}
+
+/* Its nodes have ended, or are stood for by other uses. */
+static void leave_index(struct box_use *use) {
+    box_index_remove(&use->owner->indexes[use->writes], &use->entry);
+    reset_use(use);
+}
+
+void dependences_forget(struct dependences *dependences) {
+    box_index_clear(&dependences->indexes[false], reset_use);
+    box_index_clear(&dependences->indexes[true], reset_use);
 }
 
 static struct box_use *use_new(struct dependences *owner, const struct box *box, bool writes) {

@@ -64,6 +64,9 @@ void dependences_start(struct dependences *dependences, const struct box *box, n
  * released afterwards. */
 void dependences_finish(struct dependences *dependences);
 
+/* Empties the indexes, so that new uses have nothing to search. Every node must have ended. */
+void dependences_forget(struct dependences *dependences);
+
 /* Finds or makes a use. It lasts at least until the next node has been submitted. */
 struct box_use *use_for_box(struct dependences *dependences, const struct box *box, bool writes);
 

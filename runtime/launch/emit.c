@@ -124,6 +124,12 @@ void emit_work(const struct request *request, const struct work *work, struct sp
     int_list zeros = {0};
     if (!operands_bind(request, work, place, spans, draft->operands, &zeros)) return;
 
+    /* Running the earlier nodes now is cheaper than finding which of them each batch follows. */
+    if (work->plan && work->length == LENGTH_TINY && graph_is_serial(rt->graph) &&
+        graph_catch_up(rt->graph))
+        for (int o = 0; o < request->operand_count; o++)
+            if (spans[o].instance) dependences_forget(&spans[o].instance->dependences);
+
     struct box_use **uses = workspace->uses;
     for (int o = 0; o < request->operand_count; o++)
         uses[o] = spans[o].instance ? span_prepare(&spans[o], operand_writes(&request->operands[o]))

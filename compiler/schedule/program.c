@@ -94,13 +94,18 @@ struct compiler *compiler_create(tsr_runtime *rt, tsr_site site) {
     return compiler;
 }
 
+static void drop_code(void *unused, void *kernel) {
+    (void)unused;
+    tsr_tile_destroy(kernel);
+}
+
 void compiler_destroy(struct compiler *compiler) {
     if (!compiler) return;
     while (compiler->kept.count)
         drop_kept(compiler, 0, NULL);
     VEC_FREE(&compiler->kept);
     table_clear(&compiler->histories, table_free_value, NULL);
-    table_clear(&compiler->compiled, NULL, NULL);
+    table_clear(&compiler->compiled, drop_code, NULL);
     free(compiler->dump);
     free(compiler);
 }

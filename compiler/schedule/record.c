@@ -6,7 +6,7 @@
 
 /* What a kernel's launch needs besides its operands. */
 struct work {
-    tsr_tile_kernel *code;
+    tsr_tile_kernel *code;                /* the compiler's, unless it has a mistake */
     struct specialization specialization; /* that its first call will probably have */
     scalar_list scalars;
     bool takes_parameters;
@@ -118,9 +118,14 @@ static void generate_all(struct recording *recording, const struct schedule *s,
         work->first_argument = recording->arguments.count;
         for (size_t a = 0; work->takes_parameters && a < work->scalars.count; a++)
             VEC_PUSH(&recording->arguments, work->scalars.at[a]);
-        if (tsr_tile_finish(work->code) || table_find(&compiler->compiled, work->code->digest))
+        if (tsr_tile_finish(work->code)) continue;
+        tsr_tile_kernel *earlier = table_find(&compiler->compiled, work->code->digest);
+        if (earlier) {
+            tsr_tile_destroy(work->code);
+            work->code = earlier;
             continue;
-        table_insert(&compiler->compiled, work->code->digest, compiler);
+        }
+        table_insert(&compiler->compiled, work->code->digest, work->code);
         work->specialization = guess_specialization(k);
         VEC_PUSH(&compilation.kernels, work);
         if (compiler_dumps(compiler, "tile")) compiler_dump(tsr_tile_print(work->code));
@@ -354,7 +359,7 @@ tsr_status recording_make(struct recording *recording, const struct schedule *s,
             if (!r.step) start_section(&r);
             add_kernel(&r, k, &works[n]);
         }
-        tsr_tile_destroy(works[n].code);
+        if (tsr_tile_error_of(works[n].code)) tsr_tile_destroy(works[n].code);
         VEC_FREE(&works[n].scalars);
     }
     free(works);

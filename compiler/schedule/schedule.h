@@ -48,7 +48,7 @@ struct compiler {
     bool has_gpu, is_on_gpus; /* this rank has one; every rank has */
     char *dump;               /* TSR_DUMP */
     struct table histories;   /* of tiles.c */
-    struct table compiled;    /* the digests of Tile IR that record.c has seen */
+    struct table compiled;    /* kernels of Tile IR, by digest */
     uint64_t program_count, run_count;
     VEC(struct kept_memory *) kept; /* of program.c */
 };

@@ -140,6 +140,25 @@ struct reduction *field_begin_sum(struct field *field, const struct distribution
     return reduction;
 }
 
+/* Whether pending reduction `i` and the later ones over the same elements take too much memory. In
+ * a ring, each rank would otherwise end up with a buffer for every block. */
+static bool piles_up(const struct field *field, size_t i, const struct distribution *next) {
+    enum { ALWAYS_PENDING = 2, PENDING_BYTES = 8 << 20 };
+    const struct distribution *own = &field->pending.at[i]->distribution;
+    if (field->data->rank_count == 1 || digest_equal(own->key, next->key) ||
+        !box_contains(&next->bounds, &own->bounds))
+        return false;
+    double bytes = 0;
+    int count = 0;
+    for (; i < field->pending.count; i++) {
+        const struct distribution *other = &field->pending.at[i]->distribution;
+        if (!box_contains(&other->bounds, &own->bounds)) continue;
+        bytes += bytes_for_a_rank(field, other);
+        count++;
+    }
+    return count > ALWAYS_PENDING && bytes > PENDING_BYTES;
+}
+
 void field_add_up(struct field *field, const struct distribution *distribution,
                   tsr_privilege privilege, tsr_op op, const struct purpose *purpose) {
     bool reads = privilege == TSR_PRIVILEGE_READ || privilege == TSR_PRIVILEGE_READ_WRITE;
@@ -149,7 +168,7 @@ void field_add_up(struct field *field, const struct distribution *distribution,
         struct reduction *reduction = field->pending.at[i];
         const struct box *bounds = &reduction->distribution.bounds;
         bool in_the_way = box_overlaps(bounds, &distribution->bounds) && reduction->op != op;
-        if (!in_the_way && count - i <= MOST_PENDING) {
+        if (!in_the_way && count - i <= MOST_PENDING && !(op && piles_up(field, i, distribution))) {
             field->pending.at[kept++] = reduction;
             continue;
         }

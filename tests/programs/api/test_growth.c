@@ -113,6 +113,25 @@ static int ring(void) {
     return finish();
 }
 
+/* Each of ten ranks adds 1 to the first byte of every block in turn. */
+static int ring_of_sums(void) {
+    start();
+    struct array x = make_array(BLOCK);
+    int64_t one = 1;
+    for (int s = 0; s < ranks; s++) {
+        tsr_index_launch(
+            rt, .task = copier, .args = TSR_VALUE(one),
+            .access = TSR_ACCESS(
+                TSR_REDUCE(x.blocks, TSR_SUM, TSR_PROJECT(.shift = TSR_POINT(s), .wrap = true)),
+                TSR_READ(numbers)),
+            .grid = TSR_SHAPE(ranks), .ranks = TSR_RANKS(0, 1, 2, 3, 4, 5, 6, 7, 8, 9));
+        tsr_wait(rt);
+    }
+    for (int r = 0; r < ranks; r++)
+        REQUIRE(byte_at(x.region, TSR_POINT((int64_t)r * BLOCK)) == ranks);
+    return finish();
+}
+
 /* Every rank reads all of a layer, and notes the first byte of its last shard. */
 static void gather(struct array seen, tsr_region *layer) {
     int64_t last = LAYER - LAYER / ranks;
@@ -392,6 +411,7 @@ static int probe_gpu(void) {
 
 static const struct scenario scenarios[] = {
     SCENARIO(ring),
+    SCENARIO(ring_of_sums),
     SCENARIO(sharded_weights),
     SCENARIO(two_gathers),
     SCENARIO(overwritten_elsewhere),
@@ -443,6 +463,11 @@ static void test_a_ring_holds_three_blocks(void **state) {
     struct figures figures = run(RING, "ring", "REWRITES=1", NULL);
     assert_in_range(figures.peak, 2 * BLOCK, 3 * BLOCK + SMALL);
     assert_in_range(figures.sent, SWEEPS * SWEEP_BYTES, SWEEPS * SWEEP_BYTES + SMALL);
+}
+
+static void test_a_ring_of_reductions_holds_a_few_blocks(void **state) {
+    (void)state;
+    assert_in_range(run(10, "ring_of_sums", NULL, NULL).peak, BLOCK, 8 * BLOCK);
 }
 
 static void test_copies_that_are_read_again_stay_while_there_is_room(void **state) {
@@ -539,6 +564,7 @@ int main(int argc, char **argv) {
     }
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_ring_holds_three_blocks),
+        cmocka_unit_test(test_a_ring_of_reductions_holds_a_few_blocks),
         cmocka_unit_test(test_copies_that_are_read_again_stay_while_there_is_room),
         cmocka_unit_test(test_sharded_weights_take_a_share_and_two_layers),
         cmocka_unit_test(test_gathered_layers_do_not_pile_up_unasked),

@@ -2,7 +2,12 @@
  */
 #include "transport/messages/private.h"
 
-enum { ARM_TRIES = 8 };
+enum { ARM_TRIES = 8, YIELDS_BEFORE_SLEEP = 8 };
+enum {
+    BRIEF_YIELD_NS = 1000000,
+    PAUSE_A_YIELD = 20 /* times its length */,
+    LONGEST_PAUSE_NS = 1000000000
+};
 
 void network_number_with(struct message *message, uint64_t stamp) {
     struct network *network = message->network;
@@ -169,7 +174,21 @@ static bool drain(struct network *network) {
     return advanced || network->ended;
 }
 
+/* Where ranks share cores, a reply often comes as soon as its sender gets a turn, and a few yields
+ * cost less than sleeping and being woken. But a thread that computes keeps the core for a whole
+ * time slice, so after such a yield there are none for a while. Returns whether it was brief. */
+static bool yield_briefly(struct network *network) {
+    int64_t start = clock_ns();
+    if (start < network->no_yield_before) return false;
+    sched_yield();
+    int64_t length = clock_ns() - start;
+    if (length < BRIEF_YIELD_NS) return true;
+    network->no_yield_before = start + min64(PAUSE_A_YIELD * length, LONGEST_PAUSE_NS);
+    return false;
+}
+
 bool network_drain_and_arm(struct network *network) {
+    int yields_left = 0;
     for (int tries = 0; tries < ARM_TRIES && !atomic_load(&network->polled);) {
         if (!try_lock(network)) {
             sched_yield();
@@ -177,6 +196,12 @@ bool network_drain_and_arm(struct network *network) {
             continue;
         }
         bool idle = !drain(network);
+        if (!idle && network->shares_cores) yields_left = YIELDS_BEFORE_SLEEP;
+        if (idle && yields_left) {
+            unlock_and_report(network);
+            yields_left = yield_briefly(network) ? yields_left - 1 : 0;
+            continue;
+        }
         if (idle) {
             /* A peer writes and then reads the flag, so one of the two ranks sees the other. */
             shm_set_asleep(&network->shm, true);

@@ -106,6 +106,7 @@ struct network *network_open(struct job *job, const struct network_listener *lis
     network->stamp_mask =
         UINT64_MAX << (NUMBER_BITS + 32 - __builtin_clz((unsigned)job_describe(job)->rank_count));
     network->check_ms = 1;
+    network->shares_cores = job_describe(job)->oversubscribed;
     network->rank = job_describe(job)->rank;
     network->peers = NEW_ARRAY(struct peer, (size_t)job_describe(job)->rank_count);
     network->shm = (struct shm){.network = network, .file = -1, .pipe = {-1, -1}};

@@ -55,6 +55,8 @@ struct network {
     struct unmatched unmatched;
     struct captured_log captured;
 
+    bool shares_cores;
+    int64_t no_yield_before; /* a time */
     uint64_t check_ms;
     pthread_t thread;
     uv_loop_t loop;

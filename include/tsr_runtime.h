@@ -83,7 +83,7 @@ TSR_API_ int tsr_rank(const tsr_runtime *rt);
 TSR_API_ int tsr_rank_count(const tsr_runtime *rt);
 TSR_API_ int tsr_worker_count(const tsr_runtime *rt); /* CPU workers of this rank */
 TSR_API_ bool tsr_has_gpu(const tsr_runtime *rt);     /* whether this rank drives one */
-TSR_API_ int tsr_gpu_arch(const tsr_runtime *rt);     /* its compute capability, as 90; or 0 */
+TSR_API_ int tsr_gpu_arch(const tsr_runtime *rt);     /* 90 for 9.0, or 0; also in a dry run */
 
 /* Whether this is tsr-launch --dry-run, where no task runs, reads give zeros and saves write
  * nothing. A program may use it to skip its checks, or to bound a loop that waits for a value. It

@@ -91,8 +91,7 @@ void split_take(struct split *split, int along, int64_t extent, const struct spl
 struct split split_through(const struct split *loops, const struct index_map *map,
                            const tsr_coords *shape);
 
-/* Whether several ranks may have the same block. In reproducible mode, it is as if there were many.
- */
+/* Whether several ranks may have the same block. Reproducible mode always assumes many ranks. */
 bool split_has_replicas(const struct compiler *compiler, const struct split *split);
 
 tsr_range split_range(const struct split *split, int along, int64_t extent,
@@ -148,8 +147,8 @@ struct value {
 
     /* values_rewrite */
     bool is_partial;      /* several points contribute to each element, through value_operator */
-    bool converts_keys;   /* from or to floats; see TERM_KEY */
     unsigned adding_axes; /* the mesh axes along which they lie */
+    bool converts_keys;   /* from or to floats; see TERM_KEY */
     bool is_accumulated;  /* it is a sum of partial values, which add into its buffer */
     struct value *sum;    /* the accumulated value that it adds into */
     /* If it is elementwise in one value of its size that is stored anyway, that value, and the work

@@ -2,17 +2,17 @@
  *
  * Usage: gpu_steps recorded|loop ELEMENTS
  *
- * The step is a tsr_step, or a loop of plain calls. Each has a new scalar for its first kernel. The
- * program's thread launches a burst of steps while the GPU's thread is held, so each thread's time
- * is measured alone. The GPU's thread is timed from its release until it reaches a task after the
- * burst, which includes all its calls of the driver. */
+ * The step is a tsr_step, or a loop of plain calls. Its kernels write 50 different regions, and the
+ * first gets a new scalar each time. The program's thread launches a burst of steps while the GPU's
+ * thread is held, so each thread's time is measured alone. The GPU's thread is timed from its
+ * release until it reaches a task after the burst, which includes all its calls of the driver. */
 #include "support.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { PAIRS = 50, BURST = 6, WARM_UP = 2, BURSTS = 3, EXIT_SKIP = 77 };
+enum { PAIRS = 50, WARM_UP = 18, BURST = 8, BURSTS = 3, EXIT_SKIP = 77 };
 
 static const char SOURCE[] =
     "extern \"C\" __global__ void share(const float *in, float *out, int count, int ranks,\n"
@@ -24,8 +24,8 @@ static const char SOURCE[] =
 static tsr_runtime *rt;
 static int ranks, count;
 static tsr_task *sharer, *marker;
-static tsr_region *regions[2];
-static tsr_partition *wholes[2], *marked;
+static tsr_region *regions[PAIRS];
+static tsr_partition *wholes[PAIRS], *marked;
 static float addends; /* the sum of all so far */
 
 static atomic_bool is_held;
@@ -56,13 +56,13 @@ static void launch_marker(int which) {
 /* Makes the step's calls, or adds them to a tsr_step. */
 static void make_calls(tsr_step *step, tsr_value first_addend) {
     for (int pair = 0; pair < PAIRS; pair++) {
-        int to = !(pair % 2);
+        int to = (pair + 1) % PAIRS;
         tsr_launch_desc launch = {
             {sizeof launch, TSR_SITE},
             .task = sharer,
             .axes = "ranks",
             .args = pair ? TSR_VALUE((float){0}) : first_addend,
-            .access = TSR_ACCESS(TSR_READ(wholes[!to]), TSR_REDUCE(wholes[to], TSR_SUM))};
+            .access = TSR_ACCESS(TSR_READ(wholes[pair]), TSR_REDUCE(wholes[to], TSR_SUM))};
         if (step) {
             tsr_step_add_fill(step, regions[to], TSR_VALUE((float){0}));
             (tsr_step_add_index_launch)(step, &launch);
@@ -73,12 +73,8 @@ static void make_calls(tsr_step *step, tsr_value first_addend) {
     }
 }
 
-/* Gives the microseconds that a step takes on each thread. */
-static void run_burst(tsr_step *step, double *launching, double *issuing) {
-    atomic_store(&is_held, launching != NULL);
-    launch_marker(0);
-    double start = seconds_now();
-    for (int s = 0; s < BURST; s++) {
+static void run_steps(tsr_step *step, int steps) {
+    for (int s = 0; s < steps; s++) {
         float addend = (float)s;
         addends += addend;
         if (step)
@@ -86,11 +82,19 @@ static void run_burst(tsr_step *step, double *launching, double *issuing) {
         else
             make_calls(NULL, TSR_VALUE(addend));
     }
+}
+
+/* Gives the microseconds that a step takes on each thread. */
+static void run_burst(tsr_step *step, double *launching, double *issuing) {
+    tsr_wait(rt);
+    atomic_store(&is_held, true);
+    launch_marker(0);
+    double start = seconds_now();
+    run_steps(step, BURST);
     double seconds = seconds_now() - start;
     launch_marker(1);
     atomic_store(&is_held, false);
     tsr_wait(rt);
-    if (!launching) return;
     *launching = 1e6 * seconds / BURST;
     *issuing = 1e6 * (marks[1] - marks[0]) / BURST;
 }
@@ -123,7 +127,7 @@ static void set_up(void) {
     tsr_mesh *mesh = tsr_mesh_create(rt, .axes = TSR_AXES({"ranks", ranks}));
     marked = tsr_shard(tsr_region_create(rt, .dtype = TSR_F32, .shape = TSR_SHAPE(ranks)), mesh,
                        "ranks");
-    for (int r = 0; r < 2; r++) {
+    for (int r = 0; r < PAIRS; r++) {
         regions[r] = tsr_region_create(rt, .dtype = TSR_F32, .shape = TSR_SHAPE(count));
         wholes[r] = tsr_shard(regions[r], mesh, "*");
     }
@@ -144,8 +148,9 @@ int main(int argc, char **argv) {
     if (step) make_calls(step, tsr_step_args(step, 0, sizeof(float)));
 
     double launching[BURSTS], issuing[BURSTS];
-    for (int burst = 0; burst < WARM_UP; burst++)
-        run_burst(step, NULL, NULL);
+    run_steps(step, WARM_UP);
+    tsr_wait(rt);
+    run_steps(step, 2);
     for (int burst = 0; burst < BURSTS; burst++)
         run_burst(step, &launching[burst], &issuing[burst]);
     bool right = is_right();

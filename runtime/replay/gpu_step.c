@@ -122,7 +122,8 @@ struct gpu_loop {
     int next; /* the slot that is expected */
     /* A submission goes on up to this slot. It moves to where the program keeps interrupting. */
     int anchor;
-    int joined; /* members in the last submission; 0 once that has been judged */
+    int last_opener; /* of the slots other than the anchor */
+    int joined;      /* members in the last submission; 0 once that has been judged */
     int skips_left, backoff;
 
     /* A call's uses are known to exist if it has been replayed since the last retirement. */
@@ -218,8 +219,11 @@ bool gpu_loop_release(tsr_runtime *rt, struct gpu_loop *loop, const struct loop_
     }
     if (!uses_exist(loop, &rt->data->memory, is_in_turn) || is_backing_off(loop)) return false;
 
-    if (slot->opened) loop->anchor = call->slot;
-    slot->opened |= call->slot != loop->anchor;
+    if (slot->opened || call->slot == loop->last_opener) loop->anchor = call->slot;
+    if (call->slot != loop->anchor) {
+        slot->opened = true;
+        loop->last_opener = call->slot;
+    }
     join_submission(loop, call, descs, stretch_open(rt->graph, &loop->stretch, slot->first));
     node_submit(rt->graph);
     return true;

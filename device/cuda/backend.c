@@ -147,7 +147,7 @@ static tsr_status fill_context(struct cuda *cuda, struct error *error) {
 static void close_device(struct device *device) {
     struct cuda *cuda = cuda_of(device);
     if (cuda->context && !cuda_push_context(cuda)) {
-        cuda_close_capture_context(cuda);
+        cuda_close_graphs(cuda);
         cuda_unload_operators(cuda);
         if (cuda->module) cuda->driver.cuModuleUnload(cuda->module);
         if (cuda->pool) cuda->driver.cuMemPoolDestroy(cuda->pool);

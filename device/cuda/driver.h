@@ -246,7 +246,7 @@ struct CUipcMemHandle_st {
     X(int, cuGraphNodeGetType, (struct CUgraphNode_st *node, int *type)) \
     X(int, cuGraphMemcpyNodeGetParams, (struct CUgraphNode_st *, struct driver_copy_3d *copy)) \
     X(int, cuGraphHostNodeGetParams, (struct CUgraphNode_st *, struct driver_host_node *)) \
-    X(int, cuGraphHostNodeSetParams, (struct CUgraphNode_st *, const struct driver_host_node *)) \
+    X(int, cuGraphEventWaitNodeGetEvent, (struct CUgraphNode_st *, struct CUevent_st **)) \
     X(int, cuGraphEventRecordNodeGetEvent, (struct CUgraphNode_st *, struct CUevent_st **)) \
     X(int, cuGraphDestroyNode, (struct CUgraphNode_st *node)) \
     X(int, cuGraphGetEdges_v2, \

@@ -9,6 +9,7 @@
 struct command_graph {
     struct CUgraph_st *captured; /* kept, because updates name kernels by its nodes */
     struct CUgraphExec_st *executable;
+    struct surroundings surroundings;
     VEC(struct graph_launch {
         struct CUgraphNode_st *node;
         struct CUfunc_st *function;
@@ -34,7 +35,7 @@ struct capture_context {
     struct CUevent_st *event;
 };
 
-void cuda_close_capture_context(struct cuda *cuda) {
+static void close_capture_context(struct cuda *cuda) {
     struct capture_context *context = cuda->capture_context;
     if (!context) return;
     for (size_t i = 0; i < BRANCHES; i++)
@@ -44,6 +45,12 @@ void cuda_close_capture_context(struct cuda *cuda) {
     cuda->capture_context = NULL;
 }
 
+void cuda_close_graphs(struct cuda *cuda) {
+    close_capture_context(cuda);
+    queue_destroy(&cuda->call_queue);
+    if (cuda->calls_made) cuda->driver.cuEventDestroy_v2(cuda->calls_made);
+}
+
 static bool open_capture_context(struct cuda *cuda) {
     if (cuda->capture_context) return true;
     struct capture_context *context = cuda->capture_context = NEW(struct capture_context);
@@ -51,7 +58,7 @@ static bool open_capture_context(struct cuda *cuda) {
     bool ok = !cuda->driver.cuEventCreate(&context->event, DRIVER_EVENT_NO_TIMING);
     for (size_t i = 0; ok && i < BRANCHES; i++)
         ok = !queue_create(&cuda->base, &context->queues[i], &ignored);
-    if (!ok) cuda_close_capture_context(cuda);
+    if (!ok) close_capture_context(cuda);
     return ok;
 }
 
@@ -67,7 +74,7 @@ static struct queue *begin_capture(struct cuda *cuda, int branch) {
 static struct CUgraph_st *end_capture(struct cuda *cuda, const struct queue *origin) {
     struct CUgraph_st *graph = NULL;
     if (!cuda->recent.cuStreamEndCapture(origin->native, &graph)) return graph;
-    cuda_close_capture_context(cuda);
+    close_capture_context(cuda);
     return NULL;
 }
 
@@ -286,8 +293,16 @@ static void destroy_graph(struct device *device, struct command_graph *graph) {
     struct cuda *cuda = cuda_of(device);
     if (graph->executable) cuda->recent.cuGraphExecDestroy(graph->executable);
     if (graph->captured) cuda->recent.cuGraphDestroy(graph->captured);
+    surroundings_free(&graph->surroundings);
     VEC_FREE(&graph->launches);
     free(graph);
+}
+
+static bool open_call_queue(struct cuda *cuda) {
+    return (cuda->calls_made ||
+            !cuda->driver.cuEventCreate(&cuda->calls_made, DRIVER_EVENT_NO_TIMING)) &&
+           (cuda->call_queue.device ||
+            !queue_create(&cuda->base, &cuda->call_queue, &(struct error){0}));
 }
 
 static struct command_graph *capture_graph(struct device *device,
@@ -305,7 +320,8 @@ static struct command_graph *capture_graph(struct device *device,
                               .resources = NEW_ARRAY(struct resources, (size_t)count)};
     *failed = -1;
     bool ok = make_resources(&builder, failed) && capture_commands(&builder, failed) &&
-              cuda_simplify_graph(&cuda->recent, graph->captured) &&
+              cuda_simplify_graph(&cuda->recent, graph->captured, &graph->surroundings) &&
+              (!graph->surroundings.calls || open_call_queue(cuda)) &&
               !cuda->recent.cuGraphInstantiateWithFlags(&graph->executable, graph->captured, 0);
     free_resources(&builder);
     if (ok) return graph;
@@ -336,10 +352,46 @@ static bool update_command(struct device *device, struct command_graph *graph, i
     return done && capture.next == capture.end;
 }
 
+static int await_events(const struct driver *cu, const struct event_lists *lists,
+                        struct CUstream_st *stream) {
+    int result = 0;
+    VEC_EACH(event, &lists->awaited)
+        result = result ?: cu->cuStreamWaitEvent(stream, *event, 0);
+    return result;
+}
+
+static int record_events(const struct driver *cu, const struct event_lists *lists,
+                         struct CUstream_st *stream) {
+    int result = 0;
+    VEC_EACH(event, &lists->recorded)
+        result = result ?: cu->cuEventRecord(*event, stream);
+    return result;
+}
+
+/* Enqueues the host's calls, and makes the stream wait for them. Any event that is recorded after
+ * them serves for that. */
+static int await_calls(const struct cuda *cuda, const struct surroundings *surroundings,
+                       struct CUstream_st *stream) {
+    const struct driver *cu = &cuda->driver;
+    const struct event_lists *lists = &surroundings->of_calls;
+    struct CUstream_st *own = cuda->call_queue.native;
+    struct CUevent_st *made = lists->recorded.count ? *lists->recorded.at : cuda->calls_made;
+    int result = await_events(cu, lists, own);
+    if (!result) result = cu->cuLaunchHostFunc(own, cuda_make_calls, surroundings->calls);
+    if (!result)
+        result =
+            lists->recorded.count ? record_events(cu, lists, own) : cu->cuEventRecord(made, own);
+    return result ?: cu->cuStreamWaitEvent(stream, made, 0);
+}
+
 static tsr_status launch_graph(struct queue *queue, const struct command_graph *graph,
                                struct error *error) {
     const struct cuda *cuda = cuda_of(queue->device);
-    int result = cuda->recent.cuGraphLaunch(graph->executable, queue->native);
+    const struct surroundings *surroundings = &graph->surroundings;
+    int result = await_events(&cuda->driver, &surroundings->of_launch, queue->native);
+    if (!result && surroundings->calls) result = await_calls(cuda, surroundings, queue->native);
+    if (!result) result = cuda->recent.cuGraphLaunch(graph->executable, queue->native);
+    if (!result) result = record_events(&cuda->driver, &surroundings->of_launch, queue->native);
     return cuda_check(cuda, result, "replay a graph", error);
 }
 

@@ -43,7 +43,9 @@ struct cuda {
     size_t pinned; /* bytes of host memory */
 
     struct capture_context *capture_context; /* created for the first capture */
-    struct capture *capture;                 /* in progress, or NULL */
+    struct queue call_queue;                 /* for the host's calls of command graphs; or zeros */
+    struct CUevent_st *calls_made;
+    struct capture *capture; /* in progress, or NULL */
 };
 
 static inline struct cuda *cuda_of(struct device *device) {
@@ -110,7 +112,7 @@ extern const struct kernel_ops cuda_kernels;
 extern const struct command_graph_ops cuda_graphs;
 extern const struct ccl_ops nccl_ops;
 
-void cuda_close_capture_context(struct cuda *cuda);
+void cuda_close_graphs(struct cuda *cuda);
 
 /* Replaces cuLaunchKernelEx while a command is captured or updated. */
 int cuda_capture_launch(struct cuda *cuda, const struct driver_launch *config,

@@ -12,7 +12,7 @@ static struct CUgraphNode_st {
 } nodes[MOST_NODES];
 static int count;
 static uint8_t edges[MOST_NODES][MOST_NODES];
-static VEC(void *) owned;
+static struct surroundings surroundings;
 
 static int get_nodes(struct CUgraph_st *graph, struct CUgraphNode_st **all, size_t *size) {
     for (int n = 0; all && n < count; n++)
@@ -57,17 +57,25 @@ static int remove_edges(struct CUgraph_st *graph, struct CUgraphNode_st *const *
 static int get_type(struct CUgraphNode_st *node, int *type) { return *type = node->type, 0; }
 static int get_event(struct CUgraphNode_st *node, struct CUevent_st **event) { return *event = (void *)node->event, 0; }
 static int get_call(struct CUgraphNode_st *node, struct driver_host_node *call) { return *call = node->call, 0; }
-static int set_call(struct CUgraphNode_st *node, const struct driver_host_node *call) { return node->call = *call, 0; }
 static int destroy(struct CUgraphNode_st *node) { return node->is_destroyed = true, 0; }
 static int retain(struct CUgraph_st *graph, struct CUuserObject_st *object, unsigned references, unsigned flags) { return 0; }
 // clang-format on
 
 static int own(struct CUuserObject_st **object, void *data, void (*release)(void *),
                unsigned references, unsigned flags) {
-    VEC_PUSH(&owned, data);
     return 0;
 }
 
+/* For each host node, in which turn its call was made; or 0. */
+static int turn_of[MOST_NODES], turns;
+
+static void note_call(void *node) {
+    int *turn = &turn_of[(struct CUgraphNode_st *)node - nodes];
+    assert_int_equal(*turn, 0);
+    *turn = ++turns;
+}
+
+/* It also makes the calls. */
 static void simplify(void) {
     static const struct recent_driver driver = {.cuGraphGetNodes = get_nodes,
                                                 .cuGraphNodeGetType = get_type,
@@ -76,39 +84,23 @@ static void simplify(void) {
                                                 .cuGraphRemoveDependencies_v2 = remove_edges,
                                                 .cuGraphEventRecordNodeGetEvent = get_event,
                                                 .cuGraphHostNodeGetParams = get_call,
-                                                .cuGraphHostNodeSetParams = set_call,
+                                                .cuGraphEventWaitNodeGetEvent = get_event,
                                                 .cuGraphDestroyNode = destroy,
                                                 .cuUserObjectCreate = own,
                                                 .cuGraphRetainUserObject = retain};
-    assert_true(cuda_simplify_graph(&driver, NULL));
+    assert_true(cuda_simplify_graph(&driver, NULL, &surroundings));
+    if (surroundings.calls) cuda_make_calls(surroundings.calls);
 }
 
 /* ---- Making graphs, and looking at them ---- */
 
-/* The node in which each original node's work is done, and for host nodes in which turn. */
-static int done_in[MOST_NODES], turn_of[MOST_NODES], running, turns;
-
-static void note_call(void *node) {
-    int n = (int)((struct CUgraphNode_st *)node - nodes);
-    assert_int_equal(done_in[n], -1);
-    done_in[n] = running;
-    turn_of[n] = turns++;
-}
-
-static void run_host_nodes(void) {
-    for (int n = 0; n < count; n++)
-        done_in[n] = nodes[n].type == DRIVER_NODE_HOST || nodes[n].is_destroyed ? -1 : n;
-    for (running = 0; running < count; running++)
-        if (nodes[running].type == DRIVER_NODE_HOST && !nodes[running].is_destroyed)
-            nodes[running].call.function(nodes[running].call.argument);
-    VEC_EACH(data, &owned)
-        free(*data);
-    VEC_FREE(&owned);
-}
-
 static void start_graph(void) {
-    count = 0;
+    count = turns = 0;
     memset(edges, 0, sizeof edges);
+    memset(turn_of, 0, sizeof turn_of);
+    free(surroundings.calls);
+    surroundings_free(&surroundings);
+    surroundings.calls = NULL;
 }
 
 /* It follows up to two nodes; -1 is none. */
@@ -119,11 +111,10 @@ static int add(int type, uintptr_t event, int first, int second) {
     return count++;
 }
 
-static int count_of(int type) {
-    int found = 0;
-    for (int n = 0; n < count; n++)
-        found += nodes[n].type == type && !nodes[n].is_destroyed;
-    return found;
+static bool is_listed(const struct event_lists *lists, const struct CUgraphNode_st *node) {
+    VEC_EACH(event, node->type == DRIVER_NODE_WAIT ? &lists->awaited : &lists->recorded)
+        if ((uintptr_t)*event == node->event) return true;
+    return false;
 }
 
 static void find_order(bool ends_before[][MOST_NODES]) {
@@ -139,10 +130,10 @@ static void find_order(bool ends_before[][MOST_NODES]) {
 
 /* This is how NCCL 2.28 captures calls that cross a network, with a kernel before each. */
 static void a_chain_of_collectives_becomes_a_line(void **state) {
-    enum { CALLS = 70 };
+    enum { COLLECTIVES = 70 };
     start_graph();
     int posted = add(DRIVER_NODE_WAIT, 1, -1, -1), ran = add(DRIVER_NODE_WAIT, 2, -1, -1);
-    for (int c = 0, collective = -1; c < CALLS; c++) {
+    for (int c = 0, collective = -1; c < COLLECTIVES; c++) {
         int kernel = add(DRIVER_NODE_KERNEL, 0, collective, -1);
         int host = add(DRIVER_NODE_HOST, 0, posted, -1);
         posted = add(DRIVER_NODE_RECORD, 1, host, -1);
@@ -151,58 +142,79 @@ static void a_chain_of_collectives_becomes_a_line(void **state) {
         ran = add(DRIVER_NODE_RECORD, 2, collective, -1);
     }
     simplify();
-    run_host_nodes();
-    assert_int_equal(count_of(DRIVER_NODE_KERNEL), 2 * CALLS);
-    assert_int_equal(count_of(DRIVER_NODE_HOST), 2);
-    assert_int_equal(count_of(DRIVER_NODE_RECORD), 2);
     size_t edge_count;
     get_edges(NULL, NULL, NULL, NULL, &edge_count);
-    assert_int_equal(edge_count, 2 * CALLS - 1 + 7);
+    assert_int_equal(edge_count, 2 * COLLECTIVES - 1);
+    assert_int_equal(turns, COLLECTIVES);
+    const struct event_lists *lists[] = {&surroundings.of_calls, &surroundings.of_launch};
+    for (uintptr_t l = 0; l < 2; l++) {
+        assert_true(lists[l]->awaited.count == 1 && (uintptr_t)*lists[l]->awaited.at == l + 1);
+        assert_true(lists[l]->recorded.count == 1 && (uintptr_t)*lists[l]->recorded.at == l + 1);
+    }
 }
 
+/* Every node has an event of its own. In most graphs, no host node or wait follows a kernel. */
 static void make_random_graph(void) {
-    static const int types[] = {DRIVER_NODE_KERNEL, DRIVER_NODE_KERNEL, DRIVER_NODE_KERNEL,
-                                DRIVER_NODE_HOST,   DRIVER_NODE_HOST,   DRIVER_NODE_RECORD,
-                                DRIVER_NODE_RECORD, DRIVER_NODE_WAIT};
+    static const int types[] = {DRIVER_NODE_KERNEL, DRIVER_NODE_KERNEL, DRIVER_NODE_RECORD,
+                                DRIVER_NODE_HOST, DRIVER_NODE_WAIT};
+    bool follows_kernel[MOST_NODES] = {0};
     start_graph();
-    while (count < 40) {
-        int first = count - 1 - (int)random_below(3), type = types[random_below(COUNT_OF(types))];
-        int n = add(type, (uintptr_t)random_below(2), first,
-                    (int)random_below(2 * count + 1) - count - 1);
+    for (int length = 2 + (int)random_below(40); count < length;) {
+        int first = count - 1 - (int)random_below(4);
+        int second = (int)random_below(2 * count + 1) - count - 1;
+        int type = types[random_below(COUNT_OF(types))];
+        bool is_root = (type == DRIVER_NODE_HOST || type == DRIVER_NODE_WAIT) && random_below(50);
+        if (is_root && first >= 0 && follows_kernel[first]) first = -1;
+        if (is_root && second >= 0 && follows_kernel[second]) second = -1;
+        int n = add(type, (uintptr_t)count + 1, first, second);
+        follows_kernel[n] = type == DRIVER_NODE_KERNEL || (first >= 0 && follows_kernel[first]) ||
+                            (second >= 0 && follows_kernel[second]);
         if (first >= 0 && type == DRIVER_NODE_KERNEL && nodes[first].type == type &&
             random_below(2))
             edges[first][n] = EARLY;
     }
 }
 
-static bool is_overwritten(int record) {
-    for (int n = record + 1; n < count && nodes[n].type != DRIVER_NODE_WAIT; n++)
-        if (nodes[n].type == DRIVER_NODE_RECORD && nodes[n].event == nodes[record].event)
-            return true;
-    return false;
+/* The parts of a launch, in an order that it keeps. */
+enum stage { CALLS_WAIT, CALLS, CALLS_RECORD, LAUNCH_WAIT, GRAPH, LAUNCH_RECORD };
+
+static enum stage stage_of(int n) {
+    if (!nodes[n].is_destroyed) return GRAPH;
+    if (turn_of[n]) return CALLS;
+    bool waits = nodes[n].type == DRIVER_NODE_WAIT;
+    if (is_listed(&surroundings.of_calls, &nodes[n])) {
+        assert_non_null(surroundings.calls);
+        return waits ? CALLS_WAIT : CALLS_RECORD;
+    }
+    assert_true(is_listed(&surroundings.of_launch, &nodes[n]));
+    return waits ? LAUNCH_WAIT : LAUNCH_RECORD;
 }
 
+/* Only an order that leads from a wait or from work, to work or to a record, can be observed. */
 static void no_order_is_lost(void **state) {
     static bool before[MOST_NODES][MOST_NODES], after[MOST_NODES][MOST_NODES];
     static uint8_t old_edges[MOST_NODES][MOST_NODES];
+    int simplified = 0;
     for (int trial = 0; trial < 500; trial++) {
         make_random_graph();
         memcpy(old_edges, edges, sizeof edges);
         find_order(before);
         simplify();
-        run_host_nodes();
         find_order(after);
-        for (int a = 0; a < count; a++) {
-            int x = done_in[a];
-            assert_int_equal(x < 0, nodes[a].type == DRIVER_NODE_RECORD && is_overwritten(a));
-            for (int b = a + 1; x >= 0 && b < count; b++) {
-                int y = done_in[b];
-                if (y >= 0 && before[a][b])
-                    assert_true(x == y ? turn_of[a] < turn_of[b] : x < y && after[x][y]);
+        simplified += surroundings.calls != NULL;
+        for (int a = 0; a < count; a++)
+            for (int b = a + 1; b < count; b++) {
+                enum stage x = stage_of(a), y = stage_of(b);
                 if (old_edges[a][b] == EARLY) assert_true(edges[a][b] == EARLY || after[a][b]);
+                if (!before[a][b] || nodes[a].type == DRIVER_NODE_RECORD ||
+                    nodes[b].type == DRIVER_NODE_WAIT)
+                    continue;
+                assert_true(x < y ||
+                            (x == y && (x == GRAPH ? after[a][b] : turn_of[a] < turn_of[b])));
             }
-        }
     }
+    assert_in_range(simplified, 250, 490);
+    start_graph();
 }
 
 int main(void) {

@@ -358,7 +358,7 @@ ANSWER(cuGraphMemcpyNodeGetParams, (struct CUgraphNode_st *node, struct driver_c
        copy->from.memory = copy->to.memory = DRIVER_MEMORY_UNIFIED;
        copy->from.device = node->copy.from.device, copy->to.device = node->copy.to.device)
 REFUSE(cuGraphHostNodeGetParams, (struct CUgraphNode_st *node, struct driver_host_node *call))
-REFUSE(cuGraphHostNodeSetParams, (struct CUgraphNode_st *node, const struct driver_host_node *call))
+REFUSE(cuGraphEventWaitNodeGetEvent, (struct CUgraphNode_st *node, struct CUevent_st **event))
 REFUSE(cuGraphEventRecordNodeGetEvent, (struct CUgraphNode_st *node, struct CUevent_st **event))
 REFUSE(cuGraphDestroyNode, (struct CUgraphNode_st *node))
 REFUSE(cuGraphGetEdges_v2, (struct CUgraph_st *graph, struct CUgraphNode_st **from, struct CUgraphNode_st **to, void *edges, size_t *count))

@@ -168,7 +168,7 @@ tsr_status launch_prepare(struct launch *launch, const struct distribution *dist
         const struct operand_request *operand = &request->operands[o];
         /* With one rank and one buffer there is nothing to add up later. */
         bool in_place = request->rt->rank_count == 1 && buffer_counts[o] == 1 && !operand->sets &&
-                        !operand->has_margins &&
+                        !operand_wraps_in_subregion(operand) &&
                         op_folds_anywhere(operand->op, operand->field->info->dtype);
         bool in_order = operand->op && request->rt->settings.reproducible;
         launch->requirements[o] = (struct requirement){.field = operand->field,

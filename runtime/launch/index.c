@@ -54,6 +54,7 @@ static void emit_points(struct launch *launch, struct launch_plan *plan, struct 
     struct span *spans = request->rt->launches->workspace->spans;
     batches_make(plan, may_batch(request, plan) ? pacing.batch : 1);
     if (plan->margins) margins_fill(request, plan);
+    if (plan->margins) margins_clear(launch);
     size_t count = (size_t)plan->operand_count;
     work_begin(launch, plan, plan->point_bytes);
     if (plan->point_count >= MANY_GAPS && !plan->any_on_gpu && !request->task->has_layouts &&

@@ -245,6 +245,8 @@ void margins_choose(struct request *request);
 
 /* Whether its points that cross an edge read from field_wrapped_store. */
 bool operand_reads_wrapped_store(const struct operand_request *operand);
+/* Whether it has margins, but other elements of the field lie past its edges. */
+bool operand_wraps_in_subregion(const struct operand_request *operand);
 
 /* The first is for a plan that has its distributions. */
 void margins_plan(const struct request *request, struct launch_plan *plan);
@@ -260,6 +262,7 @@ struct launch;
 void margins_require(struct launch *launch, const struct launch_plan *plan);
 void margins_fill(const struct request *request, struct launch_plan *plan);
 void margins_find_stores(struct launch *launch);
+void margins_clear(const struct launch *launch); /* before points reduce into them in place */
 void margins_fold(const struct launch *launch);
 
 /* ---- emit.c: region requirements ---- */

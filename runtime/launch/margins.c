@@ -17,7 +17,8 @@
  *
  * A reduction goes the other way. Its points fold into their wide blocks in the reduction's
  * buffers. The launch then folds each buffer's margins into the elements that they wrap round to,
- * which leaves an ordinary pending reduction. */
+ * which leaves an ordinary pending reduction. One that needs no buffer uses the field's own
+ * margins, which it first sets to the identity. */
 #include "runtime/launch/launch.h"
 
 /* A GPU's points are not batched, but each copy there is a kernel, so they are grouped anyway. */
@@ -49,9 +50,13 @@ static const struct box *period_of(const struct operand_request *operand) {
     return &operand->partition->sets->tiling.bounds;
 }
 
-bool operand_reads_wrapped_store(const struct operand_request *operand) {
-    return operand->has_margins && !operand->op &&
+bool operand_wraps_in_subregion(const struct operand_request *operand) {
+    return operand->has_margins &&
            !box_contains(period_of(operand), &operand->field->info->frame.box);
+}
+
+bool operand_reads_wrapped_store(const struct operand_request *operand) {
+    return !operand->op && operand_wraps_in_subregion(operand);
 }
 
 /* Each wrap of a reduction's halo takes a fold of its own. */
@@ -369,28 +374,49 @@ void margins_find_stores(struct launch *launch) {
 
 /* ---- The folds out of the margins ---- */
 
-static void fold_buffers(const struct reduction *reduction, const struct tiling *tiling) {
-    const struct box *region = &tiling->bounds;
-    struct box reach = *region;
+/* Lists the boxes outside the region that an operand's halos can reach. */
+static void list_outside(const struct operand_request *operand, box_list *parts) {
+    const struct tiling *tiling = &operand->partition->sets->tiling;
+    struct box reach = tiling->bounds;
     EACH_DIM(d) {
         reach.lo[d] -= tiling->halo[d];
         reach.hi[d] += tiling->halo[d];
     }
-    box_list parts = {0};
-    cut_at_edges(reach, region, &parts);
-    VEC_EACH(part, &parts) {
-        if (box_contains(region, part)) continue;
-        struct box target = wrapped(part, region);
-        VEC_EACH(buffer, &reduction->buffers)
-            store_fold_away(*buffer, part, &target, reduction->op);
+    cut_at_edges(reach, &tiling->bounds, parts);
+    size_t kept = 0;
+    VEC_EACH(part, parts)
+        if (!box_contains(&tiling->bounds, part)) parts->at[kept++] = *part;
+    parts->count = kept;
+}
+
+void margins_clear(const struct launch *launch) {
+    for (int o = 0; o < launch->requirement_count; o++) {
+        const struct operand_request *operand = &launch->request.operands[o];
+        if (!operand->has_margins || !operand->op || !launch->requirements[o].in_place) continue;
+        struct store *store = operand->field->store;
+        box_list parts = {0};
+        list_outside(operand, &parts);
+        VEC_EACH(part, &parts)
+            store_fill(store, part,
+                       operator_identity(store->memory, operand->op, store->info->dtype));
+        VEC_FREE(&parts);
     }
-    VEC_FREE(&parts);
 }
 
 void margins_fold(const struct launch *launch) {
     for (int o = 0; o < launch->requirement_count; o++) {
         const struct operand_request *operand = &launch->request.operands[o];
-        if (operand->has_margins && launch->requirements[o].reduction)
-            fold_buffers(launch->requirements[o].reduction, &operand->partition->sets->tiling);
+        const struct reduction *reduction = launch->requirements[o].reduction;
+        if (!operand->has_margins || !operand->op) continue;
+        box_list parts = {0};
+        list_outside(operand, &parts);
+        VEC_EACH(part, &parts) {
+            struct box target = wrapped(part, period_of(operand));
+            if (launch->requirements[o].in_place)
+                store_fold_away(operand->field->store, part, &target, operand->op);
+            for (size_t b = 0; reduction && b < reduction->buffers.count; b++)
+                store_fold_away(reduction->buffers.at[b], part, &target, operand->op);
+        }
+        VEC_FREE(&parts);
     }
 }

@@ -29,6 +29,7 @@ struct run {
 
 static const struct run cpu_runs[] = {
     {"1 rank", 1, false, SEEDS, NULL, false},
+    {"1 rank, 1 worker", 1, false, SEEDS / 2, "TSR_WORKERS=1", false},
     {"2 ranks", 2, false, SEEDS, NULL, false},
     {"3 ranks", 3, false, SEEDS, NULL, false},
     {"7 ranks", 7, false, SEEDS, NULL, false},

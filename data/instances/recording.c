@@ -19,6 +19,7 @@ __attribute__((unused)) static const struct store STORE_MEMBERS = {
     NULL, /* leaving: NULL except while an instance is being freed */
     {},   /* fresh: it grows only with a new instance, which draws a serial */
     0,    /* to_consolidate_at: 0 between calls */
+    0,    /* seen_at: it matters only while recording */
 };
 
 static void release_all(struct store_recording *recording) {
@@ -44,11 +45,13 @@ void store_recording_start(struct store_recording *recording, struct memory *mem
 static struct seen_store *see(struct store_recording *recording, struct store *store,
                               const struct box *box) {
     if (recording->is_invalid || recording->memory->last_serial != recording->serial) return NULL;
-    VEC_EACH(seen, &recording->stores) {
-        if (seen->store != store) continue;
+    if (store->seen_at < recording->stores.count &&
+        recording->stores.at[store->seen_at].store == store) {
+        struct seen_store *seen = &recording->stores.at[store->seen_at];
         seen->hull = box_hull(&seen->hull, box);
         return seen;
     }
+    store->seen_at = recording->stores.count;
     validity_key key = store->validity.key;
     VEC_PUSH(&recording->stores,
              (struct seen_store){store, store->version, key, .hull = *box, .unfit_key = ~key});

@@ -43,6 +43,7 @@ struct store {
     struct instance *leaving;     /* it is being saved elsewhere, so it is not to be bound */
     VEC(struct instance *) fresh; /* made since it was last consolidated */
     size_t to_consolidate_at; /* 1 more than its position among the stores to consolidate, or 0 */
+    size_t seen_at;           /* its position in the last recording that looked at it */
 };
 
 /* A store takes no memory for what is constant: filled, and not written since. */

@@ -77,7 +77,7 @@ static inline void api_note_call(tsr_runtime *rt) {
 
 /* Refuses a call that may not go ahead. This form leaves the deferred collectives alone. */
 static inline tsr_status api_begin_deferring(tsr_runtime *rt, tsr_site site) {
-    if (!api_is_open(rt)) return api_refused(rt, site);
+    if (!rt || !api_is_open(rt)) return api_refused(rt, site);
     api_note_call(rt);
     rt->site = site;
     return TSR_OK;

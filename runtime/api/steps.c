@@ -35,21 +35,19 @@ tsr_step *(tsr_step_create)(tsr_runtime *rt, const tsr_step_desc *given) {
                name);
         return NULL;
     }
-    tsr_region *const *parameters = desc.parameters.items;
+    tsr_step *step = step_new(rt, name, desc.parameters.count, desc.args_size);
     struct digest key = digest_add(DIGEST_EMPTY, desc.args_size);
     for (size_t p = 0; p < desc.parameters.count; p++) {
-        tsr_region *region = handle_address(parameters[p]);
+        tsr_region *region = handle_address(((tsr_region *const *)desc.parameters.items)[p]);
         key = digest_add(key, call_log_key_of(TSR_TARGET(region)));
-        for (size_t earlier = 0; earlier < p; earlier++) {
-            if (handle_address(parameters[earlier]) != region) continue;
-            refuse(rt, rt->site, TSR_ERROR_ARGUMENT,
-                   "step \"%s\" has region \"%s\" twice in its .parameters", name,
-                   region->root->name);
-            return NULL;
-        }
+        if (step_add_parameter(step, region)) continue;
+        step_drop(&rt->site, step);
+        refuse(rt, rt->site, TSR_ERROR_ARGUMENT,
+               "step \"%s\" has region \"%s\" twice in its .parameters", name, region->root->name);
+        return NULL;
     }
     call_log_call(rt, "tsr_step_create", name, digest_add(key, key.b).a);
-    tsr_step *step = step_new(rt, name, parameters, desc.parameters.count, desc.args_size);
+    step->entry = digest_add(DIGEST_EMPTY, ++rt->objects->serial);
     table_insert(&rt->api->steps, step->entry, step);
     return handle_to_program(step);
 }

@@ -54,8 +54,10 @@ struct estimate {
     int64_t *load; /* ns, for each worker */
     int64_t nodes;
     bool has_inline, is_spread;
+    const struct node *last_task;
 };
 
+/* Returns false if a schedule cannot have the node. It takes no heed of priorities. */
 static bool add_to_estimate(struct estimate *estimate, const struct store_recording *stores,
                             const struct recorded_node *recorded) {
     const struct node *node = recorded_node_model(stores, recorded)->node;
@@ -64,6 +66,8 @@ static bool add_to_estimate(struct estimate *estimate, const struct store_record
     estimate->has_inline |= node->kind == NODE_INLINE;
     if (node->kind == NODE_INLINE) return true;
     if (node->kind != NODE_TASK || !node->brief || !task) return false;
+    if (estimate->last_task && estimate->last_task->priority != node->priority) return false;
+    estimate->last_task = node;
     estimate->is_spread |= node->worker != 0;
     estimate->load[node->worker] +=
         task->count * atomic_load(&cost_of(task->variant, task->point_bytes)->ns);
@@ -267,7 +271,8 @@ static void add_node_op(struct compiler *compiler, struct source_node *source) {
 static void add_ops(struct compiler *compiler) {
     uint32_t count = (uint32_t)compiler->nodes.count;
     for (uint32_t position = 0; position < 2 * count; position++) {
-        struct source_node *source = &compiler->nodes.at[position % count];
+        struct source_node *source =
+            &compiler->nodes.at[position < count ? position : position - count];
         if (position >= count) add_node_op(compiler, source);
         for (size_t u = source->recorded->first; u < source->recorded->end; u++)
             VEC_PUSH(&know_use(compiler, source->stores->uses.at[u])->users, position);

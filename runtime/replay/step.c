@@ -4,18 +4,27 @@
 #include "runtime/context/context.h"
 #include "runtime/context/values.h"
 
-tsr_step *step_new(tsr_runtime *rt, const char *name, tsr_region *const *parameters, size_t count,
-                   size_t args_size) {
-    tsr_step *step = HANDLE_CREATE(
-        rt, tsr_step, .entry = digest_add(DIGEST_EMPTY, ++rt->objects->serial),
-        .name = memory_string(name), .args_size = args_size,
-        .args_marker = memory_zeroed(args_size + 2, 1), .regions = NEW_ARRAY(tsr_region *, count));
-    for (size_t p = 0; p < count; p++) {
-        const tsr_region *model = handle_address(parameters[p]);
-        VEC_PUSH(&step->parameters,
-                 (struct step_parameter){.model = parameters[p], .root_key = model->root->key});
-    }
+tsr_step *step_new(tsr_runtime *rt, const char *name, size_t parameter_count, size_t args_size) {
+    tsr_step *step =
+        HANDLE_CREATE(rt, tsr_step, .name = memory_string(name), .args_size = args_size,
+                      .args_marker = memory_zeroed(args_size + 2, 1),
+                      .regions = NEW_ARRAY(tsr_region *, parameter_count));
+    step->parameters.at = NEW_ARRAY(struct step_parameter, parameter_count);
+    step->parameters.capacity = parameter_count;
     return step;
+}
+
+/* A region may get another root, but that keeps the serial number. */
+static struct digest key_of_region(const tsr_region *region) {
+    return digest_add(DIGEST_EMPTY, region->root->serial);
+}
+
+bool step_add_parameter(tsr_step *step, const tsr_region *model) {
+    if (table_find(&step->parameters_by_region, key_of_region(model))) return false;
+    struct step_parameter *parameter = &step->parameters.at[step->parameters.count++];
+    parameter->root_key = model->root->key;
+    table_insert(&step->parameters_by_region, key_of_region(model), parameter);
+    return true;
 }
 
 static void call_free(const struct step_call *call, const tsr_launch_desc *desc) {
@@ -43,6 +52,7 @@ void step_drop(void *site, void *object) {
     VEC_FREE(&step->handles);
     VEC_FREE(&step->accesses);
     table_clear(&step->is_listed, NULL, NULL);
+    table_clear(&step->parameters_by_region, NULL, NULL);
     free((void *)step->regions);
     free(step->args_marker);
     free(step->name);
@@ -52,12 +62,9 @@ void step_drop(void *site, void *object) {
 /* ---- Recording ---- */
 
 int step_parameter_of(const tsr_step *step, tsr_target target) {
-    const struct root *root = target_region(target)->root;
-    VEC_EACH(parameter, &step->parameters) {
-        const tsr_region *model = handle_if_live(parameter->model);
-        if (model && model->root == root) return (int)(parameter - step->parameters.at);
-    }
-    return FIXED_HANDLE;
+    const struct step_parameter *parameter =
+        table_find(&step->parameters_by_region, key_of_region(target_region(target)));
+    return parameter ? (int)(parameter - step->parameters.at) : FIXED_HANDLE;
 }
 
 /* An offset that is out of range points at the marker's last byte. */

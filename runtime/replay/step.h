@@ -26,11 +26,11 @@ struct tsr_step {
     size_t args_size;
     char *args_marker; /* tsr_step_args points into this, which is never read */
     VEC(struct step_parameter {
-        const tsr_region *model; /* as the program knows it */
         struct digest root_key;
         bool is_cut;
         struct tiling cut; /* of the first dense partition that a call uses */
     }) parameters;
+    struct table parameters_by_region;
     VEC(struct step_call) calls;
     /* For each call. They own what they point to, except for the arguments of a run. A fill has its
      * region as one access, and its value as `args`. */
@@ -48,10 +48,10 @@ struct tsr_step {
     VEC(tsr_access) accesses;
 };
 
-/* The parameters have been checked. */
-tsr_step *step_new(tsr_runtime *rt, const char *name, tsr_region *const *parameters, size_t count,
-                   size_t args_size);
-void step_drop(void *site, void *step); /* suits table_clear */
+/* The caller adds that many parameters, and sets the `entry`. Adding one twice returns false. */
+tsr_step *step_new(tsr_runtime *rt, const char *name, size_t parameter_count, size_t args_size);
+bool step_add_parameter(tsr_step *step, const tsr_region *model);
+void step_drop(void *site, void *object); /* suits table_clear */
 
 /* Which parameter a usable target was made from, or FIXED_HANDLE. */
 int step_parameter_of(const tsr_step *step, tsr_target target);
@@ -72,4 +72,4 @@ static inline const tsr_region *step_handle_region(const struct step_handle *use
 const struct step_handle *step_bind(tsr_step *step, const void *args);
 
 /* A call as the present run makes it. The result is valid until this is next called. */
-tsr_launch_desc step_bound_call(tsr_step *step, size_t call);
+tsr_launch_desc step_bound_call(tsr_step *step, size_t index);

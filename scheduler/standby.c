@@ -174,14 +174,13 @@ void workers_help(struct workers *workers, struct node *enough, struct node *awa
             if (++tasks % TASKS_A_CLOCK == 0 && is_interrupted(awaited->graph)) break;
         } else if (core_run_step(core_zero)) {
             spin = (struct spin){0};
-        } else if (spin_limit == SPIN_THEN_SLEEP && count_long_tasks(workers) != long_tasks) {
-            sleep_until_ended(workers, awaited);
-            break;
-        } else if (node_has_ended(enough)) {
-            return;
         } else if (spin_limit != SPIN_THEN_SLEEP) {
-            if (spin.turns == spin_limit || !core_spin(core_zero, &spin)) return;
-        } else if (standby_needs_core(workers) || !core_spin(core_zero, &spin)) {
+            if (node_has_ended(enough) || spin.turns == spin_limit || !core_spin(core_zero, &spin))
+                return;
+        } else if (count_long_tasks(workers) == long_tasks && node_has_ended(enough)) {
+            return;
+        } else if (count_long_tasks(workers) != long_tasks || standby_needs_core(workers) ||
+                   !core_spin(core_zero, &spin)) {
             sleep_until_ended(workers, awaited);
             break;
         }

@@ -14,7 +14,7 @@ struct move_node {
     struct element value;
     tsr_op op;
     bool may_pin;
-    bool are_small_rows;
+    struct row_move row; /* only for run_row_move */
     size_t count;
     struct pair {
         struct span to, from; /* from no instance, for a fill */
@@ -93,11 +93,6 @@ static tsr_status copy(const struct move_node *self, const struct pair *pair, st
                        struct error *error) {
 
     const struct instance *source = pair->from.instance;
-    if (self->are_small_rows) {
-        span_move_row(self->memory, &pair->to, span_data(&pair->to), span_data(&pair->from),
-                      self->op);
-        return TSR_OK;
-    }
     if (!source->plain || !pair->to.instance->plain) {
         struct conversion conversion = conversion_onto(&pair->to);
         conversion.from = instance_view(source, &source->box);
@@ -148,6 +143,13 @@ static bool run_move(struct node *node, struct queue *queue) {
     return true;
 }
 
+static bool run_row_move(struct node *node, struct queue *queue) {
+    (void)queue;
+    struct move_node *self = (struct move_node *)node;
+    if (!graph_failed(node->graph)) row_move_run(self->memory, &self->row, self->op);
+    return true;
+}
+
 struct label *move_describe(const struct node *node, struct record *record) {
     if (node->run != run_move) return move_list_describe(node, record);
     *record = record_of((const struct move_node *)node);
@@ -168,8 +170,8 @@ static bool sign_move(const struct node *node, struct signature *signature) {
     return true;
 }
 
-static struct move_node *move_node_new(const struct span *to, const struct span *from,
-                                       size_t count) {
+static struct move_node *move_node_new(const struct span *to, const struct span *from, size_t count,
+                                       tsr_op op) {
     size_t size = 0;
     for (size_t i = 0; i < count; i++)
         size += span_size(&to[i]);
@@ -187,7 +189,10 @@ static struct move_node *move_node_new(const struct span *to, const struct span 
     node->memory = memory;
     node->label = to->store->info->label;
     node->size = size;
-    node->op = 0;
+    node->op = op;
+    if (kind == NODE_INLINE && from && count == 1 && !node->label && !memory->poisons &&
+        !memory->dry && (node->row = row_move_between(to, from, op)).count)
+        node->node.run = run_row_move;
     node->may_pin = false;
     if (kind == NODE_UPLOAD || kind == NODE_DOWNLOAD) {
         struct allocation *host = (place == PLACE_HOST ? to : from)->instance->allocation;
@@ -197,17 +202,14 @@ static struct move_node *move_node_new(const struct span *to, const struct span 
         memory->counters->gpu_copies += (int64_t)count;
     if (kind == NODE_KERNEL) node_allow_capture(memory->graph, sign_move, size);
     node->count = count;
-    node->are_small_rows = from != NULL;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count; i++)
         node->pairs[i] = (struct pair){to[i], from ? from[i] : (struct span){0}};
-        node->are_small_rows &= from && span_is_small_row(&to[i]) && span_is_small_row(&from[i]);
-    }
     if (from) spans_use(from, count, false);
     return node;
 }
 
 void emit_fill(const struct span *to, struct element value) {
-    move_node_new(to, NULL, 1)->value = value;
+    move_node_new(to, NULL, 1, 0)->value = value;
     span_refresh(to);
     memory_submit(to->store->memory, NULL);
 }
@@ -225,13 +227,13 @@ void emit_refresh(const struct span *to, struct instance *from) {
         span_prepare(&source, false);
         span_prepare(to, true);
     }
-    move_node_new(to, &source, 1);
+    move_node_new(to, &source, 1, 0);
     span_refresh(to);
     memory_submit(to->store->memory, NULL);
 }
 
 void spans_move(const struct span *to, const struct span *from, size_t count, tsr_op op) {
-    move_node_new(to, from, count)->op = op;
+    move_node_new(to, from, count, op);
     spans_use(to, count, true);
     memory_submit(to->store->memory, NULL);
 }

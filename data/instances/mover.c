@@ -219,61 +219,91 @@ void mover_set_identity(const struct mover *mover, const tsr_view *view, tsr_op 
         memcpy((char *)view->data + at, value, size);
 }
 
-struct row_fold {
-    fold_fn *fold;
-    void *to;
-    const void *from;
-    int64_t count;
-};
+static inline int64_t find_small_row(const struct span *span, char **data) {
+    enum { MOST_ELEMENTS = 1024 };
+    const struct instance *instance = span->instance;
+    const tsr_view *shape = &instance->shape;
+    if (instance->place != PLACE_HOST || !instance->plain || span->index_list) return 0;
+    int64_t count = 0;
+    if (shape->dims == 1 && shape->stride[0] == 1) {
+        count = span->box.hi[0] - span->box.lo[0];
+        *data = instance->allocation->data + instance->offset +
+                (span->box.lo[0] - shape->lo[0]) * shape->element_size;
+    } else if (is_dense(span)) {
+        count = box_volume(&span->box);
+        *data = span_data(span);
+    }
+    return count <= MOST_ELEMENTS ? count : 0;
+}
+
+static inline struct row_move row_move_of(const struct memory *memory, const struct span *span,
+                                          int64_t count, tsr_op op) {
+    const tsr_view *shape = &span->instance->shape;
+    return (struct row_move){.count = count,
+                             .size = (size_t)(count * shape->element_size),
+                             .fold = fold_for(memory, op, shape->dtype)};
+}
+
+struct row_move row_move_between(const struct span *to, const struct span *from, tsr_op op) {
+    char *target = NULL, *source = NULL;
+    int64_t count = find_small_row(from, &source) ? find_small_row(to, &target) : 0;
+    struct row_move move = row_move_of(to->store->memory, to, count, op);
+    move.to = target;
+    move.from = source;
+    return move;
+}
 
 static void fold_row(void *argument) {
-    const struct row_fold *row = argument;
-    row->fold(row->to, row->from, row->count);
+    const struct row_move *move = argument;
+    move->fold(move->to, move->from, move->count);
 }
 
-void span_move_row(const struct memory *memory, const struct span *span, void *to, const void *from,
-                   tsr_op op) {
-    const tsr_view *shape = &span->instance->shape;
-    int64_t count = box_volume(&span->box);
+void row_move_run(const struct memory *memory, struct row_move *move, tsr_op op) {
     if (op)
-        fold_run(memory, op, fold_row,
-                 &(struct row_fold){fold_for(memory, op, shape->dtype), to, from, count});
+        fold_run(memory, op, fold_row, move);
+    else if (move->size == sizeof(double))
+        memcpy(move->to, move->from, sizeof(double));
     else
-        memcpy(to, from, (size_t)(count * shape->element_size));
+        memcpy(move->to, move->from, move->size);
 }
 
-bool span_is_small_row(const struct span *span) {
-    enum { MOST_ELEMENTS = 1024 };
-    return span->instance->place == PLACE_HOST && span->instance->plain && is_dense(span) &&
-           box_volume(&span->box) <= MOST_ELEMENTS;
+/* Returns the bytes that it has moved, or 0 unless the span is a small row. */
+static inline size_t move_if_small_row(const struct mover *mover, const struct span *span,
+                                       char *buffer, bool unpacks, tsr_op op) {
+    char *data = NULL;
+    int64_t count = queue_is_host(mover->queue) ? find_small_row(span, &data) : 0;
+    if (!count) return 0;
+    struct row_move move = row_move_of(mover->memory, span, count, op);
+    move.to = unpacks ? data : buffer;
+    move.from = unpacks ? buffer : data;
+    row_move_run(mover->memory, &move, op);
+    return move.size;
 }
 
 void span_pack(const struct mover *mover, const struct span *span, void *buffer) {
-    if (queue_is_host(mover->queue) && span_is_small_row(span)) {
-        span_move_row(mover->memory, span, buffer, span_data(span), 0);
-        return;
-    }
     struct side from = {span->index_list, span_view(span)};
     if (from.index_list && from.index_list->indices && pick_one_by_one(buffer, &from)) return;
     move_sides(mover, &(struct side){NULL, dense_view(&from.view, buffer)}, &from, 0);
 }
 
 void span_unpack(const struct mover *mover, const struct span *span, void *buffer, tsr_op op) {
-    if (queue_is_host(mover->queue) && span_is_small_row(span)) {
-        span_move_row(mover->memory, span, span_data(span), buffer, op);
-        return;
-    }
     struct side to = {span->index_list, span_view(span)};
     move_sides(mover, &to, &(struct side){NULL, dense_view(&to.view, buffer)}, op);
 }
 
 void spans_pack(const struct mover *mover, const struct span *spans, size_t count, char *buffer) {
-    for (const struct span *span = spans; span < spans + count; buffer += span_size(span++))
-        span_pack(mover, span, buffer);
+    for (const struct span *span = spans; span < spans + count; span++) {
+        size_t moved = move_if_small_row(mover, span, buffer, false, 0);
+        if (!moved) span_pack(mover, span, buffer);
+        buffer += moved ? moved : span_size(span);
+    }
 }
 
 void spans_unpack(const struct mover *mover, const struct span *spans, size_t count, char *buffer,
                   tsr_op op) {
-    for (const struct span *span = spans; span < spans + count; buffer += span_size(span++))
-        span_unpack(mover, span, buffer, op);
+    for (const struct span *span = spans; span < spans + count; span++) {
+        size_t moved = move_if_small_row(mover, span, buffer, true, op);
+        if (!moved) span_unpack(mover, span, buffer, op);
+        buffer += moved ? moved : span_size(span);
+    }
 }

@@ -118,11 +118,18 @@ static inline tsr_view span_view(const struct span *span) {
     return instance_view(span->instance, &span->box);
 }
 
-/* A few elements that lie in a row on the host are moved with no views, which would cost many times
- * as much. The second function copies or folds as many elements as such a span has. */
-bool span_is_small_row(const struct span *span);
-void span_move_row(const struct memory *memory, const struct span *span, void *to, const void *from,
-                   tsr_op op);
+/* A copy or a fold of a few elements that lie in a row on the host. It needs no views, which would
+ * cost many times as much. */
+struct row_move {
+    void *to;
+    const void *from;
+    int64_t count; /* 0 if the spans are not such rows */
+    size_t size;
+    fold_fn *fold;
+};
+
+struct row_move row_move_between(const struct span *to, const struct span *from, tsr_op op);
+void row_move_run(const struct memory *memory, struct row_move *move, tsr_op op);
 
 /* One side of a move by runs: an index list within a view; or, with no list, a dense buffer. */
 struct side {

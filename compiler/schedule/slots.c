@@ -2,6 +2,8 @@
  * another value once the last kernel that uses it has been passed. */
 #include "compiler/schedule/schedule.h"
 
+enum { SMALL_RESULT = 256 << 10 };
+
 struct planner {
     struct schedule *s;
     struct table unused; /* lists of slots, by their kind and what they can hold */
@@ -57,7 +59,9 @@ static void release(struct planner *p, struct value *v) {
     slot->holder = NULL;
 }
 
-/* The slots of parameters are kept for results, so that a loop's state stays in its buffers. */
+/* The slots of parameters are kept for results, so that a loop's state stays in its buffers. A
+ * small result takes no temporary's slot: if the caller keeps it, the next run gets new memory for
+ * that slot, and no kernel that uses it can be replayed. */
 static void give_slot(struct planner *p, struct value *v) {
     if (v->slot) return;
     struct slot wanted = slot_for(p, v), *slot = NULL;
@@ -65,7 +69,9 @@ static void give_slot(struct planner *p, struct value *v) {
     if (value_is_leaf(v)) wanted.kind = v->is_on_host ? SLOT_HOST : SLOT_PARAMETER;
     if (wanted.kind == SLOT_TEMPORARY && v->is_result)
         slot = take_unused(p, &wanted, SLOT_PARAMETER);
-    if (wanted.kind == SLOT_TEMPORARY && !slot) slot = take_unused(p, &wanted, SLOT_TEMPORARY);
+    bool may_share = !v->is_result || value_bytes(v) > SMALL_RESULT;
+    if (wanted.kind == SLOT_TEMPORARY && !slot && may_share)
+        slot = take_unused(p, &wanted, SLOT_TEMPORARY);
     if (!slot) {
         slot = SCHEDULE_NEW(p->s, struct slot, 1);
         *slot = wanted;

@@ -28,7 +28,7 @@ struct gpu_sequence *gpu_sequence_create(struct graph *graph);
 void gpu_sequence_destroy(struct gpu_sequence *sequence); /* once its nodes have ended */
 
 /* Returns the member's copy of the model, which may be changed until the first submission. */
-struct node *gpu_sequence_add(struct gpu_sequence *sequence, const struct gpu_member *member);
+struct node *gpu_sequence_add(struct gpu_sequence *sequence, const struct gpu_member *given);
 
 /* Like node_create, for an open submission with no members yet. The node must be made to follow all
  * that any of the members it may get has to follow. It follows the last submission anyway. */

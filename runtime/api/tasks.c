@@ -331,7 +331,7 @@ tsr_op(tsr_op_create)(tsr_runtime *rt, const tsr_op_desc *given) {
         if (!*slot) {
             call_log_call(rt, "tsr_op_create", desc.name,
                           digest_string(DIGEST_EMPTY, desc.name).a + identity);
-            if (add_operator(rt, &desc, (tsr_op)op, key)) return 0;
+            return add_operator(rt, &desc, (tsr_op)op, key) ? 0 : (tsr_op)op;
         }
         if (digest_equal((*slot)->key, key)) return (tsr_op)op;
     }

@@ -133,7 +133,7 @@ static struct CUgraph_st *capture_of(const operation *op) {
 }
 
 static operation *make(operation op, operation *first, operation *second) {
-    op.graph = capture_of(first) ? first->graph : capture_of(second);
+    op.graph = capture_of(first) ?: capture_of(second);
     op.after[0] = first && first->graph == op.graph ? first : NULL;
     op.after[1] = second && second->graph == op.graph ? second : NULL;
     operation *made = keep(memory_clone(&op, sizeof op));

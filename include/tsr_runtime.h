@@ -272,6 +272,9 @@ typedef struct tsr_task_desc {
      * tsr_finalize. It runs inside some call of the program's, and may call only what a task may.
      */
     void (*on_destroy)(void *user) TSR_ZERO_;
+    /* Tells apart tasks that have the same name and functions, but whose `user` makes them compute
+     * different things. Ranks compare it. It could be a hash of the code that a task interprets. */
+    uint64_t identity TSR_ZERO_;
 } tsr_task_desc;
 
 /* The same arguments give the same handle, unless they have an `on_destroy`. It lasts until it has

@@ -281,6 +281,9 @@ typedef struct tsr_tile_task_desc {
      * and the same parameters, and differ in the parameters' values. The first runs if calls are
      * not tuned. */
     tsr_list kernels TSR_ZERO_;
+    /* Ranks compare their kernels, apart from source lines, unless this is true. It is for kernels
+     * that compute the same, but are built to suit each rank's processor. */
+    bool per_rank TSR_ZERO_;
 } tsr_tile_task_desc;
 
 /* Finishes the kernels, and makes a task with the first one's name and a variant for each target.

@@ -248,6 +248,24 @@ static bool index_kernels(struct program *program, struct error *error) {
     return true;
 }
 
+/* The text form without its locations, since ranks may have the source at different paths. */
+static struct digest add_code(struct digest digest, const tsr_tile_kernel *kernel) {
+    char *text = tsr_tile_print(kernel), *rest = text;
+    for (const char *line; (line = strsep(&rest, "\n"));) {
+        const char *location = strstr(line, " loc(");
+        digest = digest_bytes(digest, line, location ? (size_t)(location - line) : strlen(line));
+    }
+    free(text);
+    return digest;
+}
+
+static uint64_t identity_of(tsr_tile_kernel *const *kernels, size_t count) {
+    struct digest digest = DIGEST_EMPTY;
+    for (size_t k = 0; k < count; k++)
+        digest = add_code(digest, kernels[k]);
+    return digest.a;
+}
+
 static struct program *program_create(tsr_tile_kernel *const *kernels, size_t count,
                                       struct digest digest, struct error *error) {
     struct program *program = NEW(struct program);
@@ -342,6 +360,7 @@ tsr_task *(tsr_tile_task)(tsr_runtime *rt, const tsr_tile_task_desc *given) {
                           .name = program->kernels[0]->name,
                           .variants = TSR_ARRAY(variants, COUNT_OF(variants)),
                           .tuning_key = tuning_key};
+    if (!desc.per_rank) task.identity = identity_of(program->kernels, program->kernel_count);
     return (tsr_task_create)(rt, &task);
 }
 

@@ -261,7 +261,7 @@ static void add_generated(struct recorder *r, const struct kernel *k, struct wor
         numbers[a] = work->scalars.at[a].number;
     if (work->takes_parameters)
         args = tsr_step_args(r->step, work->first_argument * sizeof *numbers, args.size);
-    tsr_tile_task_desc desc = {HEADER(desc, r->site), TSR_ARRAY(&work->code, 1)};
+    tsr_tile_task_desc desc = {HEADER(desc, r->site), TSR_ARRAY(&work->code, 1), .per_rank = true};
     add_launch(r, k, (tsr_tile_task)(r->rt, &desc), args);
 }
 

@@ -71,7 +71,7 @@ static tsr_status code_check(tsr_runtime *rt, tsr_site site, const char *task,
     tsr_status status = check_parameters(rt, site, task, variant);
     if (status || !variant->code) return status;
     tsr_code code;
-    if ((status = API_BEGIN(rt, variant->code, &code)) ||
+    if ((status = descriptor_read(rt, (const tsr_header *)variant->code, &code, sizeof code)) ||
         (status = list_check(rt, site, (struct owner){"task", task}, &code.includes, ".includes",
                              sizeof(tsr_include), INT16_MAX)))
         return status;
@@ -135,6 +135,7 @@ static uint64_t shared_key(const struct task_spec *spec, const tsr_task_desc *de
     struct digest key =
         digest_add(digest_string(DIGEST_EMPTY, spec->name),
                    !desc->on_destroy * 4U + desc->launches_on_gpu * 2U + desc->effects);
+    key = digest_add(key, desc->identity);
     for (const tsr_variant *each = spec->variants; each < spec->variants + spec->count; each++)
         key = digest_add(digest_add(key, each->layouts.count << 1 | !each->cpu),
                          (uint64_t)each->min_arch << 32 | (unsigned)each->max_arch);

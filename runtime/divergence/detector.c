@@ -110,6 +110,9 @@ static const char *advice_for(const struct call_text *a, const struct call_text 
         return "; to read on some ranks only, call tsr_region_replicate on every rank, and then "
                "tsr_region_read_local on those";
     if (strcmp(a->call, b->call) != 0 || strcmp(a->details, b->details) != 0) return "";
+    if (strstr(a->call, "tsr_task_create") == a->call)
+        return "; the tasks differ in their code or variants. A kernel's constants, and the "
+               "globals that it reads, must be the same on every rank";
     if (a->args != b->args)
         return "; their .args differ. Give a pointer as the task's .user, clear a struct with "
                "memset "

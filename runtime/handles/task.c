@@ -56,6 +56,7 @@ static struct digest family_key(const struct task_spec *spec, const tsr_task_des
     key = digest_add(digest_add(key, !desc->on_destroy * 8U + desc->launches_on_gpu * 4U +
                                          desc->tune * 2U + desc->never_inline),
                      (uintptr_t)desc->tuning_key);
+    key = digest_add(key, desc->identity);
     for (const tsr_variant *variant = spec->variants; variant < spec->variants + spec->count;
          variant++) {
         key = digest_add(digest_string(key, variant->name), (uintptr_t)variant->cpu);

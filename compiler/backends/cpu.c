@@ -376,6 +376,7 @@ static bool statement(struct printer *p, const struct tile_node *node) {
     switch (node->op) {
     case TILE_LOAD:
     case TILE_STORE:
+        if (node->op == TILE_LOAD) printer_prefetch(p, node, CACHE_LINE, "0", "1");
         /* A window would write back what a mask leaves out, which may be another block's. */
         if (!node->axes.count || tile_extra(node)) return false;
         (node->op == TILE_LOAD ? open_window : print_store)(p, node);

@@ -318,12 +318,11 @@ const char *printer_stride(struct printer *p, const struct tile_node *memory, in
     return printer_format(p, "%" PRId64, stride);
 }
 
-const char *printer_locate(struct printer *p, const struct tile_node *node,
-                           const struct position *at, const char **exists) {
+/* `place` is where the node's tile starts in the memory. */
+static const char *locate_from(struct printer *p, const struct tile_node *node,
+                               struct position place, const struct position *at,
+                               const char **exists) {
     const struct tile_node *memory = tile_memory(node);
-    struct position place = {0};
-    for (int d = 0; d < tile_dims(memory); d++)
-        place.at[d] = printer_element(p, tile_index(node, d), at);
     for (int a = 0; a < node->axes.count; a++) {
         const char **index = &place.at[node->axes.at[a]];
         *index =
@@ -339,6 +338,64 @@ const char *printer_locate(struct printer *p, const struct tile_node *node,
     }
     if (memory->op == TILE_SHARED) return p->dialect->element(p, memory, &place);
     return printer_format(p, "v%d[%s]", memory->id, offset);
+}
+
+const char *printer_locate(struct printer *p, const struct tile_node *node,
+                           const struct position *at, const char **exists) {
+    struct position place = {0};
+    for (int d = 0; d < tile_dims(tile_memory(node)); d++)
+        place.at[d] = printer_element(p, tile_index(node, d), at);
+    return locate_from(p, node, place, at, exists);
+}
+
+static const char no_change[] = "0";
+
+/* How much an integer scalar grows in each iteration of a loop, or NULL if that varies. */
+static const char *change_of(struct printer *p, const struct tile_node *x,
+                             const struct tile_node *loop, int depth) {
+    if (x == loop->bodies->arguments.at[0])
+        return printer_format(p, "(u64)v%d", loop->operands.at[FOR_STEP]->id);
+    if (x->op == TILE_CONSTANT || !is_within(x, loop)) return no_change;
+    if (x->op != TILE_MAP || x->operands.count != 2 || !depth) return NULL;
+    struct tile_node *const *operands = x->operands.at;
+    const char *a = change_of(p, operands[0], loop, depth - 1),
+               *b = change_of(p, operands[1], loop, depth - 1);
+    if (!a || !b) return NULL;
+    if (a == no_change && b == no_change) return no_change;
+    if (x->function == FN_ADD || x->function == FN_SUBTRACT)
+        return printer_format(p, "(%s %c %s)", a, x->function == FN_ADD ? '+' : '-', b);
+    if (x->function != FN_MULTIPLY || (a != no_change && b != no_change)) return NULL;
+    return printer_format(p, "%s * v%d", a == no_change ? b : a, operands[b == no_change]->id);
+}
+
+void printer_prefetch(struct printer *p, const struct tile_node *load, int64_t line_bytes,
+                      const char *first, const char *stride) {
+    const struct tile_node *memory = tile_memory(load), *loop = load->body->owner;
+    while (loop && loop->op != TILE_FOR)
+        loop = loop->body->owner;
+    int last = load->axes.count - 1;
+    if (!load->prefetch || !loop || memory->op == TILE_SHARED || last < 0) return;
+    struct position place = {0}, at = {0};
+    for (int d = 0; d < tile_dims(memory); d++) {
+        const char *change = change_of(p, tile_index(load, d), loop, 6);
+        if (!change) return;
+        place.at[d] = printer_format(p, "(i64)((u64)v%d + %" PRId64 " * %s)",
+                                     tile_index(load, d)->id, load->prefetch, change);
+    }
+    int64_t step = load->axes.at[last] == tile_dims(memory) - 1
+                       ? line_bytes / (int64_t)dtype_table[memory->type.dtype].size
+                       : 1;
+    tsr_coords lines = load->type.shape;
+    lines.at[last] = (lines.at[last] + step - 1) / step;
+    printer_open(p, "for (int line = %s; line < %" PRId64 "; line += %s)", first,
+                 shape_elements(&lines), stride);
+    int64_t inner = 1;
+    for (int a = last; a >= 0; inner *= lines.at[a--])
+        at.at[a] = printer_format(p, "line / %" PRId64 " %% %" PRId64 " * %" PRId64, inner,
+                                  lines.at[a], a == last ? step : 1);
+    const char *exists, *element = locate_from(p, load, place, &at, &exists);
+    printer_line(p, "if (%s) prefetch_line(&%s);", exists, element);
+    printer_close(p, 1);
 }
 
 const char *printer_read(struct printer *p, const struct tile_node *node,

@@ -79,6 +79,12 @@ void printer_start(struct printer *p, const struct dialect *dialect, const tsr_t
 /* Returns the text, for the caller to free, or NULL after a failure. */
 char *printer_finish(struct printer *p);
 
+static inline bool is_within(const struct tile_node *node, const struct tile_node *owner) {
+    while (node && node != owner)
+        node = node->body->owner;
+    return node;
+}
+
 /* ---- Text. Strings last until printer_finish. ---- */
 
 #define PRINTER_FORMAT __attribute__((format(printf, 2, 3)))
@@ -144,6 +150,12 @@ void printer_assign(struct printer *p, const struct tile_node *to, const struct 
  * condition that it exists. */
 const char *printer_locate(struct printer *p, const struct tile_node *node,
                            const struct position *at, const char **exists);
+
+/* Follows a load's hint `prefetch`, if its indices move evenly with the innermost loop. Of the
+ * tile's cache lines, a thread takes number `first` and every `stride`th after it, and passes an
+ * address in each to the prelude's prefetch_line. */
+void printer_prefetch(struct printer *p, const struct tile_node *load, int64_t line_bytes,
+                      const char *first, const char *stride);
 
 /* One element of a load, gather or copy, with its bounds checked. */
 const char *printer_read(struct printer *p, const struct tile_node *node,

@@ -7,12 +7,12 @@
      }){x})                                                                                        \
          .bits)
 #define UNROLL _Pragma("GCC unroll 16")
+#define prefetch_line __builtin_prefetch
 #define SIMD _Pragma("omp simd")
 typedef unsigned char bool;
 
 /* As in backends/cpu.c. */
-typedef void window_fn(void *tile, void *memory, const long *window, int dims, int size,
-                       int move);
+typedef void window_fn(void *tile, void *memory, const long *window, int dims, int size, int move);
 
 /* ---- Functions of libm ---- */
 

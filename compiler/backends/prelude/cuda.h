@@ -20,6 +20,10 @@ INLINE unsigned thread_number() {
     return number;
 }
 
+INLINE void prefetch_line(const void *address) {
+    asm volatile("prefetch.L2 [%0];" ::"l"(address));
+}
+
 /* ---- Functions of numbers ---- */
 
 // clang-format off

@@ -5,6 +5,8 @@
  * chooses between a loop that moves vectors and one that moves elements. */
 #include "compiler/backends/ptx/ptx.h"
 
+enum { L2_LINE_BYTES = 128 };
+
 /* ---- What is known of an access ---- */
 
 /* A number of low bits that are zero in an integer scalar. */
@@ -139,6 +141,8 @@ void access_load(struct ptx_printer *g, const struct tile_node *node) {
     struct storage *storage = &g->storage[node->id];
     storage->is_reloaded |= tile_memory(node)->op == TILE_SHARED && !node->is_overwritten;
     if (storage->is_reloaded) return;
+    printer_prefetch(&g->printer, node, L2_LINE_BYTES,
+                     "blockIdx.x % CLUSTER * THREADS + threadIdx.x % THREADS", "CLUSTER * THREADS");
     layout_declare(&g->printer, node);
     read_tile(g, node, node, false);
 }

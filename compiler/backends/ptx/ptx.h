@@ -124,12 +124,6 @@ struct ptx_printer {
 #define CLOSE(count) printer_close(&g->printer, count)
 #define FORMAT(...) printer_format(&g->printer, __VA_ARGS__)
 
-static inline bool is_within(const struct tile_node *node, const struct tile_node *owner) {
-    while (node && node != owner)
-        node = node->body->owner;
-    return node;
-}
-
 /* A tensor's bit in one of a specialization's masks. */
 static inline bool has_bit(const struct ptx_printer *g, uint64_t mask,
                            const struct tile_node *tensor) {

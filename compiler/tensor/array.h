@@ -248,6 +248,9 @@ void strided_index(tsr_strided *memory, const tsr_coords *shape, const struct in
 
 bool views_equal(const tsr_array *x, const tsr_array *y);
 
+/* Whether two tensors have an element in common. */
+bool views_overlap(const tsr_array *x, const tsr_array *y);
+
 /* ---- pending.c ---- */
 
 void pending_add(struct expr_builder *b, expr x);

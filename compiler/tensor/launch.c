@@ -272,6 +272,17 @@ static void record(struct expr_builder *b, const tsr_array_launch_desc *desc) {
 
 /* ---- The call ---- */
 
+/* A view is written through a copy, so of two that overlap, one's writes would be lost. The runtime
+ * checks a base that is given twice. */
+static void check_overlaps(struct expr_builder *b, const tsr_array_access *items, int last) {
+    const tsr_array *array = items[last].array;
+    for (int a = 0; a < last && is_write(&items[last]); a++)
+        if (is_write(&items[a]) && (array->base || items[a].array->base) &&
+            views_overlap(items[a].array, array))
+            EXPR_FAIL(VALUE, "the launch writes its tensors %d and %d, which share elements", a,
+                      last);
+}
+
 static void launch(struct expr_builder *b, void *argument) {
     const tsr_array_launch_desc *desc = argument;
     const tsr_array_access *items = ITEMS(tsr_array_access, desc->access);
@@ -283,6 +294,7 @@ static void launch(struct expr_builder *b, void *argument) {
     bool writes = false, has_tracked = false;
     for (int a = 0; a < count; a++) {
         array_check(b, items[a].array);
+        check_overlaps(b, items, a);
         storages[a] = (struct storage){items[a].array, .writes = is_write(&items[a])};
         writes |= storages[a].writes;
         const struct expr *x = (items[a].array->base ?: items[a].array)->value;

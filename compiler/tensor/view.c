@@ -41,13 +41,18 @@ static bool strided_reshape(tsr_strided *memory, const tsr_coords *shape) {
     return true;
 }
 
-bool view_narrow(const tsr_array *array, tsr_strided *memory) {
+static bool take_steps(const tsr_array *array, tsr_strided *memory) {
     for (const struct view_step *step = array->steps; step < array->steps + array->step_count;
          step++)
         if (!step->is_reshape)
             strided_index(memory, &step->shape, &step->map);
         else if (!strided_reshape(memory, &step->shape))
             return false;
+    return true;
+}
+
+bool view_narrow(const tsr_array *array, tsr_strided *memory) {
+    if (!take_steps(array, memory)) return false;
     memory->read_only |= array->is_read_only;
     if (!array->part) return true;
     memory->dtype = array->info.dtype;
@@ -118,6 +123,62 @@ bool views_equal(const tsr_array *x, const tsr_array *y) {
         }
     }
     return true;
+}
+
+/* The sum of some multiples, each of a stride and from 0 up to a limit. Strides do not increase. */
+struct multiples {
+    int count;
+    struct multiple {
+        int64_t stride, most;
+    } at[2 * TSR_MAX_AXES];
+};
+
+/* Adds a view's dimensions, times `sign`, and returns the least offset of its elements so signed.
+ */
+static int64_t add_multiples(struct multiples *all, const tsr_strided *view, int sign) {
+    int64_t least = 0;
+    for (int d = 0; d < view->shape.count; d++) {
+        int64_t stride = sign * view->strides.at[d], most = view->shape.at[d] - 1;
+        if (!stride || !most) continue;
+        if (stride < 0) least += stride * most;
+        int place = all->count++;
+        for (; place && all->at[place - 1].stride < llabs(stride); place--)
+            all->at[place] = all->at[place - 1];
+        all->at[place] = (struct multiple){llabs(stride), most};
+    }
+    return least;
+}
+
+static bool can_sum_to(const struct multiples *all, int first, int64_t sum) {
+    if (first == all->count) return !sum;
+    int64_t stride = all->at[first].stride, most = 0, rest = 0, divisor = stride;
+    for (; first < all->count && all->at[first].stride == stride; first++)
+        most += all->at[first].most;
+    for (int m = first; m < all->count; m++) {
+        rest += all->at[m].stride * all->at[m].most;
+        for (int64_t other = all->at[m].stride, next; other; divisor = other, other = next)
+            next = divisor % other;
+    }
+    if (sum < 0 || sum % divisor) return false;
+    for (int64_t n = min64(sum / stride, most); n >= 0 && sum - n * stride <= rest; n--)
+        if (can_sum_to(all, first, sum - n * stride)) return true;
+    return false;
+}
+
+/* Both views are taken of the same row-major bytes, which are never read. */
+bool views_overlap(const tsr_array *x, const tsr_array *y) {
+    const tsr_array *base = x->base ?: x;
+    if (base != (y->base ?: y) || !shape_elements(&x->info.shape) ||
+        !shape_elements(&y->info.shape) || (x->part && y->part && x->part != y->part))
+        return false;
+    tsr_strided whole = {(void *)base, TSR_U8, .shape = base->info.shape};
+    tsr_strided views[2];
+    views[0] = views[1] = strided_with_strides(&whole);
+    if (!take_steps(x, &views[0]) || !take_steps(y, &views[1])) return true;
+    struct multiples all = {0};
+    int64_t least = add_multiples(&all, &views[0], 1);
+    least += add_multiples(&all, &views[1], -1);
+    return can_sum_to(&all, 0, (char *)views[1].data - (char *)views[0].data - least);
 }
 
 /* ---- Views of expressions ---- */

@@ -173,8 +173,10 @@ static PyObject *key_of(PyObject *args, Py_ssize_t count) {
     return PyBytes_FromStringAndSize((char *)words, (char *)end - (char *)words);
 }
 
+/* Returns a binding, or else a list of the arguments to launch with. */
 static PyObject *make_binding(PyObject *self, PyObject *args, Py_ssize_t count) {
     PyObject *binding = PyObject_CallMethodObjArgs(self, name_bind, args, NULL);
+    if (binding && PyList_Check(binding)) return binding;
     PyObject *task, *pack, *guards;
     const char *codes, *more;
     Py_ssize_t code_count, more_size;
@@ -196,7 +198,8 @@ static PyObject *find_binding(Launchable *self, PyObject *args, Py_ssize_t count
     PyObject *binding = Py_XNewRef(PyDict_GetItem(self->bindings, key));
     if (binding && !is_current(((Task *)PyTuple_GetItem(binding, 0))->rt)) Py_CLEAR(binding);
     if (binding && !guards_hold(PyTuple_GetItem(binding, 4))) Py_CLEAR(binding);
-    if (!binding && (binding = make_binding((PyObject *)self, args, count))) {
+    if (!binding && (binding = make_binding((PyObject *)self, args, count)) &&
+        !PyList_Check(binding)) {
         if (PyDict_Size(self->bindings) >= MOST_BINDINGS) PyDict_Clear(self->bindings);
         if (PyDict_SetItem(self->bindings, key, binding)) Py_CLEAR(binding);
     }
@@ -291,6 +294,13 @@ static PyObject *launch(PyObject *self, PyObject *args, PyObject *keywords,
     if (count > MOST_ARGUMENTS)
         return PyErr_Format(PyExc_TypeError, "a launch takes up to %d arguments", MOST_ARGUMENTS);
     PyObject *binding = find_binding((Launchable *)self, args, count);
+    if (binding && PyList_Check(binding)) {
+        PyObject *converted = PyList_AsTuple(binding);
+        PyObject *result = converted ? launch(self, converted, NULL, desc) : NULL;
+        Py_XDECREF(converted);
+        Py_DECREF(binding);
+        return result;
+    }
     bool is_good = binding && launch_bound(binding, args, count, desc);
     Py_XDECREF(binding);
     return is_good ? Py_NewRef(Py_None) : NULL;

@@ -11,9 +11,11 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
 
+import numpy as np
+
 from . import _core
 from ._dtypes import Array, TensorType
-from ._tensor import join_axes
+from ._tensor import asarray, is_foreign, join_axes
 
 if TYPE_CHECKING:
     from .dist import Mesh
@@ -126,12 +128,33 @@ class Binding(NamedTuple):
     guards: tuple[Any, ...] = ()  # it is made again once one fails; see _guards.py
 
 
+def is_array(value: Any) -> bool:
+    """Whether this is an array of NumPy or of another library, and not a tensor."""
+    return isinstance(value, np.ndarray) or is_foreign(value)
+
+
+def copy_arrays(args: Sequence[Any], privileges: Sequence[Any]) -> list[Any] | None:
+    """The arguments, with a tensor for each array that is only read; None if there is none."""
+    is_copied = [p is read and is_array(a) for a, p in zip(args, privileges, strict=False)]
+    if not any(is_copied):
+        return None
+    copies = [asarray(a) if copied else a for a, copied in zip(args, is_copied, strict=False)]
+    return [*copies, *args[len(copies) :]]
+
+
+def advice_for(value: Any) -> str:
+    """What to add when a parameter needs a tensor, and is given this value."""
+    if is_array(value):
+        return "; to write an array in place, pass tessera.from_dlpack of it"
+    return "; tessera.asarray makes one" if isinstance(value, list | tuple) else ""
+
+
 class Launchable(_core.Launchable):
     """A task or a kernel. A call on whole tensors is one task, and a call on parts is many."""
 
-    def _bind(self, args: tuple[Any, ...]) -> Binding:
-        """Its result must follow from the key alone. Tasks that were made before the latest fork,
-        which `_core.count_forks` shows, are of no use."""
+    def _bind(self, args: tuple[Any, ...]) -> Binding | list[Any]:
+        """A binding must follow from the key alone. Tasks that were made before the latest fork,
+        which `_core.count_forks` shows, are of no use. A list has the arguments to use instead."""
         raise NotImplementedError
 
     def _resolve(

@@ -18,7 +18,18 @@ import numpy as np
 
 from . import _core
 from ._dtypes import Array, DType, TensorType, dtype_by_code, memory_of
-from ._launch import PACKED, Binding, Launchable, Privilege, code_of, privilege_of, read, write
+from ._launch import (
+    PACKED,
+    Binding,
+    Launchable,
+    Privilege,
+    advice_for,
+    code_of,
+    copy_arrays,
+    privilege_of,
+    read,
+    write,
+)
 from ._tensor import Tensor
 
 Function = Callable[..., Any]
@@ -229,13 +240,15 @@ class Task(Launchable):
         what = f"{self._function.__name__}(): {parameter.name}"
         tensor = value.tensor if isinstance(value, _core.Parts) else value
         if takes_tensor and not isinstance(tensor, Tensor):
-            raise TypeError(f"{what} takes a tensor, not {type(value).__name__}; see asarray")
+            raise TypeError(f"{what} takes a tensor, not {type(value).__name__}{advice_for(value)}")
         if not takes_tensor and isinstance(tensor, Tensor):
             raise TypeError(f"{what} is given a tensor, so annotate it, as with Region[read]")
         if isinstance(parameter.annotation, TensorType):
             raise TypeError(f"{what} must be annotated as a Region; only kernels declare shapes")
 
-    def _bind(self, args: tuple[Any, ...]) -> Binding:
+    def _bind(self, args: tuple[Any, ...]) -> Binding | list[Any]:
+        if copies := copy_arrays(args, self._privileges):
+            return copies
         complete = len(args) == len(self._parameters)
         defaults = () if complete else self._resolve(args, {})[1][len(args) :]
         privileges = self._privileges

@@ -27,7 +27,9 @@ from .._launch import (
     Binding,
     Launchable,
     Privilege,
+    advice_for,
     code_of,
+    copy_arrays,
     mut,
     privilege_of,
     read,
@@ -102,11 +104,20 @@ class Program:
         return fits and _core.guards_hold(self.guards)
 
 
+_OPEN = (inspect.Parameter.empty, Any)  # such a parameter takes a tensor or a number
+
+
+def _privilege_of(annotation: Any) -> type[Privilege] | None:
+    """The privilege of a tensor that is given to the parameter, or None if it takes none."""
+    if annotation is mut:
+        return read_write
+    return read if annotation in (*_OPEN, Tensor) else privilege_of(annotation)
+
+
 def _describe(name: str, annotation: Any, value: Any) -> Argument:
-    privilege = read_write if annotation is mut else privilege_of(annotation)
-    is_open = annotation in (inspect.Parameter.empty, Any)
+    privilege, is_open = _privilege_of(annotation), annotation in _OPEN
     tensor = value.tensor if isinstance(value, _core.Parts) else value
-    if isinstance(tensor, Tensor) and (privilege or is_open or annotation is Tensor):
+    if isinstance(tensor, Tensor) and privilege:
         dtype = tensor.dtype
         extents: tuple[str | int, ...] = ("?",) * len(tensor.shape)
         if isinstance(annotation, TensorType):
@@ -115,11 +126,13 @@ def _describe(name: str, annotation: Any, value: Any) -> Argument:
             raise ValueError(f"{name} has shape {tensor.shape}, but is declared as {extents}")
         if dtype is not tensor.dtype:
             raise TypeError(f"{name} holds {tensor.dtype.name}, but is declared as {dtype.name}")
-        return Argument(name, dtype, privilege or read, extents, tensor._folded, value=value)
-    if privilege or not isinstance(value, int | float | np.integer | np.floating | np.bool_):
-        wanted = "a tensor" if privilege else "a tensor or a number" if is_open else "a number"
-        advice = "; tessera.asarray makes one" if isinstance(value, np.ndarray) else ""
-        advice = advice if privilege or is_open else ""
+        return Argument(name, dtype, privilege, extents, tensor._folded, value=value)
+    is_number = isinstance(value, int | float | np.integer | np.floating | np.bool_)
+    if not is_number or (privilege and not is_open):
+        wanted = "a tensor or a number" if is_open else "a tensor" if privilege else "a number"
+        advice = advice_for(value) if privilege else ""
+        if isinstance(value, Tensor) and not value.ndim:
+            advice = "; annotate it as a tensor, or pass its .item()"
         raise TypeError(f"{name} must be {wanted}, and not {type(value).__name__}{advice}")
     kind = type(value) if is_open else annotation
     dtype = dtype_of(kind)
@@ -299,13 +312,24 @@ class Kernel(Launchable):
             self._by_keywords[key] = Kernel(self._function, list(distinct.values()))
         return self._by_keywords[key], args
 
+    @functools.cached_property
+    def _annotations(self) -> dict[str, Any]:
+        """Of the parameters that are not constants. They may name what follows the decorator."""
+        given = inspect.get_annotations(self._function, eval_str=True)
+        return {
+            name: given.get(name, inspect.Parameter.empty) for name in self._signature.parameters
+        }
+
+    def _copy_arrays(self, args: tuple[Any, ...]) -> list[Any] | None:
+        with self._naming_itself():
+            return copy_arrays(args, [*map(_privilege_of, self._annotations.values())])
+
     def _arguments(self, args: tuple[Any, ...]) -> tuple[Argument, ...]:
-        annotations = inspect.get_annotations(self._function, eval_str=True)
         with self._naming_itself():
             bound = self._signature.bind(*args)
             bound.apply_defaults()
             arguments = tuple(
-                _describe(name, annotations.get(name, inspect.Parameter.empty), value)
+                _describe(name, self._annotations[name], value)
                 for name, value in bound.arguments.items()
             )
             if any(each.privilege for each in arguments[len(args) :]):
@@ -365,7 +389,9 @@ class Kernel(Launchable):
             _raise_if(program.kernels[0].check(*_call_of(arguments)))
         return program
 
-    def _bind(self, args: tuple[Any, ...]) -> Binding:
+    def _bind(self, args: tuple[Any, ...]) -> Binding | list[Any]:
+        if copies := self._copy_arrays(args):
+            return copies
         arguments = self._arguments(args)
         program = self._program(arguments)
         codes = bytes(each.code for each in arguments[: len(args)])
@@ -374,7 +400,7 @@ class Kernel(Launchable):
 
     def _prepare(self, args: Any, keywords: Constants) -> tuple[Program, tuple[Argument, ...]]:
         self, args = self._resolve(args, keywords)
-        arguments = self._arguments(args)
+        arguments = self._arguments(tuple(self._copy_arrays(args) or args))
         return self._program(arguments), arguments
 
     def code(self, stage: str, /, *args: Any, arch: int | str = "sm_90", **keywords: Any) -> str:

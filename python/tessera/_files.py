@@ -3,35 +3,51 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from . import _core
-from ._tensor import Tensor
+from ._launch import is_array
+from ._tensor import Tensor, asarray
 from .dist import Layout, Mesh, layout_options
 
 Path = str | os.PathLike[str]
 _STATE_KEY = "state"
 
 
-def _sorted(items: Mapping[str, Any]) -> tuple[tuple[str, Any], ...]:
-    """A dict that was filled from a set has another order on each rank."""
-    if not isinstance(items, Mapping):
-        raise TypeError(f"expected a dict of tensors by name, not {type(items).__name__}")
-    return tuple((name, items[name]) for name in sorted(items))
+def _named(tree: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """The leaves of nested dicts and sequences, with names such as "layers.0.w"."""
+    if not isinstance(tree, Mapping | list | tuple):
+        yield name, tree
+        return
+    children = tree._asdict() if hasattr(tree, "_fields") else tree  # type: ignore[union-attr]
+    for key, child in children.items() if isinstance(children, Mapping) else enumerate(children):
+        yield from _named(child, f"{name}.{key}" if name else str(key))
 
 
-def save(
-    path: Path, tensors: Tensor | Mapping[str, Tensor], metadata: Mapping[str, str] | None = None
-) -> None:
+def _tensors(tree: Any, *, copies_arrays: bool) -> tuple[tuple[str, Tensor], ...]:
+    """They are sorted, since a dict that was filled from a set has another order on each rank."""
+    if not isinstance(tree, Mapping):
+        raise TypeError(f"expected a dict of tensors by name, not {type(tree).__name__}")
+    named = sorted(_named(tree), key=lambda pair: pair[0])
+    for name, leaf in named:
+        if not isinstance(leaf, Tensor) and not (copies_arrays and is_array(leaf)):
+            raise TypeError(f"{name!r} must be a tensor, not {type(leaf).__name__}")
+    return tuple((name, asarray(leaf)) for name, leaf in named)
+
+
+def save(path: Path, tensors: Any, metadata: Mapping[str, str] | None = None) -> None:
     """Writes one tensor as .npy, or a dict of them to a path that ends in ".safetensors".
+
+    The dict may have dicts, lists and tuples in it, whose tensors get names such as "layers.0.w".
 
     >>> ts.save("x.npy", ts.asarray([1, 2]))
     >>> np.load("x.npy")
     array([1, 2])
     """
-    named = ((None, tensors),) if isinstance(tensors, Tensor) else _sorted(tensors)
-    _core.save(os.fsencode(path), named, _sorted(metadata or {}))
+    is_one = isinstance(tensors, Tensor) or is_array(tensors)
+    named = ((None, asarray(tensors)),) if is_one else _tensors(tensors, copies_arrays=True)
+    _core.save(os.fsencode(path), named, tuple(sorted((metadata or {}).items())))
 
 
 def load(
@@ -53,7 +69,7 @@ def load(
 
 
 def checkpoint(
-    path: Path, tensors: Mapping[str, Tensor], state: Mapping[str, Any] | None = None
+    path: Path, tensors: Mapping[str, Any], state: Mapping[str, Any] | None = None
 ) -> None:
     """Saves the tensors as they are now, and a dict that JSON can hold, while later tasks go on.
 
@@ -65,10 +81,12 @@ def checkpoint(
     import json
 
     text = json.dumps(dict(state or {}), sort_keys=True)
-    _core.checkpoint(os.fsencode(path), _sorted(tensors), ((_STATE_KEY, text),))
+    _core.checkpoint(
+        os.fsencode(path), _tensors(tensors, copies_arrays=True), ((_STATE_KEY, text),)
+    )
 
 
-def restore(path: Path, tensors: Mapping[str, Tensor]) -> dict[str, Any] | None:
+def restore(path: Path, tensors: Mapping[str, Any]) -> dict[str, Any] | None:
     """Sets the tensors from a checkpoint, and returns its state, or None if there is no file.
 
     The layouts and the number of ranks may differ from those that saved it.
@@ -82,6 +100,6 @@ def restore(path: Path, tensors: Mapping[str, Tensor]) -> dict[str, Any] | None:
     """
     import json
 
-    if not _core.restore(os.fsencode(path), _sorted(tensors), ()):
+    if not _core.restore(os.fsencode(path), _tensors(tensors, copies_arrays=False), ()):
         return None
     return dict(json.loads(_core.read_metadata(os.fsencode(path)).get(_STATE_KEY, "{}")))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from . import _core
 from ._dtypes import float64
 from ._methods import check_device
 from ._namespace import apply, tensor_of
@@ -65,11 +66,17 @@ def empty(shape: Shape, dtype: Any = None, *, device: Any = None) -> Tensor:
 def full_like(x: Any, /, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
     """`full`, with the shape of `x` and by default its type.
 
+    Outside `jit`, it also has the layout of `x`, if that is split and is one that you gave.
+
     >>> print(ts.full_like(ts.zeros(2), 7))
     [7. 7.]
     """
     x = tensor_of(x)
-    return full(x.shape, fill_value, x.dtype if dtype is None else dtype, device=device)
+    made = full(x.shape, fill_value, x.dtype if dtype is None else dtype, device=device)
+    like = None if _core.is_tracing() else x._placement(compute=False)
+    if not like or not like.is_stated or not like.spec.strip("*,"):
+        return made
+    return Tensor._create(mesh=like.mesh, spec=like.spec, order=like.order, source=made)
 
 
 def zeros_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Tensor:

@@ -26,7 +26,18 @@ _ALGORITHMS = {
     "nvls": 7,
     "sharp_ring": 7,
 }
-_VARIANTS = ("cpu", "cuda", "ptx", "tile_ir", "wmma", "mma", "wgmma")
+_VARIANTS = (
+    "cpu",
+    "cuda",
+    "ptx",
+    "tile_ir",
+    "openblas",
+    "auto",
+    "cublaslt",
+    "wmma",
+    "mma",
+    "wgmma",
+)
 
 
 class RegionInfo(NamedTuple):

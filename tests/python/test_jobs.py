@@ -309,6 +309,15 @@ ts.runtime.set_mapper(Rack())
         for choice in "local_switch", "ptx", "NCCL":
             self.assertRegex(out, f"{choice}.*so the default is used")
 
+    def test_a_variant_of_the_gemm_is_known_for_any_task(self):
+        text = """
+class Library(ts.Mapper):
+    def choose_variant(self, op, arch): return "cublaslt"
+
+ts.runtime.set_mapper(Library())
+"""
+        self.assertIn("[0 1 2]\n", self.job(text + self.WHERE, 3))
+
     def test_a_mapper_chooses_collectives(self):
         text = """
 class Trees(ts.Mapper):

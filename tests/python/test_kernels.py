@@ -158,6 +158,33 @@ class Meaning(unittest.TestCase):
         self.assertEqual(result(fill, b=5, C=1), [1.5, 5, 1, 0])
         self.assertEqual(result(fill, 3, C=1.0), [3, 2, 1, 1])
 
+    def test_an_array_that_is_only_read_is_copied_at_the_call(self):
+        @kernel
+        def add(y: mut, x, z: f32["N"], scale):
+            y[0:4] = scale * (x[0:4] + z[0:4])
+
+        x = np.arange(8, dtype=np.float32)
+        for _ in range(2):
+            y, wanted = ts.zeros(4, f32), 2 * (x[::2] + x[:4])
+            add(y, x[::2], scale=np.array(2), z=x)
+            x += 1
+            self.assertEqual(np.asarray(y).tolist(), wanted.tolist())
+        self.assertIn("tessera.tile", add.code("tile", y, x, x, 1))
+
+    def test_prefetching_follows_the_loop_and_changes_no_value(self):
+        @kernel
+        def total(y: mut, x, *, ROW, AHEAD):
+            for k in tile.range(0, 5):
+                y[0:40] += tile.load(x, (ROW(k), 1), (40,), prefetch=AHEAD)
+
+        x = np.arange(400, dtype=np.float32).reshape(10, 40)
+        for row, is_even in (lambda k: 9 - 2 * k, True), (lambda k: k * k // 2, False):
+            wanted = [*x[[row(k) for k in range(5)], 1:].sum(0), 0]
+            self.assertEqual(result(total, x, shape=40, ROW=row, AHEAD=3), wanted)
+            for stage, ahead in ("c", 0), ("c", 3), ("cuda", 0), ("cuda", 3):
+                code = total.code(stage, ts.zeros(40, f32), x, ROW=row, AHEAD=ahead)
+                self.assertEqual("prefetch_line(&" in code, is_even and ahead > 0)
+
     def test_shards(self):
         @kernel
         def number(y: mut[i32["N/dp"]], other: i32["N"]):
@@ -321,7 +348,7 @@ class Mistakes(unittest.TestCase):
             (ValueError, "extent 0 of y is 5.*x makes 4", (x, ts.zeros(5, f32))),
             (ValueError, r"y has shape \(4, 1\)", (x, ts.zeros((4, 1), f32))),
             (TypeError, "y holds float64", (x, ts.zeros(4))),
-            (TypeError, "y must be a tensor", (x, np.zeros(4))),
+            (TypeError, "y must be a tensor.*from_dlpack", (x, np.zeros(4))),
             (TypeError, "n is declared as int64", (x, x, 0.5)),
             (TypeError, "missing", (x,)),
         ]:
@@ -373,6 +400,22 @@ class Reports(unittest.TestCase):
 
 
 class Jobs(JobTest):
+    def test_ranks_compare_their_constants_but_not_their_lines(self):
+        text = """
+        if ts.runtime.rank():
+            @ts.kernel
+            def fill(y: ts.mut, *, VALUE): y[0] = VALUE
+        else:
+            @ts.kernel
+            def fill(y: ts.mut, *, VALUE): y[0] = VALUE
+        fill(y := ts.zeros(1), VALUE=7)
+        ts.print(y, flush=True)
+        fill(y, VALUE=ts.runtime.rank())
+        """
+        output = self.job(text, 2, fails=True)
+        self.assertIn("[7.]", output)
+        self.assertRegex(output, f"diverge.*{self.line('VALUE=ts.runtime')}.*kernel's constants")
+
     def test_ctrl_c_spares_a_compiler_whose_work_was_launched(self):
         # A terminal sends the signal to the whole group of processes, and so does this `cc`.
         compiler = self.folder / "cc"

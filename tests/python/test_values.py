@@ -122,6 +122,23 @@ class Layouts(unittest.TestCase):
                 self.assertEqual(ts.restore(folder / "run", {"x": other}), {"seed": seed})
                 same(other, values)
 
+    def test_files_take_nested_tensors_and_arrays(self):
+        path = Path(os.environ["TESSERA_TEST_FOLDER"]) / f"nested-{RANKS}.safetensors"
+        ts.checkpoint(path, {"layers": [{"w": ts.asarray([1, 2])}, np.ones(3)]})
+        w, v = ts.zeros(2, int), ts.zeros(3)
+        ts.restore(path, {"layers": ({"w": w}, v)})
+        same(w, [1, 2])
+        same(v, np.ones(3))
+        same(ts.load(path, "layers.0.w"), [1, 2])
+        with self.assertRaisesRegex(TypeError, "'layers.1' must be a tensor"):
+            ts.restore(path, {"layers": [{"w": w}, np.ones(3)]})
+
+    def test_a_tensor_like_a_sharded_one_has_its_layout(self):
+        x = dist.tensor((5, 4), ShardSpec("col", "dp", "col"), dist.mesh("dp", 3))
+        y = ts.full_like(x, 2, ts.int32)
+        self.assertEqual((y.layout, y.order, y.parts().shape), ("*,dp", "col", (5, 2)))
+        same(y, np.full((5, 4), 2, np.int32))
+
     def test_a_shard_has_the_order_of_its_spec(self):
         @ts.task
         def is_by_columns(x: Region[read], count: Region[reduce_sum]):
@@ -224,6 +241,42 @@ class Tasks(unittest.TestCase):
         fill(x=x, offset=1, values=values)
         same(x, [11, 5])
 
+    def test_an_array_that_is_only_read_is_copied_at_the_call(self):
+        values, total = np.arange(4.0), ts.zeros(())
+        for _ in range(2):
+            add_up(values, total)
+            values += 1
+        same(total, 16.0)
+
+    def test_views_that_are_written_may_not_share_elements(self):
+        @ts.task
+        def both(first: Region[read_write], second: Region[read_write]):
+            first += 1
+            second += 2
+
+        random = np.random.default_rng(5)
+
+        def random_view():
+            shape = [(4, 6), (24,), (2, 3, 4)][random.integers(3)]
+            steps = random.choice([-2, -1, 1, 2, 3], len(shape))
+            index = tuple(
+                slice(random.integers(n), None, s) for n, s in zip(shape, steps, strict=True)
+            )
+            return lambda x: x.reshape(shape)[index].T
+
+        for _ in range(60):
+            first, second = random_view(), random_view()
+            x, wanted = ts.zeros((4, 6)), np.zeros((4, 6))
+            if np.shares_memory(first(wanted), second(wanted)):
+                with self.assertRaisesRegex(ValueError, "tensors 0 and 1, which share elements"):
+                    both(first(x), second(x))
+            else:
+                both(first(x), second(x))
+                first(wanted)[...], second(wanted)[...] = 1, 2
+            same(x, wanted)
+        with self.assertRaisesRegex(ValueError, "share elements"):
+            both(x, x[1])
+
     def test_narrow_floats_arrive_as_float32(self):
         x = dist.shard(np.arange(5), "dp", dist.mesh("dp", 2), ts.bf16)
         add_indices(x.parts())
@@ -263,7 +316,7 @@ class Mistakes(unittest.TestCase):
             (ValueError, "test_values.py", lambda: mesh.slice(dp=2)),
             (ValueError, "test_values.py", lambda: ts.index_launch("dp")(add_indices)(x)),
             (ValueError, "single number", lambda: float(x)),
-            (TypeError, "x takes a tensor, not ndarray", lambda: add_up(np.ones(2), total)),
+            (TypeError, "total takes a tensor, not ndarray", lambda: add_up(x, np.ones(()))),
             (TypeError, "add_up.*missing.*total", lambda: add_up(x)),
             (TypeError, "set", lambda: dist.mesh({"a", "b"})),  # type: ignore[arg-type]
             (FileNotFoundError, "missing.npy", lambda: ts.load("missing.npy")),

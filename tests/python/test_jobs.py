@@ -390,11 +390,12 @@ class Jupyter(JobTest):
             cell("go.set(); float(x)")
             cell("divide(x, 0); float(x)")
             cell("divide(x, 4); float(x)")
+            cell("@ts.kernel\\ndef wrong(y): y[()] = 1\\nwrong(x)")
         finally:
             manager.shutdown_kernel()
         '''
         out = self.job(text, PATH=f"{Path(sys.executable).parent}:/usr/bin", HOME=str(self.folder))
-        self.assertIn("KeyboardInterrupt\n0.5\nTaskError\n0.25\n", out)
+        self.assertIn("KeyboardInterrupt\n0.5\nTaskError\n0.25\nTypeError\n", out)
 
 
 if __name__ == "__main__":

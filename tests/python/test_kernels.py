@@ -4,6 +4,7 @@
 # ruff: noqa: F821
 # mypy: ignore-errors
 
+import dis
 import doctest
 import functools
 import gc
@@ -337,6 +338,20 @@ class Mistakes(unittest.TestCase):
         @refused(TypeError, "print cannot be called")
         def prints(x, y):
             print(x[0])  # here
+
+    def test_each_entry_of_a_traceback_has_an_instruction_on_its_line(self):
+        @kernel
+        def wrong(y):
+            y[0] = 1
+
+        try:
+            wrong(ts.zeros(1))
+        except TypeError as error:
+            entry = error.__traceback__
+        while entry.tb_next:
+            entry = entry.tb_next
+        lines = {at.offset: at.positions.lineno for at in dis.Bytecode(entry.tb_frame.f_code)}
+        self.assertEqual(lines[entry.tb_lasti], wrong.__wrapped__.__code__.co_firstlineno + 2)
 
     def test_a_call_that_contradicts_the_annotations(self):
         @kernel

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import dataclasses
 import functools
@@ -10,7 +11,6 @@ import itertools
 import os
 import re
 import struct
-import sys
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -200,6 +200,20 @@ def _fix(arguments: Sequence[Argument], wanted: frozenset[Extent]) -> dict[Exten
     return fixed
 
 
+def _traceback_at(file: str, line: int, name: str) -> types.TracebackType:
+    """An entry for a line that never ran. It has a real instruction, without which IPython hangs,
+    and no columns, so that no part of the line is underlined."""
+    tree = ast.parse("raise LookupError")
+    for node in ast.walk(tree):
+        node.__dict__.update(col_offset=-1, end_col_offset=-1)
+    try:
+        exec(compile(tree, file, "exec").replace(co_name=name, co_firstlineno=line), {})
+    except LookupError as raised:
+        ours = raised.__traceback__
+    assert ours and ours.tb_next
+    return ours.tb_next
+
+
 def _with_lines(error: Exception, lines: Sequence[tuple[str, int, str]]) -> Exception:
     """Puts the kernel's own lines into an error's message and traceback, in place of ours."""
     place = "{}:{}: ".format(*lines[-1])
@@ -207,10 +221,9 @@ def _with_lines(error: Exception, lines: Sequence[tuple[str, int, str]]) -> Exce
         message = str(error.args[0])
         error = type(error)(message if re.match(r".*:\d+: ", message) else place + message)
     traceback = None
-    for file, line, name in reversed(lines):
-        code = compile("here()", file, "eval").replace(co_name=name, co_firstlineno=line)
-        frame = eval(code, {"here": sys._getframe})
-        traceback = types.TracebackType(traceback, frame, -1, line)
+    for each in reversed(lines):
+        inner, traceback = traceback, _traceback_at(*each)
+        traceback.tb_next = inner
     return error.with_traceback(traceback)
 
 

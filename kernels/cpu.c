@@ -169,7 +169,7 @@ static struct division divide(const struct product *p, int workers) {
     /* Reading an element of a thin product takes as long as several multiplications. */
     double work = (double)count * (double)max64(p->m, 8) * (double)max64(p->n, 8) * (double)p->k;
     double least = uses_blas(p) ? least_for_blas : least_to_divide;
-    for (double parts = 1; 2 * parts <= most && work >= parts * least; parts *= 2) {
+    for (int parts = 1; 2 * parts <= most && work >= parts * least; parts *= 2) {
         int64_t *side = d.rows > d.columns ? &d.rows : &d.columns;
         if (d.matrices > 1)
             d.matrices = (d.matrices + 1) / 2;

@@ -63,12 +63,12 @@ void report_roofline(const struct target *target, struct work work) {
            work.other_flops, work.bytes);
     if (work.depends_on_data)
         REPORT("", "with one iteration of each loop, and half of each branch, that data decides");
-    if (!milliseconds) return;
-    if (flops && work.bytes)
+    if (milliseconds == 0) return;
+    if (flops > 0 && work.bytes > 0)
         REPORT("intensity", "%.1f FLOP a byte; the ridge is at %.1f", flops / work.bytes,
                flops / computing * 1e-9 / target->terabytes);
     char rate[64] = "";
-    if (flops)
+    if (flops > 0)
         snprintf(rate, sizeof rate, "at most %.1f TFLOP/s, and ", flops / milliseconds * 1e-9);
     REPORT("roofline", "bound by %s: %sat least %.4g ms on the %s",
            moving > computing ? "memory" : "arithmetic", rate, milliseconds, target->card);

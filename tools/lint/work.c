@@ -51,7 +51,7 @@ static void count_loop(struct counter *c, const struct tile_node *loop, double t
         count_body(c, loop->bodies, times);
         return;
     }
-    double trips = x[FOR_STEP] ? ceil((x[FOR_STOP] - x[FOR_START]) / x[FOR_STEP]) : 0;
+    double trips = x[FOR_STEP] != 0 ? ceil((x[FOR_STOP] - x[FOR_START]) / x[FOR_STEP]) : 0;
     double samples = fmin(trips, tile_nesting(loop->bodies) > SAMPLED_DEPTH ? 1 : MOST_ITERATIONS);
     for (int s = 0; s < samples; s++) {
         set(c, index, (int64_t)(x[FOR_START] + floor((s + 0.5) * trips / samples) * x[FOR_STEP]));

@@ -256,16 +256,18 @@ static void record(struct expr_builder *b, const tsr_array_launch_desc *desc) {
     }
     expr inputs[TSR_MAX_ACCESSES], results[TSR_MAX_ACCESSES];
     const struct sharding *layouts[TSR_MAX_ACCESSES];
+    int result_count = 0;
     for (int i = 0; i < count; i++) {
         inputs[i] = laid_out(b, arrays[i], desc);
         if (!launch->is_written[i]) continue;
         array_check_writable(b, arrays[i]);
-        layouts[call.result_count] = inputs[i]->sharding;
-        written[call.result_count] = arrays[i];
-        types[call.result_count++] = (struct call_result){inputs[i]->dtype, inputs[i]->shape};
+        layouts[result_count] = inputs[i]->sharding;
+        written[result_count] = arrays[i];
+        types[result_count++] = (struct call_result){inputs[i]->dtype, inputs[i]->shape};
     }
+    call.result_count = result_count;
     expr_call(b, &call, inputs, count, NULL, results);
-    for (int r = 0; r < call.result_count; r++)
+    for (int r = 0; r < result_count; r++)
         array_assign(b, written[r],
                      layouts[r] ? expr_shard(b, results[r], layouts[r]) : results[r]);
 }

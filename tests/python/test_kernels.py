@@ -126,6 +126,7 @@ class Meaning(unittest.TestCase):
             lambda x, h: np.tril(x) + 2 * np.triu(x, 1) + np.count_nonzero(x, axis=0),
             lambda x, h: np.nanmax(h, axis=0) + np.nanmin(h) + np.nansum(h, 0) + np.nanprod(h),
             lambda x, h: x.cumsum() + x.flatten().cumprod() + x.clip(0, 5).ravel(),
+            lambda x, h: ts.vecdot(np.real(x), np.conj(x)),
             lambda x, h: np.maximum.accumulate(x, axis=1) + np.add.reduce(x),
         ]):  # fmt: skip
             with self.subTest(n), warnings.catch_warnings(action="ignore"):

@@ -88,6 +88,7 @@ BY_NAME: dict[str, f.Function] = f.BY_NAME | {
     "cbrt": _cbrt,
     "concat": _concatenate,
     "concatenate": _concatenate,
+    "conj": lambda x: x,
     "count_nonzero": lambda x, axis=None, **kept: (x != 0).sum(axis, **kept),
     "deg2rad": lambda x: x * (math.pi / 180),
     "dot": _dot,
@@ -104,14 +105,17 @@ BY_NAME: dict[str, f.Function] = f.BY_NAME | {
     "outer": lambda a, b: a.reshape(-1, 1) * b.reshape(1, -1),
     "rad2deg": lambda x: x * (180 / math.pi),
     "ravel": lambda x: x.reshape(-1),
+    "real": lambda x: x,
     "stack": lambda parts, axis=0: _concatenate([f.expand_dims(x, axis) for x in parts], axis),
     "std": lambda *args, **options: f.sqrt(_var(*args, **options)),
     "swapaxes": _swapaxes,
     "tril": lambda x, k=0: _triangle(x, k, -1),
     "triu": lambda x, k=0: _triangle(x, k, 1),
     "var": _var,
+    "vecdot": lambda a, b, axis=-1: (a * b).sum(axis),
     "zeros_like": lambda x, dtype=None: _full_like(x, 0, dtype),
 }
+BY_NAME["conjugate"] = BY_NAME["conj"]
 BY_NAME |= {"degrees": BY_NAME["rad2deg"], "radians": BY_NAME["deg2rad"]}
 
 # The functions that are also methods of a tile.

@@ -3,7 +3,8 @@
  * Going forwards, an operation takes its inputs' cuts through its index maps. Where they disagree,
  * it takes the choice that moves the fewest bytes. Going backwards, it also takes the cuts that all
  * of its users want, since a replica can compute a part of itself with no transfer. What is large
- * and still has no cuts is then split over all ranks, and both passes run again. */
+ * and still has no cuts is then split over all ranks, and both passes run again. If the user gave
+ * several meshes, each value's is chosen first. */
 #include "compiler/schedule/schedule.h"
 
 #include <math.h>
@@ -20,6 +21,7 @@ struct propagation {
     const struct compiler *compiler;
     double *weights; /* by value: the bytes that it takes to move it */
     struct demand *demands;
+    struct stage *stages; /* by value; NULL unless the user gave several meshes */
 };
 
 /* ---- Values with no layout ---- */
@@ -138,6 +140,16 @@ static void move_cuts(struct split *split, const struct value *call, int input) 
     }
 }
 
+/* Cuts pass between meshes that have the same axes, as the stages of a pipeline do. */
+static bool meshes_match(const tsr_mesh *x, const tsr_mesh *y) {
+    if (x == y || !x || !y) return x == y;
+    EACH_BIT(a, mesh_all_axes(x) & mesh_all_axes(y))
+        if (tsr_mesh_axis(x, a).size != tsr_mesh_axis(y, a).size ||
+            strcmp(tsr_mesh_axis(x, a).name, tsr_mesh_axis(y, a).name) != 0)
+            return false;
+    return mesh_all_axes(x) == mesh_all_axes(y);
+}
+
 /* Each input that has a mesh leads in turn, and the others add the cuts that do not conflict. An
  * update keeps the layout of its base. A gather may do better to fetch what it indexes. */
 static struct split split_from_inputs(const struct propagation *p, const struct value *v) {
@@ -151,12 +163,14 @@ static struct split split_from_inputs(const struct propagation *p, const struct 
     for (int leader = 0; leader < v->input_count; leader++) {
         struct split split = {.mesh = v->inputs[leader]->split.mesh};
         if (!split.mesh || has_users_mesh != is_users_mesh(p, split.mesh)) continue;
+        if (p->stages && p->stages[v->number].mesh) split.mesh = p->stages[v->number].mesh;
         for (int turn = 0; turn < v->input_count; turn++) {
             int i = (leader + turn) % v->input_count;
-            if (v->inputs[i]->split.mesh == split.mesh)
+            if (meshes_match(v->inputs[i]->split.mesh, split.mesh))
                 take_through(&split, &v->loops, &v->maps[i], &v->inputs[i]->split);
         }
-        if (v->op == EXPR_CALL) move_cuts(&split, v, leader);
+        if (v->op == EXPR_CALL && meshes_match(v->inputs[leader]->split.mesh, split.mesh))
+            move_cuts(&split, v, leader);
         do {
             double bytes = bytes_moved(p, v, &split);
             if (bytes < least) best = split, least = bytes;
@@ -235,9 +249,38 @@ static void refine(struct propagation *p, struct value *v) {
     }
 }
 
+/* ---- Several meshes ---- */
+
+static struct stage first_stage(const struct propagation *p, const struct value *v) {
+    struct stage stage = {is_users_mesh(p, v->split.mesh) ? v->split.mesh : NULL,
+                          (int64_t)p->weights[v->number],
+                          .is_fixed = v->stated || v->op == EXPR_CALL};
+    for (int i = 0; i < v->input_count; i++)
+        stage.is_fixed |= is_users_mesh(p, v->inputs[i]->split.mesh) &&
+                          is_weight_elsewhere(v, v->inputs[i], NULL);
+    stage.follows_input = !stage.is_fixed && (v->op == EXPR_VIEW || v->op == EXPR_RESHAPE ||
+                                              v->op == EXPR_RESULT || v->op == EXPR_UPDATE);
+    return stage;
+}
+
+/* It starts from the meshes that a forward pass finds, and undoes that pass. */
+static struct stage *find_stages(struct propagation *p, struct schedule *s) {
+    struct stage *stages = NEW_ARRAY(struct stage, s->values.count);
+    VEC_EACH(v, &s->values) {
+        infer(p, *v, false);
+        stages[(*v)->number] = first_stage(p, *v);
+    }
+    VEC_EACH(v, &s->values)
+        (*v)->split = (*v)->loop_split = (struct split){0};
+    if (stages_choose(s, stages)) return stages;
+    free(stages);
+    return NULL;
+}
+
 void layouts_propagate(struct schedule *s) {
     size_t count = s->values.count;
     struct propagation p = {s->compiler, .weights = NEW_ARRAY(double, count)};
+    p.stages = find_stages(&p, s);
     for (int round = 0; round < 2; round++) {
         p.demands = NEW_ARRAY(struct demand, count);
         for (size_t v = 0; v < count; v++)
@@ -246,5 +289,6 @@ void layouts_propagate(struct schedule *s) {
             refine(&p, s->values.at[v]);
         free(p.demands);
     }
+    free(p.stages);
     free(p.weights);
 }

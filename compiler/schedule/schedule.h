@@ -17,6 +17,7 @@
  *   scatters.c   rewrites the function, where a GPU would run a scatter slowly
  *   values.c     reads the function, and rewrites its sums once their layouts are known
  *   layouts.c    gives each value a split
+ *   stages.c     chooses each value's mesh for that, if there are several
  *   fuse.c       decides which values are stored, and makes the kernels
  *   order.c      orders the kernels, and adds the collectives
  *   slots.c      gives each stored value a buffer
@@ -398,6 +399,16 @@ void scatters_rewrite(expr *roots, int count);
 void values_read(struct schedule *s, const expr *roots, int count,
                  const struct program_parameter *parameters);
 void layouts_propagate(struct schedule *s);
+
+/* Where a value is computed. */
+struct stage {
+    tsr_mesh *mesh;               /* one of the user's, or NULL */
+    int64_t bytes;                /* that it takes to send the value */
+    bool is_fixed, follows_input; /* it keeps its mesh; it has that of its first input */
+};
+
+/* Moves values between their meshes so that few bytes travel. Returns whether there are several. */
+bool stages_choose(const struct schedule *s, struct stage *stages);
 void values_rewrite(struct schedule *s);
 void fuse_values(struct schedule *s);
 void order_kernels(struct schedule *s);

@@ -1,4 +1,5 @@
 /* The layers of neural networks. Narrow floats are computed in f32, and rounded once at the end. */
+#include "compiler/graph/make.h"
 #include "compiler/operations/rows.h"
 
 #include <math.h>
@@ -125,6 +126,18 @@ BUILDER(build_norm) {
     results[0] = narrowed(b, call, x);
 }
 
+/* The positions in a sequence of x. They are constants only if x is known. Otherwise what follows
+ * from them would be folded for short sequences, which would then need kernels of their own. */
+static expr places_in(struct expr_builder *b, const struct expr *x, int64_t length) {
+    if (length < 2 || expr_on_host(x, &(tsr_strided){0})) return expr_iota(b, length);
+    struct expr iota = {.op = EXPR_IOTA,
+                        .flags = EXPR_IS_LITERAL,
+                        .dtype = TSR_I64,
+                        .shape = TSR_SHAPE(length),
+                        .size = length};
+    return expr_new(b, &iota, 0, NULL);
+}
+
 /* x is (..., length, heads, width). The optional operand has the positions, or else the first. */
 BUILDER(build_rotary) {
     expr x = wide_input(b, call), positions = optional_operand(call, 1) ?: INTEGER(0);
@@ -133,23 +146,29 @@ BUILDER(build_rotary) {
         EXPR_FAIL(VALUE,
                   "rotary needs a shape (..., length, heads, width) with an even width, not %s",
                   coords_text(&x->shape).text);
-    int64_t half = x->shape.at[last] / 2, step = integer_option(call, 1, false) ? 2 : 1;
-    if (!positions->shape.count) positions = ADD(positions, expr_iota(b, x->shape.at[last - 2]));
+    int64_t half = x->shape.at[last] / 2;
+    bool is_interleaved = integer_option(call, 1, false);
+    if (!positions->shape.count) positions = ADD(positions, places_in(b, x, x->shape.at[last - 2]));
     expr rates = optional_operand(call, 2)
                      ?: EXPR2(POW, REAL(real_option(call, 0, 10000)),
                               EXPR2(DIVIDE, expr_iota(b, half), INTEGER(-half)));
     positions = expr_expand(b, positions, 3U << positions->shape.count);
     expr angles = MUL(expr_convert(b, positions, x->dtype), expr_convert(b, rates, x->dtype));
-    expr cosines = EXPR1(COS, angles), sines = EXPR1(SIN, angles);
-    int64_t gap = step == 2 ? 1 : half;
-    expr u = expr_slice(b, x, last, 0, half, step), v = expr_slice(b, x, last, gap, half, step);
-    expr turned[] = {SUB(MUL(u, cosines), MUL(v, sines)), ADD(MUL(v, cosines), MUL(u, sines))};
-    results[0] = expr_full(b, 0, real_type(b, call), x->shape);
-    struct index_map map = index_map_identity(last + 1);
-    for (int part = 0; part < 2; part++) {
-        map.at[last] = (struct index){last, part * gap, step};
-        results[0] = expr_update(b, results[0], expr_broadcast(b, turned[part], u->shape), &map);
-    }
+
+    /* The two numbers that turn together get a dimension of their own. Slices of the width would
+     * need halos, if it is part of a dimension that is split. */
+    int pair = last + is_interleaved;
+    tsr_coords paired = x->shape;
+    if (paired.count++ == TSR_MAX_AXES)
+        EXPR_FAIL(VALUE, "rotary takes up to %d dimensions", TSR_MAX_AXES - 1);
+    paired.at[last] = paired.at[last + 1] = half;
+    paired.at[pair] = 2;
+    expr u = expr_reshape(b, x, paired), signs = SUB(MUL(expr_iota(b, 2), INTEGER(2)), INTEGER(1));
+    signs = expr_expand(b, expr_convert(b, signs, x->dtype), is_interleaved ? 0 : 2);
+    angles = expr_expand(b, angles, 1U << (angles->shape.count - !is_interleaved));
+    expr turned =
+        ADD(MUL(u, EXPR1(COS, angles)), MUL(expr_flip(b, u, pair), MUL(EXPR1(SIN, angles), signs)));
+    results[0] = narrowed(b, call, expr_reshape(b, expr_broadcast(b, turned, paired), x->shape));
 }
 
 /* ---- Attention ---- */
@@ -193,8 +212,9 @@ BUILDER(build_attention) {
     }
     if (integer_option(call, 0, false)) {
         expr places =
-            ADD(expr_expand(b, expr_iota(b, queries), 2), first ?: INTEGER(keys - queries));
-        scores = EXPR_WHERE(EXPR2(LESS_EQUAL, expr_iota(b, keys), places), scores, REAL(-INFINITY));
+            ADD(expr_expand(b, places_in(b, scores, queries), 2), first ?: INTEGER(keys - queries));
+        scores = EXPR_WHERE(EXPR2(LESS_EQUAL, places_in(b, scores, keys), places), scores,
+                            REAL(-INFINITY));
     }
     unsigned axes = 1U << (scores->shape.count - 1);
     expr powers = EXPR1(EXP, SUB(scores, peak(b, scores, axes))), total = row_sums(b, powers, axes);

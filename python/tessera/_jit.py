@@ -18,6 +18,7 @@ from ._guards import ATTRIBUTE, ITEM, Guard, Place, Scan, read_place, write_plac
 from ._launch import privilege_of, read
 from ._tensor import Tensor, asarray, zeros
 from ._trees import ARRAYS, Structure, constants, flatten, unflatten
+from .random import module_state
 
 Function = Callable[..., Any]
 
@@ -300,6 +301,7 @@ class Jit(_core.Versions):
                 return None
             version, call = self._trace_somehow(args, keywords, (), [])
             return version, call.leaves
+        module_state()
         leaves: list[Any] = []
         roots = [*self._traced_functions, *constants(flatten((args, keywords), leaves, ARRAYS))]
         before = Scan(roots)
@@ -350,5 +352,6 @@ class Jit(_core.Versions):
         )
         # A tensor that the function has stored outside itself is captured only by the next trace.
         if after.tensors.keys() <= before.tensors.keys():
+            before.check_generators(self._name)
             self._versions.insert(0, version)
         return version, call.leaves

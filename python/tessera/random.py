@@ -6,10 +6,9 @@ generator, whose seed is 0 until `seed` is called.
 
 from __future__ import annotations
 
-import itertools
 import math
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,8 +24,6 @@ __all__ = [
 ]  # fmt: skip
 
 Size = Shape | None
-
-_unseeded = itertools.count(2**63)
 
 
 def _size_of(size: Size, *parameters: Any) -> tuple[int, ...]:
@@ -125,16 +122,31 @@ def default_rng(seed: int | Generator | None = None) -> Generator:
     """
     if isinstance(seed, Generator):
         return seed
-    return Generator(next(_unseeded) if seed is None else seed)
+    if seed is not None:
+        return Generator(seed)
+    generator, series = Generator(0), module_state().next_seed
+    generator.key[...] = series
+    series += 1
+    return generator
 
 
-_generators: dict[int, Generator] = {}  # by the count of forks, since a child has a new runtime
+class _State(NamedTuple):
+    generator: Generator
+    next_seed: Tensor
+
+
+_states: dict[int, _State] = {}  # by the count of forks, since a child has a new runtime
+
+
+def module_state() -> _State:
+    """`jit` calls it before a trace, in which new tensors would be constants."""
+    if _core.count_forks() not in _states:
+        _states[_core.count_forks()] = _State(Generator(0), full((), 2**63, uint64))
+    return _states[_core.count_forks()]
 
 
 def _shared() -> Generator:
-    if _core.count_forks() not in _generators:
-        _generators[_core.count_forks()] = Generator(0)
-    return _generators[_core.count_forks()]
+    return module_state().generator
 
 
 def seed(seed: int) -> None:

@@ -19,6 +19,16 @@ def _wide_type(x: Tensor) -> DType:
     return float32 if x.dtype.itemsize < 4 else x.dtype
 
 
+def _moment(x: Tensor) -> Tensor:
+    """Zeros that are laid out as `x` is, so that an update sends nothing."""
+    placement = x._placement()
+    if placement.mesh is None or "all_ranks" in placement.spec:
+        return zeros_like(x, _wide_type(x))
+    return Tensor._create(
+        dtype=_wide_type(x).code, shape=x.shape, mesh=placement.mesh, spec=placement.spec
+    )
+
+
 class Optimizer:
     """Updates in place the tensors of `params`, which may be nested dicts, lists and tuples.
 
@@ -32,9 +42,7 @@ class Optimizer:
             raise TypeError("an optimiser needs tensors of floating-point types")
         self.state = {"lr": full((), lr, float64), "step": full((), 0, int64)}
         for number, each in enumerate(self._params):
-            self.state |= {
-                f"{name}.{number}": zeros_like(each, _wide_type(each)) for name in moments
-            }
+            self.state |= {f"{name}.{number}": _moment(each) for name in moments}
 
     @property
     def lr(self) -> Tensor:

@@ -1,4 +1,4 @@
-"""Whole programs on tensors: reproducible training, and memory that stays flat."""
+"""Whole programs on tensors: reproducible training, its traffic, and memory that stays flat."""
 
 from support import JobTest, main
 
@@ -27,6 +27,31 @@ TRAINING = """
         ts.checkpoint("run.safetensors", state)
 """
 
+TRANSFORMER = """
+    from tessera import nn
+    mesh = dist.mesh(("pp", "tp"), (3, 2))
+    stages = [mesh.slice(pp=n) for n in range(3)]
+
+    def layer(p, h):
+        q = nn.rotary((nn.layer_norm(h) @ p[0]).reshape(8, 40, 4, 4))
+        return h + nn.attention(q, q, q, causal=True).reshape(h.shape) @ p[1]
+
+    def show(meshes, first, second, batch):
+        params = [[dist.tensor((16, 16), spec, m) for spec in (first, second)] for m in meshes]
+        optimizer, x = ts.optim.AdamW(params), dist.tensor((8, 40, 16), batch, meshes[0])
+        loss = lambda params: ts.sum(functools.reduce(lambda h, p: layer(p, h), params, x) ** 2)
+        text = ts.jit(lambda: optimizer.update(ts.grad(loss)(params))).explain()
+        kinds = [line.split(":")[0].strip() for line in text.splitlines() if line[:6].isspace()]
+        print(*(f"{kinds.count(kind)} {kind}" for kind in sorted({*kinds})))
+
+    import functools
+    show([mesh] * 3, "*,*", "*,*", "tp")
+    show([mesh] * 3, "*,tp", "tp,*", "*")
+    show([mesh] * 3, "tp,*", "tp,*", "tp")
+    show(stages, "*,*", "*,*", "*")
+    show(stages, "*,*", "*,*", "tp")
+"""
+
 RESIDENT = """
     def resident():
         ts.runtime.wait()
@@ -44,6 +69,49 @@ class Training(JobTest):
         first, last = (float.fromhex(line.split()[1]) for line in (whole[0], whole[11]))
         self.assertLess(last, first)
         self.assertEqual(self.losses(4, 6, SAVES="1") + self.losses(3, 6), whole)
+
+    def test_each_kind_of_parallelism_sends_the_least(self):
+        wanted = [
+            "6 all_reduce",
+            "5 all_reduce",
+            "6 all_gather 6 reduce_scatter",
+            "4 send",
+            "6 all_reduce 4 send",
+        ]
+        self.assertEqual(self.job(TRANSFORMER).splitlines(), wanted)
+
+    def test_a_pipeline_gives_what_one_mesh_does(self):
+        text = """
+    mesh, random = dist.mesh(("pp", "dp"), (2, 2)), np.random.default_rng(0)
+    stages = [mesh.slice(pp=n) for n in range(2)]
+    x, weights = random.random((5, 4)), random.random((2, 4, 4))
+    def loss(weights, h):
+        for w in weights:
+            h = h + ts.tanh(h @ w)
+        return ts.sum(h * h)
+    wanted = ts.grad(loss)([*weights], ts.asarray(x))
+    placed = [dist.shard(w, "*,*", stage) for w, stage in zip(weights, stages)]
+    found = ts.jit(ts.grad(loss))(placed, dist.shard(x, "dp,*", stages[0]))
+    np.testing.assert_allclose(np.asarray(found), np.asarray(wanted))
+    """
+        self.job(text, 3)
+
+    def test_a_third_length_compiles_no_kernel(self):
+        text = """
+    attend = ts.jit(lambda x: ts.nn.attention(ts.nn.rotary(x), x, x, causal=True))
+    for length in 20, 23, 70, 600:
+        print("length", file=sys.stderr, flush=True)
+        np.asarray(attend(dist.tensor((2, length, 2, 16), "dp", dist.mesh("dp", 2))))
+    """
+        dumps = self.job(text, TSR_DUMP="tile").split("length\n")[1:]
+        self.assertEqual(["tessera.tile" in dump for dump in dumps], [True, True, False, False])
+
+    def test_the_first_random_numbers_may_be_drawn_under_jit(self):
+        text = """
+    draw = ts.jit(lambda: (ts.random.random(), ts.random.default_rng().random()))
+    assert len({float(x) for _ in range(3) for x in draw()}) == 6
+    """
+        self.job(text)
 
 
 class Memory(JobTest):

@@ -105,6 +105,7 @@ typedef struct tsr_array_info {
     /* NumPy would have a scalar here and not an array, so `x += 1` should make a new tensor. */
     bool is_scalar;
     bool was_assigned; /* since it was made, itself or through a view; always false for a view */
+    bool is_number; /* it stands for a number in a trace, so it takes the type of what it meets */
 } tsr_array_info;
 
 /* Local, on any thread. The result lasts as long as the tensor, and is NULL for NULL. */

@@ -146,7 +146,7 @@ BUILDER(build_isclose) {
 
 const struct operation creation_operations[] = {
     {"arange", 3, 3, .build = build_arange},
-    {"astype", 1, 1, .build = build_astype},
+    {"astype", 1, 1, .build = build_astype, OPERATION_KEEPS_SCALARS},
     {"bitcast", 1, 1, .build = build_bitcast},
     {"clip", 1, 3, build_clip, .flags = OPERATION_GIVES_SCALARS},
     {"eye", 0, 0, build_eye, .options = {"k"}},
@@ -154,7 +154,7 @@ const struct operation creation_operations[] = {
     {"isclose", 4, 4, build_isclose, OPERATION_GIVES_SCALARS, .options = {"equal_nan"}},
     {"linspace", 2, 2, build_linspace, .options = {"num", "endpoint"}},
     {"result_type", 1, ANY_NUMBER, .build = build_result_type},
-    {"stop_gradient", 1, 1, .build = build_stop_gradient},
+    {"stop_gradient", 1, 1, .build = build_stop_gradient, OPERATION_KEEPS_SCALARS},
     {"tril", 1, 1, build_triangle, .variant = false, .options = {"k"}},
     {"triu", 1, 1, build_triangle, .variant = true, .options = {"k"}},
     {0}};

@@ -30,7 +30,9 @@ enum {
      * reshapes to it. A reshape that NumPy would copy gives a copy. A broadcast is read-only. */
     OPERATION_IS_VIEW = 1,
     /* A result with no dimensions is one of NumPy's scalars, as a reduction's is; see is_scalar. */
-    OPERATION_GIVES_SCALARS = 2
+    OPERATION_GIVES_SCALARS = 2,
+    OPERATION_KEEPS_SCALARS = 4, /* the same, if its operand is a scalar */
+    OPERATION_NEEDS_DENSE = 8    /* it is a view only of elements that are adjacent and in order */
 };
 
 struct operation {

@@ -208,6 +208,7 @@ BUILDER(build_einsum) {
 
 const struct operation product_operations[] = {
     {"einsum", 1, MOST_TERMS, build_einsum, OPERATION_GIVES_SCALARS, .options = {"subscripts"}},
+    {"einsum_view", 1, 1, build_einsum, OPERATION_IS_VIEW, .options = {"subscripts"}},
     {"matmul", 2, 2, build_matmul, .flags = OPERATION_GIVES_SCALARS},
     {"tensordot", 2, 2, build_tensordot, .options = {"other_axes"}},
     {"vecdot", 2, 2, build_vecdot, .flags = OPERATION_GIVES_SCALARS},

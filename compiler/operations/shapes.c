@@ -86,6 +86,10 @@ BUILDER(build_reshape) {
     results[0] = expr_reshape(b, call->operands[0], call->shape);
 }
 
+BUILDER(build_ravel) {
+    results[0] = expr_reshape(b, call->operands[0], TSR_SHAPE(call->operands[0]->size));
+}
+
 BUILDER(build_broadcast_to) {
     results[0] = expr_broadcast(b, call->operands[0], call->shape);
 }
@@ -299,6 +303,7 @@ const struct operation shape_operations[] = {
     {"pad", 1, 3, build_pad, .options = {"before", "after", "mode"}},
     {"permute_dims", 1, 1, build_permute_dims, .flags = OPERATION_IS_VIEW},
     {"repeat", 2, 2, .build = build_repeat},
+    {"ravel", 1, 1, build_ravel, .flags = OPERATION_IS_VIEW | OPERATION_NEEDS_DENSE},
     {"reshape", 1, 1, build_reshape, .flags = OPERATION_IS_VIEW},
     {"roll", 1, 1, build_roll, .options = {"shift"}},
     {"squeeze", 1, 1, build_squeeze, .flags = OPERATION_IS_VIEW},

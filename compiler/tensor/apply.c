@@ -73,6 +73,8 @@ static tsr_array *follow_steps(struct expr_builder *b, tsr_array *array, const s
 /* The builder is shown a parameter, and what it makes of that gives the view's steps. */
 static tsr_array *apply_view(struct expr_builder *b, struct operation_call *call,
                              tsr_array *array) {
+    if (array->info.is_scalar) /* which never changes */
+        array = array_new(b, expr_convert(b, array_value(b, array), array->info.dtype));
     expr parameter = expr_parameter(b, 0, TSR_F32, array->info.shape, NULL, 0);
     expr results[TSR_MAX_RESULTS] = {0};
     call->operands = &parameter;
@@ -108,9 +110,13 @@ static void give_results(struct expr_builder *b, struct application *application
         assign_result(b, row->name, desc->out, results[0]);
         return;
     }
+    const tsr_operand *first = desc->operands.items;
+    bool gives_scalars =
+        row->flags & OPERATION_GIVES_SCALARS ||
+        (row->flags & OPERATION_KEEPS_SCALARS && first->array && first->array->info.is_scalar);
     for (int r = 0; r < TSR_MAX_RESULTS && results[r]; r++) {
         tsr_array *array = array_new(b, results[r]);
-        array->info.is_scalar = row->flags & OPERATION_GIVES_SCALARS && !results[r]->shape.count;
+        array->info.is_scalar = gives_scalars && !results[r]->shape.count;
         array->destination = r ? &desc->more[r - 1] : &application->result;
     }
 }
@@ -144,12 +150,14 @@ static void apply(struct expr_builder *b, void *argument) {
 
     tsr_array *first = count && !desc->out ? operands[0].array : NULL;
     bool is_complex = first && dtype_is_complex(first->info.dtype);
-    if (first && (meaning->part == PART_REAL || (meaning->part && is_complex))) {
+    if (first && !first->info.is_scalar &&
+        (meaning->part == PART_REAL || (meaning->part && is_complex))) {
         view_create(b, first, NULL, is_complex ? meaning->part : PART_BOTH)->destination =
             &application->result;
         return;
     }
-    if (first && row->flags & OPERATION_IS_VIEW) {
+    if (first && row->flags & OPERATION_IS_VIEW &&
+        (!(row->flags & OPERATION_NEEDS_DENSE) || view_is_dense(first))) {
         apply_view(b, &call, first)->destination = &application->result;
         return;
     }

@@ -44,6 +44,8 @@ void tsr_array_release(tsr_array *array) {
     }
     expr_release(array->value);
     if (array->base) tsr_array_release(array->base);
+    for (int s = 0; array->has_index && s < array->step_count; s++)
+        tsr_array_release(array->steps[s].index);
     free(array->stated);
     free(array);
 }
@@ -120,7 +122,7 @@ void array_check(struct expr_builder *b, const tsr_array *array) {
 static bool is_at_hand(const tsr_array *array) {
     const tsr_array *root = array->base ?: array;
     const struct expr *x = root->value;
-    if (root->shared || !x) return false;
+    if (root->shared || !x || array->has_index) return false;
     if (x->buffer) return x->buffer->is_small && buffer_is_replicated(x->buffer);
     return expr_on_host(x, &(tsr_strided){0});
 }
@@ -206,6 +208,7 @@ static expr settle(struct expr_builder *b, expr x) {
 void array_store(struct expr_builder *b, tsr_array *root, expr x) {
     expr old = root->value;
     root->value = expr_retain(CALL->trace ? x : settle(b, x));
+    root->info.is_number = root->value->flags & EXPR_IS_WEAK;
     root->is_exclusive = false;
     expr_release(old);
 }
@@ -348,7 +351,7 @@ void array_read_dense(struct expr_builder *b, expr x, void *to) {
 static bool find_box(const tsr_array *view, const struct buffer *buffer, tsr_coords *lo,
                      tsr_coords *hi) {
     if (view->step_count != 1 || view->steps->is_reshape || view->part || !view->info.size ||
-        buffer->form.folded || !buffer->form.dims)
+        view->has_index || buffer->form.folded || !buffer->form.dims)
         return false;
     const struct index_map *map = &view->steps->map;
     int64_t size = 1;

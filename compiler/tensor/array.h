@@ -29,6 +29,9 @@ struct view_step {
     bool is_reshape;
     tsr_coords shape;     /* after the step */
     struct index_map map; /* it indexes the shape before the step */
+    /* A scalar that is the map's one LOOP_DATA index, or NULL. A view holds a reference to it. */
+    tsr_array *index;
+    tsr_site site; /* where that was given */
 };
 
 enum complex_part { PART_BOTH, PART_REAL, PART_IMAGINARY };
@@ -63,6 +66,7 @@ struct tsr_array {
     /* Of a view. */
     tsr_array *base;
     enum complex_part part;
+    bool has_index; /* in any step */
     int step_count;
     struct view_step steps[];
 };
@@ -241,10 +245,14 @@ tsr_array *view_create(struct expr_builder *b, tsr_array *array, const struct vi
 expr view_read(struct expr_builder *b, const tsr_array *array, expr base);
 expr view_write(struct expr_builder *b, const tsr_array *array, expr base, expr x);
 
-/* Narrows the memory of a tensor's base, which has strides, to the tensor's own elements. */
+/* Narrows the memory of a tensor's base, which has strides, to the tensor's own elements. It
+ * returns false if they have no strides, or if their place depends on a tensor. */
 bool view_narrow(const tsr_array *array, tsr_strided *memory);
 
 void strided_index(tsr_strided *memory, const tsr_coords *shape, const struct index_map *map);
+
+/* Whether NumPy would have the tensor's elements adjacent, and in row-major order. */
+bool view_is_dense(const tsr_array *array);
 
 bool views_equal(const tsr_array *x, const tsr_array *y);
 

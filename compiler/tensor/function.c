@@ -13,10 +13,6 @@ void tsr_function_destroy(tsr_function *function) {
     free(function);
 }
 
-static bool is_weak(const tsr_array *array) {
-    return array->value && array->value->flags & EXPR_IS_WEAK;
-}
-
 static int find_array(tsr_array *const *arrays, int count, const tsr_array *array) {
     while (count-- && arrays[count] != array) {
     }
@@ -29,7 +25,7 @@ bool tsr_function_recapture(tsr_function *function, tsr_array *const *from, tsr_
         const tsr_array *x = from[c], *y = to[c];
         if (!function || !x || !y || x->base || y->base || x->context != y->context ||
             x->info.dtype != y->info.dtype || x->info.is_scalar != y->info.is_scalar ||
-            is_weak(x) != is_weak(y) || !shape_equal(&x->info.shape, &y->info.shape))
+            x->info.is_number != y->info.is_number || !shape_equal(&x->info.shape, &y->info.shape))
             return false;
     }
     for (int i = 0; count > 0 && i < function->input_count; i++)
@@ -71,7 +67,7 @@ static bool has_type(const tsr_function *function, int i, const tsr_operand *ope
     const tsr_array *array = operand->array;
     bool wants_weak = parameter->flags & EXPR_IS_WEAK;
     if (!array) return wants_weak && operand->dtype == parameter->dtype;
-    return array->info.dtype == parameter->dtype && is_weak(array) == wants_weak &&
+    return array->info.dtype == parameter->dtype && array->info.is_number == wants_weak &&
            array->info.is_scalar == function->inputs[i].is_scalar &&
            shape_equal(&array->info.shape, &parameter->shape);
 }

@@ -3,12 +3,14 @@
  * All the subscripts together make one index map. With no tensor among them, that is a view's.
  * Otherwise it is a gather's or a scatter's. The tensors, and any integers with them, are
  * *advanced* subscripts, and are broadcast together. Their dimensions take their place in the
- * result if they are adjacent, and come first if they are not. */
+ * result if they are adjacent, and come first if they are not. As in NumPy, reading with scalars of
+ * integers gives a view, as with numbers. */
 #include "compiler/tensor/array.h"
 
 #include "compiler/operations/operations.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 struct indexing {
     tsr_array_index_desc desc;
@@ -138,7 +140,7 @@ static void insert_advanced(struct expr_builder *b, struct indexing *all, int64_
                                               : basic->at[d - common.count]);
     for (int d = 0; d < all->step.map.count; d++)
         if (all->step.map.at[d].loop >= at) all->step.map.at[d].loop += common.count;
-    for (int i = 0; i < all->index_count; i++) {
+    for (int i = 0; common.count && i < all->index_count; i++) {
         expr x = all->indices[i];
         all->indices[i] = expr_expand(b, x, ((1U << after) - 1) << x->shape.count);
     }
@@ -161,6 +163,7 @@ static void check_indices(struct expr_builder *b, const struct indexing *all) {
 static void build_map(struct expr_builder *b, struct indexing *all) {
     struct index_map *map = &all->step.map;
     all->step.is_reshape = false;
+    all->step.index = NULL;
     all->step.shape = (tsr_coords){0};
     all->index_count = map->count = 0;
     all->advanced_at = -1;
@@ -198,6 +201,42 @@ static void build_map(struct expr_builder *b, struct indexing *all) {
 
 /* ---- Reading ---- */
 
+static bool has_only_scalars(const struct indexing *all) {
+    for (const tsr_subscript *each = all->subscripts; each < all->subscripts + all->count; each++)
+        if (each->kind == TSR_SUBSCRIPT_ARRAY &&
+            (!each->array->info.is_scalar || !dtype_is_integer(each->array->info.dtype)))
+            return false;
+    return true;
+}
+
+/* The first step leaves whole the dimensions that the scalars index, and each other step picks
+ * from one. A scalar is read if the base is small or shared. Otherwise the view keeps it, so that
+ * nothing waits and other values of it compile nothing. */
+static tsr_array *view_at_scalars(struct expr_builder *b, const struct indexing *all) {
+    struct view_step whole = all->step;
+    const tsr_coords *shape = &all->array->info.shape;
+    for (int d = 0; d < whole.map.count; d++)
+        if (whole.map.at[d].loop == LOOP_DATA)
+            whole.map.at[d] = (struct index){add_dimension(b, &whole.shape, shape->at[d]), 0, 1};
+    tsr_array *view = view_create(b, all->array, &whole, PART_BOTH), *root = array_root(b, view);
+    bool reads = !CALL->trace && (root->info.size <= EXPR_FOLDED_SIZE || array_is_shared(b, root));
+    for (int d = whole.map.count; d--;) {
+        if (all->step.map.at[d].loop != LOOP_DATA) continue;
+        expr index = all->indices[all->step.map.at[d].offset];
+        struct view_step pick = {.shape = view->info.shape, .site = b->site};
+        pick.map = index_map_identity(pick.shape.count--);
+        struct index *last = &pick.map.at[pick.shape.count];
+        pick.shape.at[pick.shape.count] = 0;
+        *last = (struct index){reads ? LOOP_NONE : LOOP_DATA, 0, 0};
+        if (reads)
+            last->offset = checked_index(b, expr_read_integer(b, index), d, shape->at[d]);
+        else
+            pick.index = array_new(b, index);
+        view = view_create(b, view, &pick, PART_BOTH);
+    }
+    return view;
+}
+
 static void get(struct expr_builder *b, void *argument) {
     struct indexing *all = argument;
     count_subscripts(b, all);
@@ -206,12 +245,15 @@ static void get(struct expr_builder *b, void *argument) {
     const struct view_step *step = &all->step;
     bool is_scalar = !step->shape.count && !all->has_ellipsis;
     tsr_array *result;
-    if (all->index_count) {
+    if (all->index_count && !is_scalar && has_only_scalars(all)) {
+        result = view_at_scalars(b, all);
+    } else if (all->index_count) {
         result = array_new(b, expr_gather(b, array_value(b, all->array), step->shape, &step->map,
                                           all->indices, all->index_count));
     } else {
         result = view_create(b, all->array, step, PART_BOTH);
-        if (is_scalar || all->has_tensor) result = array_new(b, array_copy_of_view(b, result));
+        if (is_scalar || all->has_tensor || all->array->info.is_scalar)
+            result = array_new(b, array_copy_of_view(b, result));
     }
     result->info.is_scalar = is_scalar;
     result->destination = &all->result;
@@ -230,7 +272,12 @@ tsr_array *(tsr_array_get)(tsr_array *array, const tsr_array_index_desc *given) 
 
 /* The value may have more dimensions than its place, if their extents are 1. */
 static expr value_for(struct expr_builder *b, const struct indexing *all, const tsr_coords *shape) {
-    expr x = expr_convert(b, array_operand(b, &all->desc.value), all->array->info.dtype);
+    const tsr_operand *value = &all->desc.value;
+    tsr_dtype dtype = all->array->info.dtype;
+    if (!value->array && value->dtype == TSR_F64 && dtype_is_integer(dtype) &&
+        !isfinite(value->real))
+        EXPR_FAIL(VALUE, "cannot assign %g to a tensor of integers", value->real);
+    expr x = expr_convert(b, array_operand(b, value), dtype);
     int extra = 0;
     while (extra < x->shape.count - shape->count && x->shape.at[extra] == 1)
         extra++;

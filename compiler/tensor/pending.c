@@ -59,8 +59,13 @@ static void find_end(struct expr_builder *b, struct pending *pending, int period
     pending->ends[end % COUNT_OF(pending->ends)] = end;
 }
 
-/* On several ranks, a small result is computed at once, so that one rank alone can use it. That is
- * of no use if it is laid out as an operand which is split. */
+/* A result of the size of an operand that is split is likely to be laid out as that is. */
+static bool may_be_whole(const struct array_call *call, const struct expr *x) {
+    if (x->op == EXPR_SHARD) return !x->sharding->layout.axes;
+    return x->size == 1 || x->size != call->largest_remote;
+}
+
+/* On several ranks, a small result is computed at once, so that one rank alone can use it. */
 void pending_add(struct expr_builder *b, expr x) {
     struct array_call *call = CALL;
     struct pending *pending = &call->context->pending;
@@ -79,8 +84,8 @@ void pending_add(struct expr_builder *b, expr x) {
     if (count >= SHORTEST_CUT && pending->ends[signature % COUNT_OF(pending->ends)] == signature)
         pending->is_due = true;
     call->must_flush |=
-        count >= LONGEST_LIST || (call->context->delivers && x->size <= EXPR_FOLDED_SIZE &&
-                                  (x->size == 1 || x->size != call->largest_remote));
+        count >= LONGEST_LIST ||
+        (call->context->delivers && x->size <= EXPR_FOLDED_SIZE && may_be_whole(call, x));
 }
 
 /* ---- Flushing ---- */

@@ -55,7 +55,8 @@ bool tsr_array_memory(const tsr_array *array, tsr_strided *memory) {
 static tsr_strided memory_of(struct expr_builder *b, const tsr_array *array) {
     tsr_strided memory = (array->base ?: array)->shared->memory;
     if (!view_narrow(array, &memory))
-        EXPR_FAIL(VALUE, "this reshaped view cannot be used while its base is exported");
+        EXPR_FAIL(VALUE, "a view that was %s cannot be used while its base is exported",
+                  array->has_index ? "indexed by a tensor" : "reshaped");
     return memory;
 }
 

@@ -52,7 +52,7 @@ static tsr_array *add_input(struct expr_builder *b, const tsr_operand *operand) 
     tsr_array *source = operand->array;
     const tsr_array_info *info =
         source ? &source->info : &(tsr_array_info){operand->dtype, .is_scalar = true};
-    bool is_weak = !source || (source->value && source->value->flags & EXPR_IS_WEAK);
+    bool is_weak = !source || info->is_number;
     int number = (int)trace->inputs.count;
     expr parameter =
         expr_parameter(b, number, info->dtype, info->shape, NULL, is_weak ? EXPR_IS_WEAK : 0);

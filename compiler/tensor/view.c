@@ -42,6 +42,7 @@ static bool strided_reshape(tsr_strided *memory, const tsr_coords *shape) {
 }
 
 static bool take_steps(const tsr_array *array, tsr_strided *memory) {
+    if (array->has_index && memory->data) return false;
     for (const struct view_step *step = array->steps; step < array->steps + array->step_count;
          step++)
         if (!step->is_reshape)
@@ -64,13 +65,23 @@ bool view_narrow(const tsr_array *array, tsr_strided *memory) {
 
 /* ---- Making views ---- */
 
-/* Whether NumPy would reshape without a copy, given a base that is row-major unless it is imported.
- */
-static bool can_reshape(const tsr_array *array, const tsr_coords *shape) {
+/* The strides that NumPy would have, given a base that is row-major unless it is imported. */
+static bool find_strides(const tsr_array *array, tsr_strided *memory) {
     const tsr_array *base = array->base ?: array;
-    tsr_strided memory = {.dtype = base->info.dtype, .shape = base->info.shape};
-    memory = !base->value ? base->shared->memory : strided_with_strides(&memory);
-    return view_narrow(array, &memory) && strided_reshape(&memory, shape);
+    *memory = (tsr_strided){.dtype = base->info.dtype, .shape = base->info.shape};
+    *memory = !base->value ? base->shared->memory : strided_with_strides(memory);
+    memory->data = NULL;
+    return view_narrow(array, memory);
+}
+
+static bool can_reshape(const tsr_array *array, const tsr_coords *shape) {
+    tsr_strided memory;
+    return find_strides(array, &memory) && strided_reshape(&memory, shape);
+}
+
+bool view_is_dense(const tsr_array *array) {
+    tsr_strided memory;
+    return find_strides(array, &memory) && strided_is_dense(&memory);
 }
 
 static bool repeats_elements(const struct view_step *step) {
@@ -85,7 +96,7 @@ static bool repeats_elements(const struct view_step *step) {
 static void add_step(tsr_array *view, const struct view_step *step) {
     struct view_step *last = view->step_count ? &view->steps[view->step_count - 1] : NULL;
     view->is_read_only |= !step->is_reshape && repeats_elements(step);
-    if (!last || last->is_reshape != step->is_reshape) {
+    if (!last || last->is_reshape != step->is_reshape || last->index || step->index) {
         view->steps[view->step_count++] = *step;
         return;
     }
@@ -107,6 +118,8 @@ tsr_array *view_create(struct expr_builder *b, tsr_array *array, const struct vi
     view->step_count = array->step_count;
     memcpy(view->steps, array->steps, (size_t)array->step_count * sizeof *view->steps);
     if (step) add_step(view, step);
+    for (int s = 0; s < view->step_count; s++)
+        if (view->steps[s].index) view->has_index = tsr_array_retain(view->steps[s].index);
     return view;
 }
 
@@ -115,7 +128,8 @@ bool views_equal(const tsr_array *x, const tsr_array *y) {
         return false;
     for (int s = 0; s < x->step_count; s++) {
         const struct view_step *one = &x->steps[s], *other = &y->steps[s];
-        if (one->is_reshape != other->is_reshape || !shape_equal(&one->shape, &other->shape))
+        if (one->is_reshape != other->is_reshape || one->index != other->index ||
+            !shape_equal(&one->shape, &other->shape))
             return false;
         for (int d = 0; !one->is_reshape && d < one->map.count; d++) {
             struct index i = one->map.at[d], j = other->map.at[d];
@@ -183,7 +197,19 @@ bool views_overlap(const tsr_array *x, const tsr_array *y) {
 
 /* ---- Views of expressions ---- */
 
+/* Reads the step's elements of `base`, or replaces them by x unless that is NULL. */
+static expr use_index(struct expr_builder *b, const struct view_step *step, expr base, expr x) {
+    expr index = array_value(b, step->index);
+    tsr_site site = b->site;
+    b->site = step->site;
+    x = x ? expr_scatter(b, base, x, &step->map, &index, 1, FN_NONE)
+          : expr_gather(b, base, step->shape, &step->map, &index, 1);
+    b->site = site;
+    return x;
+}
+
 static expr take_step(struct expr_builder *b, const struct view_step *step, expr x) {
+    if (step->index) return use_index(b, step, x, NULL);
     return step->is_reshape ? expr_reshape(b, x, step->shape)
                             : expr_view(b, x, step->shape, &step->map);
 }
@@ -199,6 +225,7 @@ static expr write_steps(struct expr_builder *b, const struct view_step *steps, i
                         expr x) {
     if (count > 1) x = write_steps(b, steps + 1, count - 1, take_step(b, steps, base), x);
     if (!count) return x;
+    if (steps->index) return use_index(b, steps, base, x);
     return steps->is_reshape ? expr_reshape(b, x, base->shape)
                              : expr_update(b, base, x, &steps->map);
 }

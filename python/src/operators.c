@@ -218,6 +218,18 @@ static bool read_keyword(tsr_array_op_desc *desc, const char *name, PyObject *va
     return read_option(value, option);
 }
 
+/* An operator on traced floats gives a float, but a function gives a scalar with a type. It takes
+ * over the reference. */
+static PyObject *with_type(PyObject *number) {
+    struct operands all;
+    operands_init(&all, 1);
+    tsr_array_op_desc desc = {.name = "astype", .dtype = ((Tensor *)number)->info->dtype};
+    PyObject *result = operands_add(&all, number) ? run(&desc, &all, NULL) : NULL;
+    operands_free(&all);
+    Py_DECREF(number);
+    return result;
+}
+
 static PyObject *apply_named(PyObject *name, PyObject *const *args, Py_ssize_t count,
                              PyObject *keywords) {
     tsr_option options[MOST_OPTIONS];
@@ -242,7 +254,8 @@ static PyObject *apply_named(PyObject *name, PyObject *const *args, Py_ssize_t c
     }
     PyObject *result = is_good ? run(&desc, &all, out) : NULL;
     operands_free(&all);
-    return result;
+    return result && is_tensor(result) && ((Tensor *)result)->info->is_number ? with_type(result)
+                                                                              : result;
 }
 
 static PyObject *apply(PyObject *module, PyObject *const *args, Py_ssize_t count,

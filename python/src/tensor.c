@@ -165,6 +165,13 @@ static Py_ssize_t tensor_length(PyObject *self) {
     return shape->count ? shape->at[0] : -1;
 }
 
+/* NumPy 1 takes a list of tensors only if they are sequences. */
+static PyObject *tensor_row(PyObject *self, Py_ssize_t index) {
+    PyObject *key = PyLong_FromSsize_t(index), *row = key ? PyObject_GetItem(self, key) : NULL;
+    Py_XDECREF(key);
+    return row;
+}
+
 static PyObject *tensor_shape(PyObject *self, void *unused) {
     const tsr_coords *shape = &((Tensor *)self)->info->shape;
     return tuple_of(shape->at, shape->count);
@@ -185,6 +192,14 @@ static PyObject *tensor_dtype(PyObject *self, void *unused) {
 /* The closure is the offset of a bool in tsr_array_info. */
 static PyObject *tensor_flag(PyObject *self, void *offset) {
     return PyBool_FromLong(((const bool *)((Tensor *)self)->info)[(size_t)offset]);
+}
+
+/* A traced float passes `isinstance(x, float)`, so a function takes the branch that it would take
+ * without jit. */
+static PyObject *tensor_class(PyObject *self, void *unused) {
+    const tsr_array_info *info = ((Tensor *)self)->info;
+    bool is_float = info->is_number && info->dtype == TSR_F64;
+    return Py_NewRef((PyObject *)(is_float ? &PyFloat_Type : Py_TYPE(self)));
 }
 
 #define FLAG(name)                                                                                 \
@@ -300,6 +315,8 @@ static PyTypeObject *add_tensor_type(PyObject *module) {
         {"dtype", tensor_dtype, .doc = "The type of its elements."},
         {"is_replicated", tensor_is_replicated, .doc = "Whether one rank alone may read it."},
         {"_shares_gpu", .get = tensor_shares_gpu},
+        {"__class__", .get = tensor_class},
+        FLAG(is_number),    // NOLINT(performance-no-int-to-ptr)
         FLAG(is_view),      // NOLINT(performance-no-int-to-ptr)
         FLAG(is_scalar),    // NOLINT(performance-no-int-to-ptr)
         FLAG(was_assigned), // NOLINT(performance-no-int-to-ptr)
@@ -307,7 +324,8 @@ static PyTypeObject *add_tensor_type(PyObject *module) {
     PyType_Slot slots[64] = {{Py_tp_dealloc, tensor_dealloc}, {Py_tp_methods, methods},
                              {Py_tp_getset, properties},      {Py_nb_float, tensor_float},
                              {Py_nb_int, tensor_int},         {Py_nb_index, tensor_index},
-                             {Py_nb_bool, tensor_bool},       {Py_mp_length, tensor_length}};
+                             {Py_nb_bool, tensor_bool},       {Py_mp_length, tensor_length},
+                             {Py_sq_item, tensor_row},        {Py_sq_length, tensor_length}};
     PyType_Slot *end = slots;
     while (end->slot)
         end++;

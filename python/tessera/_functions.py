@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import numbers
 import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,7 +12,8 @@ from typing import Any
 from . import _core
 from ._core import TracedValueError
 from ._jit import Function, Jit
-from ._tensor import Tensor, asarray
+from ._namespace import tensor_of
+from ._tensor import Tensor
 from ._trees import NUMBERS, Structure, flatten, outline, unflatten
 
 __all__ = [
@@ -70,13 +72,18 @@ def with_gradient(function: Function, gradient: Function) -> Jit:
     return Jit(function, gradient=gradient)
 
 
+def _tensor(leaf: Any) -> Tensor:
+    """A number becomes a scalar."""
+    return tensor_of(leaf)[()] if isinstance(leaf, numbers.Number) else tensor_of(leaf)
+
+
 def _tensors(tree: Any) -> tuple[Structure, list[Tensor]]:
     leaves: list[Any] = []
-    return flatten(tree, leaves, NUMBERS), [asarray(leaf) for leaf in leaves]
+    return flatten(tree, leaves, NUMBERS), [_tensor(leaf) for leaf in leaves]
 
 
 def _copies(tensors: Sequence[Tensor]) -> list[Tensor]:
-    return [Tensor._create(source=tensor) for tensor in tensors]
+    return [tensor.copy() for tensor in tensors]
 
 
 # ---- Gradients ----
@@ -90,7 +97,8 @@ def stop_gradient(tree: Any) -> Any:
     """
     leaves: list[Tensor] = []
     structure = flatten(tree, leaves)
-    return unflatten(structure, [_core.apply("stop_gradient", leaf) for leaf in leaves])
+    stopped = [leaf if leaf._is_number else _core.apply("stop_gradient", leaf) for leaf in leaves]
+    return unflatten(structure, stopped)
 
 
 class _Recording:
@@ -98,7 +106,7 @@ class _Recording:
 
     def __init__(self, function: Function, primals: Any, has_aux: bool, at_once: bool) -> None:
         self.primals, tensors = _tensors(primals)
-        variables = _copies(tensors)
+        variables = [Tensor._create(source=tensor) for tensor in tensors]
 
         def body() -> list[Tensor]:
             result = function(unflatten(self.primals, variables))

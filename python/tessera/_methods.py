@@ -104,8 +104,6 @@ class Methods:
     argsort = _method("argsort")
     astype = _method("astype")
     clip = _method("clip")
-    conj = conjugate = _method("conj")
-    copy = _method("copy")
     cumprod = _method("cumprod")
     cumsum = _method("cumsum")
     diagonal = _method("diagonal")
@@ -140,8 +138,10 @@ class Methods:
 
     @property
     def imag(self: Any) -> Any:
-        """A view of the imaginary parts."""
-        return _namespace().imag(self)
+        """A view of the imaginary parts. Those of real numbers are read-only zeros."""
+        if self.dtype.kind == "c" or not self.ndim:
+            return _namespace().imag(self)
+        return _namespace().broadcast_to(_namespace().zeros((), self.dtype), self.shape)
 
     @imag.setter
     def imag(self: Any, values: Any) -> None:
@@ -164,6 +164,19 @@ class Methods:
     def transpose(self, *axes: Any) -> Any:
         """`tessera.permute_dims`, with the axes in a tuple or one by one."""
         return _namespace().permute_dims(self, axes[0] if len(axes) == 1 else axes or None)
+
+    def conj(self: Any) -> Any:
+        """The complex conjugates. A tensor of real numbers is its own."""
+        return _namespace().conj(self) if self.dtype.kind == "c" else self
+
+    conjugate = conj
+
+    def copy(self: Any) -> Any:
+        """A tensor of its own with the same values."""
+        return self[()] if self._is_scalar else self._create(source=self)
+
+    def __contains__(self: Any, value: Any) -> bool:
+        return bool(_namespace().any(self == value))
 
     def flatten(self) -> Any:
         """A copy of all the elements, as a vector."""

@@ -21,4 +21,4 @@ def apply_for_all(name: str, *operands: Any, **options: Any) -> tuple[Tensor, ..
 
 
 def tensor_of(x: Any) -> Tensor:
-    return x if isinstance(x, Tensor) else asarray(x)
+    return x if isinstance(x, Tensor) and not x._is_number else asarray(x)

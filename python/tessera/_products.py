@@ -76,9 +76,15 @@ def trace(x: Any, /, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any
 def einsum(subscripts: str, /, *operands: Any, dtype: Any = None, optimize: Any = True) -> Tensor:
     """A sum of products in Einstein's notation, of up to 64 tensors.
 
-    It always multiplies first the pair whose product is smallest, whatever `optimize` says.
+    It always multiplies first the pair whose product is smallest, whatever `optimize` says. With
+    one tensor and no sum, the result is a view.
 
     >>> print(ts.einsum("ij,j->i", [[1, 2], [3, 4]], [1, 1]))
     [3 7]
     """
+    given, arrow, kept = subscripts.partition("->")
+    letters = [letter for letter in given if letter.isalpha()]
+    sums = not {*letters} <= {*kept} if arrow else len({*letters}) < len(letters)
+    if len(operands) == 1 and dtype is None and letters and not sums:
+        return apply("einsum_view", *operands, subscripts=subscripts)
     return apply("einsum", *operands, subscripts=subscripts, dtype=dtype)

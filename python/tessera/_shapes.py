@@ -38,7 +38,7 @@ def ravel(x: Any, /) -> Tensor:
     >>> print(ts.ravel([[1, 2], [3, 4]]))
     [1 2 3 4]
     """
-    return apply("reshape", x, shape=(-1,))
+    return apply("ravel", x)
 
 
 def permute_dims(x: Any, /, axes: Axes = None) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 from ._namespace import Axes, Axis, apply, tensor_of
@@ -222,6 +223,8 @@ def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any
     >>> print(ts.diff([1, 4, 9], prepend=0))
     [1 3 5]
     """
+    if operator.index(n) == 0:
+        return tensor_of(x)
     return apply("diff", x, prepend, append, n=n, axis=axis)
 
 

@@ -234,8 +234,8 @@ def asarray(
 ) -> Tensor:
     """A tensor with a copy of an array, a number or nested lists, which every rank gives alike.
 
-    A tensor is returned as it is, unless `copy` is true or the type differs. With `copy=False`,
-    the result shares the array's memory, as `from_dlpack` does.
+    A tensor is returned as it is, unless it is a scalar, `copy` is true or the type differs. With
+    `copy=False`, the result shares the array's memory, as `from_dlpack` does.
 
     >>> a = np.arange(3)
     >>> t = ts.asarray(a, dtype=ts.bf16)
@@ -254,7 +254,7 @@ def asarray(
         return shared
     if not isinstance(values, Tensor):
         return copy_of(values, dtype, None, name=name)
-    if not copy and (dtype is None or dtype_of(dtype) is values.dtype):
+    if not (copy or values._is_scalar) and (dtype is None or dtype_of(dtype) is values.dtype):
         return values
     return copy_of(values, dtype, None, name=name)
 

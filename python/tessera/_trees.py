@@ -47,7 +47,7 @@ def flatten(
         leaves.append(tree)
         if isinstance(tree, np.ndarray | np.generic):
             return ARRAY, len(leaves) - 1, kind, tree.shape, tree.dtype
-        return FLOAT if isinstance(tree, float) else TENSOR, len(leaves) - 1
+        return FLOAT if issubclass(kind, float) else TENSOR, len(leaves) - 1
     if kind in (list, tuple) or (isinstance(tree, tuple) and hasattr(kind, "_fields")):
         return SEQUENCE, kind, tuple(flatten(child, leaves, kinds, fixed) for child in tree)
     if kind in (dict, collections.OrderedDict):

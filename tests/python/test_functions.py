@@ -3,8 +3,13 @@
 import collections
 import dataclasses
 import functools
+import operator
+import random
+import sys
+import threading
 import types
 import unittest
+import weakref
 
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
@@ -207,6 +212,64 @@ class Staleness(unittest.TestCase):
         ]:
             change()
             self.assertEqual(int(f(ts.asarray(2))), wanted)
+
+    def test_values_that_are_reached_in_other_ways(self):
+        class Base:
+            def factor(self):
+                return 2
+
+        class Derived(Base):
+            pass
+
+        def helper(factor=2):
+            return factor
+
+        def imported():
+            from settings_of_a_test import factor
+
+            return factor
+
+        module = sys.modules["settings_of_a_test"] = types.ModuleType("settings_of_a_test")
+        self.addCleanup(sys.modules.pop, module.__name__)
+        item, local, name = Derived(), threading.local(), "factor"
+        module.factor = local.factor = helper.factor = item.size = 2
+        reference, getter = weakref.ref(item), operator.attrgetter("size")
+        for find, holder, attribute, value in [
+            (imported, module, "factor", 3),
+            (lambda: getattr(module, name), module, "factor", 4),
+            (lambda: getattr(module, "absent", 2), module, "absent", 3),
+            (lambda: 2 + hasattr(item, "absent"), item, "absent", None),
+            (lambda: local.factor, local, "factor", 3),
+            (lambda: helper.factor, helper, "factor", 3),
+            (lambda: helper(), helper, "__defaults__", (3,)),
+            (lambda: helper(), helper, "__code__", (lambda factor: factor + 1).__code__),
+            (lambda: item.factor(), Derived, "factor", lambda _: 3),
+            (lambda: item.factor(), item, "factor", lambda: 4),
+            (lambda: reference().size, item, "size", 3),
+            (lambda: getter(item), item, "size", 4),
+        ]:
+            f = ts.jit(lambda x, find=find: x * find())
+            before = int(f(ts.asarray(1)))
+            setattr(holder, attribute, value)
+            self.assertNotEqual(find(), before)
+            self.assertEqual(int(f(ts.asarray(1))), find(), attribute)
+
+    def test_a_traced_float_behaves_as_a_float(self):
+        x = ts.ones(2, ts.f32)
+        for f in [
+            lambda s: x * (s if isinstance(s, float) and np.isscalar(s) else 7),
+            lambda s: x * (1 - s),
+            lambda s: x * np.sqrt(s),
+            lambda s: x * ts.asarray(s),
+            lambda s: x * ts.stop_gradient(s),
+        ]:
+            assert_array_equal(np.asarray(ts.jit(f)(0.25)), np.asarray(f(0.25)), strict=True)
+
+    def test_numbers_that_are_drawn_on_the_host_are_an_error(self):
+        generator = np.random.default_rng(0)
+        for draw in lambda: generator.random(), lambda: np.random.rand(), lambda: random.random():
+            with self.assertRaisesRegex(TypeError, "same numbers in every call"):
+                ts.jit(lambda x, draw=draw: x + draw())(ts.zeros(()))
 
     def test_floats_and_tensors_are_inputs(self):
         rate, weights = 0.0, {"a": ts.asarray([1.0], ts.f32), "b": ts.asarray([2.0], ts.f32)}

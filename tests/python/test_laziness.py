@@ -30,6 +30,15 @@ if rank == 2:
 """
         self.assertEqual(self.job(START + text, 3), "3030.0\n")
 
+    def test_one_rank_reads_small_weights_that_a_split_gradient_has_changed(self):
+        text = """
+weights = dist.tensor(6, "*", x.mesh)
+weights += dist.shard(np.arange(6), "dp", x.mesh)
+if rank == 1:
+    print(weights)
+"""
+        self.assertEqual(self.job(START + text, 2), "[0. 1. 2. 3. 4. 5.]\n")
+
     def test_one_rank_keeps_values_that_the_others_would_overwrite_or_never_store(self):
         text = """
 @ts.task

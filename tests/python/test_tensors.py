@@ -207,6 +207,57 @@ class Laziness(unittest.TestCase):
         for tensor, value in (x, 0.0), (y, 4.0), (z, 4.0), (copy, 1.0):
             same(tensor, np.full(LARGE, value))
 
+    def test_what_is_a_view_and_what_is_a_copy(self):
+        for make in [
+            lambda xp, x: x[1:3].ravel(),
+            lambda xp, x: x[:, ::2].ravel(),
+            lambda xp, x: x[:, 0].ravel(),
+            lambda xp, x: x.conj(),
+            lambda xp, x: xp.diff(x, 0),
+            lambda xp, x: xp.einsum("ii->i", x),
+            lambda xp, x: xp.einsum("ji", x)[0],
+            lambda xp, x: xp.einsum("ij->i", x[:, :1]),
+            lambda xp, x: x[xp.asarray(1)],
+        ]:
+            array = np.arange(16).reshape(4, 4)
+            x = ts.asarray(array)
+            make(np, array)[...] = make(ts, x)[...] = -1
+            same(x, array)
+
+    def test_a_scalar_never_changes(self):
+        total = ts.asarray([1.0, 2.0]).sum()
+        for other in total[None], total.reshape(1), ts.asarray(total), total.real, total.copy():
+            other += 1
+        kept = changed = total.astype(ts.f32)
+        changed += 1
+        self.assertEqual((float(total), float(kept)), (3, 3))
+
+    def test_a_scalar_as_an_index_gives_a_view(self):
+        def change(x, order):
+            row, column = x[order.argmax()], x[:, None, -order[0]]
+            row *= 2
+            x[order[2]][1] = 7
+            return column + row[0]
+
+        for width, wrap in (3, lambda f: f), (LARGE, lambda f: f), (3, ts.jit):
+            array, order = np.arange(3 * width).reshape(3, width), np.array([1, 2, 0])
+            x = ts.asarray(array)
+            same(wrap(change)(x, ts.asarray(order)), change(array, order))
+            same(x, array)
+            with self.assertRaisesRegex(IndexError, "index 3 is out of range"):
+                x[ts.asarray(order).sum()]
+
+    def test_assignments_that_would_be_lost_raise(self):
+        with self.assertRaisesRegex(ValueError, "read-only"):
+            ts.zeros(2).imag = 1
+        with self.assertRaisesRegex(ValueError, "cannot assign nan"):
+            ts.arange(2)[0] = float("nan")
+
+    def test_a_tensor_like_another_is_split_as_that_is(self):
+        x = dist.tensor((4, 6), "*,dp", dist.mesh("dp", 2))
+        self.assertEqual(ts.zeros_like(x, ts.i32).layout, "*,dp")
+        self.assertTrue(0 in x and 1 not in x)
+
     def test_a_task_on_a_view_writes_its_base(self):
         @ts.task
         def add(x: Region[read_write], y: Region[read]):

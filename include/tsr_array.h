@@ -142,6 +142,10 @@ TSR_API_ tsr_status tsr_array_read(tsr_array *array, const tsr_strided *to, tsr_
 enum { TSR_SMALL_TENSOR = 64 << 10 };
 TSR_API_ bool tsr_array_is_replicated(const tsr_array *array);
 
+/* Whether it depends on a variable of an open tape, so that a gradient would pass through it but
+ * not through a copy of its values. Local. */
+TSR_API_ bool tsr_array_is_tracked(const tsr_array *array);
+
 /* ---- Sharing memory with the program ----
  *
  * While a tensor shares memory, each call on it sees what the program has written there, and blocks

@@ -332,6 +332,11 @@ bool tsr_array_is_replicated(const tsr_array *array) {
            (x && x->buffer && buffer_is_replicated(x->buffer));
 }
 
+bool tsr_array_is_tracked(const tsr_array *array) {
+    const struct expr *x = array ? (array->base ?: array)->value : NULL;
+    return x && is_tracked(x);
+}
+
 void array_read_dense(struct expr_builder *b, expr x, void *to) {
     if (x->flags & EXPR_IS_TRACED) array_fail_traced(b, "a tensor cannot be read");
     tsr_strided memory;

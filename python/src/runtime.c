@@ -14,7 +14,7 @@ static _Atomic(tsr_runtime *) runtime;
 static atomic_bool has_started, has_ended, is_abandoned;
 static atomic_int running_tasks;
 static long forks;
-static PyObject *task_error, *index_error, *traced_error;
+static PyObject *task_error, *index_error, *matrix_error, *traced_error;
 static tsr_array_error mistake; /* of the call that holds the lock */
 
 /* Tasks may ask for this while the runtime is ending. */
@@ -96,13 +96,24 @@ static void on_error(void *user, tsr_status status, const char *message) {
               stderr);
 }
 
+static bool is_about_matrix(const char *message) {
+    return strstr(message, ": the matrix is ") || strstr(message, "values did not converge");
+}
+
+static PyObject *set_matrix_error(PyObject *module, PyObject *error) {
+    matrix_error = Py_NewRef(error);
+    Py_RETURN_NONE;
+}
+
 static void raise_error(void) {
     PyObject *type = PyExc_RuntimeError;
     tsr_status status = thread.status;
     PyObject *const mistakes[] = {
         NULL,        PyExc_ValueError, PyExc_TypeError, PyExc_IndexError, PyExc_OverflowError,
         traced_error};
-    if (thread.kind)
+    if (matrix_error && is_about_matrix(thread.message))
+        type = matrix_error;
+    else if (thread.kind)
         type = mistakes[thread.kind];
     else if (status == TSR_ERROR_ARGUMENT || status == TSR_ERROR_CONFLICT ||
              status == TSR_ERROR_MAPPER)
@@ -312,6 +323,7 @@ int runtime_add(PyObject *module) {
                                       {"finalize", finalize, METH_NOARGS, NULL},
                                       {"abandon", abandon, METH_NOARGS, NULL},
                                       {"fail_at_exit", fail_at_exit, METH_NOARGS, NULL},
+                                      {"set_matrix_error", set_matrix_error, METH_O, NULL},
                                       {"set_package_folder", set_package_folder, METH_O, NULL},
                                       {0}};
     pthread_atfork(NULL, NULL, after_fork_in_child);

@@ -229,12 +229,20 @@ static PyObject *tensor_layout(PyObject *self, PyObject *compute) {
     return fields;
 }
 
-static PyObject *tensor_is_replicated(PyObject *self, void *unused) {
+static PyObject *tensor_test(PyObject *self, bool (*test)(const tsr_array *array)) {
     tsr_array *array;
     struct entry entry;
     if (!to_array(self, &array) || !enter(&entry)) return NULL;
-    bool is_replicated = tsr_array_is_replicated(array);
-    return leave(&entry) ? PyBool_FromLong(is_replicated) : NULL;
+    bool holds = test(array);
+    return leave(&entry) ? PyBool_FromLong(holds) : NULL;
+}
+
+static PyObject *tensor_is_replicated(PyObject *self, void *unused) {
+    return tensor_test(self, tsr_array_is_replicated);
+}
+
+static PyObject *tensor_is_tracked(PyObject *self, void *unused) {
+    return tensor_test(self, tsr_array_is_tracked);
 }
 
 static PyObject *tensor_shares_gpu(PyObject *self, void *unused) {
@@ -314,6 +322,7 @@ static PyTypeObject *add_tensor_type(PyObject *module) {
         {"size", tensor_size, .doc = "The number of its elements."},
         {"dtype", tensor_dtype, .doc = "The type of its elements."},
         {"is_replicated", tensor_is_replicated, .doc = "Whether one rank alone may read it."},
+        {"_is_tracked", .get = tensor_is_tracked},
         {"_shares_gpu", .get = tensor_shares_gpu},
         {"__class__", .get = tensor_class},
         FLAG(is_number),    // NOLINT(performance-no-int-to-ptr)

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import functools
 import numbers
 import operator
+import types
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from . import _core
 from ._core import TracedValueError
+from ._dtypes import DType
 from ._jit import Function, Jit
 from ._namespace import tensor_of
 from ._tensor import Tensor
-from ._trees import NUMBERS, Structure, flatten, outline, unflatten
+from ._trees import NUMBERS, Structure, constants, flatten, outline, unflatten
 
 __all__ = [
     "TracedValueError",
@@ -88,6 +91,9 @@ def _copies(tensors: Sequence[Tensor]) -> list[Tensor]:
 
 # ---- Gradients ----
 
+# These may stand among the variables, since they hold no tensor.
+_PLAIN = types.NoneType, str, type, DType, enum.Enum, types.FunctionType, types.BuiltinFunctionType
+
 
 def stop_gradient(tree: Any) -> Any:
     """The same values, through which no gradient passes.
@@ -106,6 +112,12 @@ class _Recording:
 
     def __init__(self, function: Function, primals: Any, has_aux: bool, at_once: bool) -> None:
         self.primals, tensors = _tensors(primals)
+        for value in constants(self.primals):
+            if not isinstance(value, _PLAIN):
+                raise TypeError(
+                    "a gradient is taken with respect to tensors in dicts, lists and tuples, and "
+                    f"cannot look inside a {type(value).__name__}"
+                )
         variables = [Tensor._create(source=tensor) for tensor in tensors]
 
         def body() -> list[Tensor]:

@@ -62,6 +62,11 @@ def _snapshots(name: str, value: Any) -> Any:
             f"tessera has no {name} with these arguments, and NumPy's would gather a tensor of "
             f"shape {tensor.shape} on every rank; call np.asarray on it if you mean that"
         )
+    if tensor.dtype.kind in "fc" and tensor._is_tracked:
+        raise TypeError(
+            f"tessera has no {name} with these arguments, and NumPy's has no gradient; give it "
+            "stop_gradient of the tensor if you mean that"
+        )
     snapshot = np.asarray(value)
     snapshot.flags.writeable = False
     return snapshot

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _products, _shapes
+from . import _core, _products, _shapes
 from ._namespace import Axes, apply, apply_for_all, tensor_of
 from ._products import matmul, tensordot, vecdot
 from ._shapes import matrix_transpose
@@ -49,6 +49,13 @@ __all__ = [
 
 class LinAlgError(np.linalg.LinAlgError, ValueError):
     """A matrix does not suit an operation, as when it is singular."""
+
+
+class TaskLinAlgError(_core.TaskError, LinAlgError):
+    """The same, when it is found only as the operation runs."""
+
+
+_core.set_matrix_error(TaskLinAlgError)
 
 
 class EighResult(NamedTuple):

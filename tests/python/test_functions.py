@@ -344,6 +344,14 @@ class Gradients(unittest.TestCase):
             same(dp["w"][0], [6, 16])
             same(dp["w"][1], [0])
 
+    def test_a_gradient_that_would_be_lost_is_an_error(self):
+        x = ts.asarray([0.5])
+        with self.assertRaisesRegex(TypeError, "inside a SimpleNamespace"):
+            ts.grad(lambda p: p.w.sum())(types.SimpleNamespace(w=x))
+        with self.assertRaisesRegex(TypeError, "NumPy's has no gradient"):
+            ts.grad(lambda x: ts.sum(x * np.sinc(x)))(x)
+        assert_allclose(ts.grad(lambda y: ts.sum(y * np.sinc(x)))(x).item(), np.sinc(0.5))
+
     def test_they_compose_in_any_order(self):
         for size in 2, LARGE:
             x = ts.asarray(np.full(size, 2.0))

@@ -72,6 +72,18 @@ ts.runtime.wait()
         self.assertIn(self.line("ts.sum(x)"), out)
         self.assertIn("on all ranks", out)
 
+    def test_a_large_singular_matrix_is_numpys_error(self):
+        text = """
+for size in 70, 300:
+    try:
+        np.asarray(ts.linalg.inv(ts.ones((size, size))))
+    except np.linalg.LinAlgError as error:
+        print(error)
+"""
+        out = self.job(text)
+        self.assertIn(self.line("linalg.inv"), out)
+        self.assertEqual(out.count("the matrix is singular"), 2)
+
     def test_an_index_that_a_kernel_finds_out_of_range_is_an_index_error(self):
         text = """
 try:

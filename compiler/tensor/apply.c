@@ -26,7 +26,7 @@ static const struct meaning *meaning_of(struct expr_builder *b, const char *name
     if (!row && !found) EXPR_FAIL(VALUE, "there is no operation \"%.200s\"", name);
     meaning = memory_zeroed(1, sizeof *meaning + strlen(name) + 1);
     meaning->row = row ? *row
-                       : (struct operation){strcpy((char *)(meaning + 1), name),
+                       : (struct operation){memcpy(meaning + 1, name, strlen(name) + 1),
                                             arity,
                                             arity,
                                             build_elementwise,

@@ -97,6 +97,7 @@ static PyObject *run(tsr_array_op_desc *desc, const struct operands *all, PyObje
     desc->operands = TSR_ARRAY(all->at, all->count);
     desc->more = results + 1;
     results[0] = (tsr_array_op)(entry.rt, desc);
+    desc->more = NULL;
     if (out) return leave(&entry) ? Py_NewRef(out) : NULL;
     int count = results[0] ? 1 : 0;
     while (count && results[count])

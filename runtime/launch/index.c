@@ -52,7 +52,7 @@ static void emit_points(struct launch *launch, struct launch_plan *plan, struct 
     const struct request *request = &launch->request;
     struct work *work = &launch->work;
     struct span *spans = request->rt->launches->workspace->spans;
-    batches_make(plan, may_batch(request, plan) ? pacing.batch : 1);
+    batches_make(plan, may_batch(request, plan) ? pacing.batch : 1, request->rt->workers);
     if (plan->margins) margins_fill(request, plan);
     if (plan->margins) margins_clear(launch);
     size_t count = (size_t)plan->operand_count;

@@ -343,7 +343,7 @@ void replicas_compare(const struct launch *launch);
 
 /* ---- points.c: batches ---- */
 
-void batches_make(struct launch_plan *plan, int limit);
+void batches_make(struct launch_plan *plan, int limit, int workers);
 
 /* Joins consecutive points that have one variant, and whose pieces together are a box for each of
  * some operands. It replaces the lists' contents, with a box for each batch and such operand. */
@@ -351,6 +351,7 @@ struct batching {
     int first_operand, operand_count;
     int most_points;
     int64_t most_growth; /* in elements, beyond a batch's first piece */
+    bool are_shares; /* each `most_points` in turn are one worker's, so no batch spans two lots */
 };
 void batches_find(const struct launch_plan *plan, struct batching how, batch_list *batches,
                   box_list *boxes);

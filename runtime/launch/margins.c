@@ -284,7 +284,7 @@ static void find_groups(const struct request *request, const struct launch_plan 
     box_list boxes = {0};
     if (plan->any_on_gpu) {
         int64_t room = request->rt->data->memory.gpu_budget / 8 / info->size;
-        batches_find(plan, (struct batching){o, 1, GPU_GROUP, room}, &batches, &boxes);
+        batches_find(plan, (struct batching){o, 1, GPU_GROUP, room, false}, &batches, &boxes);
     }
     const batch_list *groups = plan->any_on_gpu ? &batches : &plan->batches;
     for (size_t b = 0; b < groups->count; b++) {

@@ -166,6 +166,8 @@ static bool join_batches(const struct launch_plan *plan, const struct batching *
     if (before->count + last->count > how->most_points ||
         plan->variants[before->first] != plan->variants[last->first])
         return false;
+    if (how->are_shares && before->first / how->most_points != last->first / how->most_points)
+        return false;
     size_t count = (size_t)how->operand_count;
     size_t at = boxes->count - 2 * count;
     const struct box *first = &plan->boxes[plan_at(plan, before->first, how->first_operand)];
@@ -196,9 +198,11 @@ void batches_find(const struct launch_plan *plan, struct batching how, batch_lis
     }
 }
 
-void batches_make(struct launch_plan *plan, int limit) {
+void batches_make(struct launch_plan *plan, int limit, int workers) {
     if (plan->batch_limit == limit) return;
     plan->batch_limit = limit;
-    batches_find(plan, (struct batching){0, plan->operand_count, limit, MOST_BATCH_BYTES / 8},
+    bool are_shares = (int64_t)limit * workers >= plan->point_count;
+    batches_find(plan,
+                 (struct batching){0, plan->operand_count, limit, MOST_BATCH_BYTES / 8, are_shares},
                  &plan->batches, &plan->batch_boxes);
 }

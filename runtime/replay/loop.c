@@ -15,11 +15,15 @@ enum { LONG_ENOUGH = 256 };
  * lost its core and no other can take its part, must have lasted much longer. */
 enum { LEAST_RUN = 4, LEAST_STALLED_RUN = 1024, LONGEST_BACKOFF = 1 << 14 };
 
+/* A loop that was not worth compiling is considered again after about this many laps. */
+enum { LAPS_A_RETRY = 32 };
+
 /* A steady loop looks at its tasks' times in one lap of so many. */
 enum { LAPS_A_PACING = 8 };
 
 void loops_forget_history(struct loops *loops) {
     loops->history.count = 0;
+    loops->matches = 0;
 }
 
 static void loop_free(struct loop *loop) {
@@ -120,7 +124,7 @@ __attribute__((noinline)) static void search_history(tsr_runtime *rt) {
     const struct loop_call *end = loops->history.at + length;
     size_t period = least_period(end - stretch, stretch);
     if (2 * period <= stretch) found_period(rt, end - period, period, stretch);
-    if (length == LONGEST_STRETCH) loops_forget_history(loops);
+    if (length == LONGEST_STRETCH) loops->history.count = 0;
 }
 
 /* A recording may have several places in its loop, so the one after the last call is tried first.
@@ -161,6 +165,15 @@ release_in_new_run(struct loop *loop, const struct loop_call *call, const tsr_la
            release(loop, call, descs);
 }
 
+/* Whether a schedule pays depends on the tasks' times, which may have changed. All of the loop's
+ * recordings exist if a whole period has been replayed since any was dropped. */
+__attribute__((noinline)) static void reconsider(tsr_runtime *rt, struct loop *loop) {
+    const struct loops *loops = &rt->replay->loops;
+    loop->graph_calls = 0;
+    if (!loop->on_gpu && (loops->is_steady || loops->matches >= loop->period))
+        loop->schedule = loop_compile(rt, loop->calls, loop->period);
+}
+
 static inline void make_next_call(tsr_runtime *rt, struct loop *loop,
                                   const tsr_launch_desc *descs) {
     const struct loop_call *call = &loop->calls[loop->next];
@@ -169,6 +182,8 @@ static inline void make_next_call(tsr_runtime *rt, struct loop *loop,
         rt->replay->loops.laps++;
     }
     if (call->slot == NO_NODES) return;
+    if (!loop->schedule && ++loop->graph_calls > LONG_ENOUGH + LAPS_A_RETRY * loop->period)
+        reconsider(rt, loop);
     if (loop->schedule ? release(loop, call, descs) || release_in_new_run(loop, call, descs)
                        : loop->on_gpu && gpu_loop_release(rt, loop->on_gpu, call, descs))
         rt->counters.compiled_calls++;
@@ -187,7 +202,7 @@ void loops_take_call(tsr_runtime *rt, struct digest key, struct repeated_call *r
         VEC_PUSH(&loops->history, (struct loop_call){key, recording->serial, site, repeated,
                                                      recording, .slot = NO_NODES});
     else
-        loops_forget_history(loops);
+        loops->history.count = 0;
     struct loop *loop = loops->present;
     if (!loop || !is_call(&loop->calls[loop->next], recording->serial, site)) {
         loops->matches = loops->unbroken = 0;

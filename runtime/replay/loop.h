@@ -44,6 +44,7 @@ struct loop {
     struct gpu_loop *on_gpu;        /* in place of a schedule; or NULL */
     bool may_be_steady;
     int period;
+    int graph_calls;         /* with no schedule, since that was last considered */
     int next;                /* the call that is expected */
     int64_t run_length;      /* calls in the schedule's last run; 0 once that has been judged */
     int skips_left, backoff; /* chances to open a run that are passed over, after short runs */
@@ -62,7 +63,7 @@ struct loops {
     bool is_enabled;
     bool is_steady;
     struct loop *present; /* or NULL */
-    int64_t matches;      /* calls in a row that it has expected */
+    int64_t matches;      /* calls in a row that it has expected, since a recording changed */
     int64_t unbroken;     /* those of them since the last call of another kind */
     uint64_t last_call;   /* the runtime's count, at the last of them */
     int updated_to;       /* the first call of a steady loop that the state lacks */
@@ -73,7 +74,7 @@ struct loops {
     VEC(struct loop_call) history;
 };
 
-/* Empties the history. It must not outlast a change to any of its recordings. */
+/* Is called when a recording changes or goes, since the history may point to it. */
 void loops_forget_history(struct loops *loops);
 void loops_close(struct loops *loops);
 

@@ -35,7 +35,9 @@ static tsr_range base_range(const struct kernel *k, const struct term *base,
     tsr_range outer = coordinate_range(k, base->at[0], point);
     if (is_empty(outer)) return outer;
     if (base->op == TERM_QUOTIENT) return (tsr_range){outer.lo / n, (outer.hi - 1) / n + 1};
+    /* Where the inner coordinate leaves its dimension, as in a concat, the element is unused. */
     tsr_range inner = coordinate_range(k, base->at[1], point);
+    inner = (tsr_range){max64(inner.lo, 0), min64(inner.hi, n)};
     return is_empty(inner) ? inner
                            : (tsr_range){outer.lo * n + inner.lo, (outer.hi - 1) * n + inner.hi};
 }

@@ -96,6 +96,18 @@ class Training(JobTest):
     """
         self.job(text, 3)
 
+    def test_moving_elements_within_split_heads_sends_nothing(self):
+        text = """
+    def turn(x, xp=ts):
+        heads = x.reshape(5, 6, 8)
+        return heads + xp.concatenate([-heads[..., 4:], heads[..., :4]], -1)
+    values = np.arange(240.0).reshape(5, 48)
+    x = dist.shard(values, "*,tp", dist.mesh("tp", 3))
+    np.testing.assert_array_equal(np.asarray(ts.jit(turn)(x)), turn(values, np))
+    ts.print(ts.jit(turn).explain(x))
+    """
+        self.assertIn(" 0 transfers", self.job(text, 3))
+
     def test_a_third_length_compiles_no_kernel(self):
         text = """
     attend = ts.jit(lambda x: ts.nn.attention(ts.nn.rotary(x), x, x, causal=True))

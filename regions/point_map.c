@@ -135,8 +135,8 @@ struct distribution distribution_core(const struct distribution *distribution) {
 }
 
 struct distribution distribution_without_halo(const struct distribution *distribution) {
-    if (!distribution->point_map || !distribution->point_map->tiling.box_tree)
-        return distribution_core(distribution);
+    if (!distribution->point_map) return distribution_retain(distribution);
+    if (!distribution->point_map->tiling.box_tree) return distribution_core(distribution);
     struct point_map model = *distribution->point_map;
     model.tiling = tiling_without_halo(&model.tiling);
     return make(&model);

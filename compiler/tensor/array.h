@@ -288,7 +288,7 @@ struct plan_request {
 
 void plan_run(struct expr_builder *b, const struct plan_request *request, expr *results);
 char *plan_explain(struct expr_builder *b, const struct plan_request *request, const char *stage);
-void plan_release(void *unused, void *plan);
+void plan_release(void *unused, void *value);
 
 /* Fills in what is NULL in `made`: each leaf as it is, and each other node from its new inputs. */
 void listing_rebuild(struct expr_builder *b, const struct expr_listing *listing, expr *made);

@@ -27,7 +27,7 @@ static struct bucket *add_bucket(struct outbox *outbox, int64_t piece) {
         outbox->has_mistake = true;
         return NULL;
     }
-    if (4 * outbox->buckets.count >= outbox->slot_count) grow_slots(outbox);
+    if (!outbox->slots || 4 * outbox->buckets.count >= outbox->slot_count) grow_slots(outbox);
     VEC_PUSH(&outbox->buckets, (struct bucket){.piece = (int)piece});
     memset((void *)outbox->recent, 0, sizeof outbox->recent);
     *slot_of(outbox, piece) = (int)outbox->buckets.count;

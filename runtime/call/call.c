@@ -72,10 +72,20 @@ __attribute__((noinline)) static tsr_view first_view(tsr_call *call, int access)
 __attribute__((noinline)) static tsr_view usual_view(const struct instance *instance,
                                                      const struct box *box) {
     const tsr_view *shape = &instance->shape;
-#define EACH_OF(array) {(array)[0], (array)[1], (array)[2], (array)[3]}
-    return (tsr_view){instance_data(instance, box), EACH_OF(box->lo), EACH_OF(box->hi), EACH_OF(shape->stride),
-                      EACH_OF(shape->tile), shape->element_size, shape->swizzle, shape->dims, shape->dtype, shape->order,
-                      shape->reserved_, shape->misuse_};
+#define EACH_OF(array)                                                                             \
+    { (array)[0], (array)[1], (array)[2], (array)[3] }
+    return (tsr_view){instance_data(instance, box),
+                      EACH_OF(box->lo),
+                      EACH_OF(box->hi),
+                      EACH_OF(shape->stride),
+                      EACH_OF(shape->tile),
+                      shape->element_size,
+                      shape->swizzle,
+                      shape->dims,
+                      shape->dtype,
+                      shape->order,
+                      shape->reserved_,
+                      shape->misuse_};
 #undef EACH_OF
 }
 

@@ -78,7 +78,8 @@ keywords_key(const tsr_task *task, const tsr_launch_desc *desc, enum key_purpose
                                                    : digest_add(task->key, sizes);
     key = digest_add(key, desc->tag);
     if (desc->replicated) key = digest_add(key, 3);
-    if (desc->grid.count) key = digest_add_coords(digest_add(key, 4 + (uint64_t)desc->grid.count), &desc->grid);
+    if (desc->grid.count)
+        key = digest_add_coords(digest_add(key, 4 + (uint64_t)desc->grid.count), &desc->grid);
     if (desc->axes) key = digest_add_name(digest_add(key, 1), desc->axes);
     if (desc->ranks.count)
         key = digest_bytes(digest_add(key, 2), desc->ranks.items, desc->ranks.count * sizeof(int));

@@ -111,7 +111,8 @@ static inline void finish_replay(tsr_runtime *rt, const struct iteration *iterat
     repeated->skips_left = repeated->backoff = 0;
     recording_put_back(repeated, recording);
     recording_count(recording, 1, &rt->counters);
-    if (recording->copy_events.count) copies_repeat_events(&recording->copy_events, &recording->stores);
+    if (recording->copy_events.count)
+        copies_repeat_events(&recording->copy_events, &recording->stores);
 }
 
 static void rename_operands(const struct repeated_call *repeated, struct recording *recording,

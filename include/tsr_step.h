@@ -45,7 +45,7 @@ TSR_API_ tsr_status tsr_step_add_fill(tsr_step *step, tsr_region *region,
 
 /* Stands for some bytes of each run's `.args`, as the `.args` of a launch that is added to this
  * step. Any other `.args` are constants. It is local. If the bytes are out of range, the launch is
- * refused. */
+ * refused. The value has no data, so every other call refuses it. */
 #if defined(__clang__) && defined(__cplusplus)
 #pragma clang diagnostic push
 #pragma clang diagnostic ignored "-Wreturn-type-c-linkage"

@@ -64,10 +64,7 @@ tsr_status(tsr_step_destroy)(tsr_step *step, tsr_site site) {
 /* ---- Recording ---- */
 
 tsr_value tsr_step_args(const tsr_step *step, size_t offset, size_t size) {
-    step = handle_if_live(step);
-    if (!step) return (tsr_value){NULL, size, 0};
-    return (tsr_value){
-        step->args_marker + (offset <= step->args_size ? offset : step->args_size + 1), size, 0};
+    return handle_if_live(step) ? value_in_step_args(offset, size) : (tsr_value){NULL, size, 0};
 }
 
 static tsr_status check_movable(const tsr_step *step, tsr_target target) {
@@ -81,22 +78,32 @@ static tsr_status check_movable(const tsr_step *step, tsr_target target) {
                   step->name, target.region->root->name);
 }
 
+/* Zeros take the place of the arguments that only a run will give. */
+static tsr_status check_launch(tsr_runtime *rt, tsr_launch_desc desc, bool is_index) {
+    void *zeros = NULL;
+    if (value_step_offset(&desc.args) != CONSTANT_ARGS)
+        desc.args.data = zeros = memory_zeroed(desc.args.size + 1, 1);
+    struct request request;
+    tsr_status status = request_read(&request, rt, &desc, is_index);
+    if (!status && is_index && !grid_is_empty(&request.desc.grid) && !launch_plan_get(&request))
+        status = tsr_error(rt);
+    free(zeros);
+    return status;
+}
+
 static tsr_status add_launch(tsr_step *step, const tsr_launch_desc *given, bool is_index) {
     tsr_runtime *rt = runtime_of(step);
     tsr_launch_desc desc;
     tsr_status status = API_BEGIN(rt, given, &desc) ?: HANDLE_ACCEPT(rt, rt->site, step, "step");
     if (status) return status;
-    int64_t offset = step_args_offset(step, &desc.args);
+    int64_t offset = value_step_offset(&desc.args);
     if (offset != CONSTANT_ARGS &&
         ((size_t)offset > step->args_size || desc.args.size > step->args_size - (size_t)offset))
         return REFUSE(rt, rt->site, "tsr_step_args reaches past the %zu bytes that step \"%s\" has",
                       step->args_size, step->name);
     desc.header.size = sizeof desc;
 
-    struct request request;
-    if ((status = request_read(&request, rt, &desc, is_index))) return status;
-    if (is_index && !grid_is_empty(&request.desc.grid) && !launch_plan_get(&request))
-        return tsr_error(rt);
+    status = check_launch(rt, desc, is_index);
     for (size_t a = 0; !status && a < desc.access.count; a++) {
         tsr_access access;
         list_item(&desc.access, a, &access, sizeof access);
@@ -123,7 +130,7 @@ tsr_status(tsr_step_add_fill)(tsr_step *step, tsr_region *region, const tsr_writ
     if (!status) status = handle_check(rt, rt->site, handle_from_program(region), "region");
     if (!status) status = check_movable(step, TSR_TARGET(region));
     if (status) return status;
-    if (desc.ranks.count || step_args_offset(step, &desc.value) != CONSTANT_ARGS)
+    if (desc.ranks.count || value_step_offset(&desc.value) != CONSTANT_ARGS)
         return REFUSE(rt, rt->site, "a fill in step \"%s\" takes a constant value, and no .ranks",
                       step->name);
     unsigned char value[TSR_MAX_ELEMENT];
@@ -145,6 +152,9 @@ static tsr_status bind_regions(tsr_step *step, const tsr_step_run_desc *desc) {
     if (desc->regions.count != step->parameters.count)
         return REFUSE(rt, rt->site, "step \"%s\" takes %zu regions, not %zu", step->name,
                       step->parameters.count, desc->regions.count);
+    if (value_step_offset(&desc->args) != CONSTANT_ARGS)
+        return REFUSE(rt, rt->site, "a run of step \"%s\" needs real .args, not tsr_step_args",
+                      step->name);
     if (desc->args.size != step->args_size || (desc->args.size && !desc->args.data))
         return REFUSE(rt, rt->site, "step \"%s\" takes %zu bytes of .args, not %zu", step->name,
                       step->args_size, desc->args.data ? desc->args.size : 0);

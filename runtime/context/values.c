@@ -10,7 +10,8 @@ enum { FIRST_MASK = TSR_PADDING_NONE_ + 1, MOST_ALIGNMENT = 4096 };
 /* Further types of struct count as of unknown padding. */
 enum { MOST_MASKS = 1 << 14 };
 
-enum { PADDING_BITS = 0xffffff };
+/* The kind of number comes between the two. An offset is stored plus one. */
+enum { PADDING_BITS = 0xffffff, STEP_OFFSET_SHIFT = 32 };
 
 struct mask {
     size_t number, size;
@@ -81,6 +82,15 @@ tsr_value tsr_unpadded(tsr_value value) {
 tsr_value tsr_per_rank(tsr_value value) {
     value.padding_ &= ~(size_t)PADDING_BITS;
     return value;
+}
+
+tsr_value value_in_step_args(size_t offset, size_t size) {
+    size_t stored = offset < UINT32_MAX ? offset + 1 : UINT32_MAX;
+    return (tsr_value){NULL, size, stored << STEP_OFFSET_SHIFT};
+}
+
+int64_t value_step_offset(const tsr_value *value) {
+    return value->data ? CONSTANT_ARGS : (int64_t)(value->padding_ >> STEP_OFFSET_SHIFT) - 1;
 }
 
 /* NULL unless the value has a mask that fits it. */

@@ -16,6 +16,12 @@ uint64_t value_hash(const tsr_value *value);
 /* Copies its bytes, with zeros for whatever is known to be padding. */
 void value_copy(void *to, const tsr_value *value);
 
+/* A value of tsr_step_args has an offset in place of data, so any call that needs its bytes refuses
+ * it. The second function returns that offset, or CONSTANT_ARGS for any other value. */
+enum { CONSTANT_ARGS = -1 };
+tsr_value value_in_step_args(size_t offset, size_t size);
+int64_t value_step_offset(const tsr_value *value);
+
 /* If the program's C type cannot be meant as elements of this type, returns what it is, as in "a
  * 64-bit integer"; otherwise NULL. Anything may be read into unsigned integers, as bits. */
 const char *value_type_mismatch(size_t padding, tsr_dtype dtype, bool is_read);

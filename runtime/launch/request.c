@@ -135,7 +135,9 @@ static tsr_status check_options(const struct request *request, bool is_index) {
     const tsr_launch_desc *desc = &request->desc;
     const char *problem = NULL;
     if (desc->args.size && !desc->args.data)
-        problem = "its .args are NULL";
+        problem = value_step_offset(&desc->args) == CONSTANT_ARGS
+                      ? "its .args are NULL"
+                      : "tsr_step_args is only for a launch that is added to a step";
     else if (desc->args.size > MOST_ARGS)
         problem = "its .args are larger than 1 GiB: put the data in a region";
     else if (!is_index && (desc->grid.count || desc->axes))

@@ -2,12 +2,10 @@
 #include "runtime/replay/step.h"
 
 #include "runtime/context/context.h"
-#include "runtime/context/values.h"
 
 tsr_step *step_new(tsr_runtime *rt, const char *name, size_t parameter_count, size_t args_size) {
     tsr_step *step =
         HANDLE_CREATE(rt, tsr_step, .name = memory_string(name), .args_size = args_size,
-                      .args_marker = memory_zeroed(args_size + 2, 1),
                       .regions = NEW_ARRAY(tsr_region *, parameter_count));
     step->parameters.at = NEW_ARRAY(struct step_parameter, parameter_count);
     step->parameters.capacity = parameter_count;
@@ -54,7 +52,6 @@ void step_drop(void *site, void *object) {
     table_clear(&step->is_listed, NULL, NULL);
     table_clear(&step->parameters_by_region, NULL, NULL);
     free((void *)step->regions);
-    free(step->args_marker);
     free(step->name);
     handle_destroy(&step->handle, site ? *(tsr_site *)site : (tsr_site){0});
 }
@@ -65,12 +62,6 @@ int step_parameter_of(const tsr_step *step, tsr_target target) {
     const struct step_parameter *parameter =
         table_find(&step->parameters_by_region, key_of_region(target_region(target)));
     return parameter ? (int)(parameter - step->parameters.at) : FIXED_HANDLE;
-}
-
-/* An offset that is out of range points at the marker's last byte. */
-int64_t step_args_offset(const tsr_step *step, const tsr_value *args) {
-    uintptr_t offset = (uintptr_t)args->data - (uintptr_t)step->args_marker;
-    return offset <= step->args_size + 1 ? (int64_t)offset : CONSTANT_ARGS;
 }
 
 static void list_handle(tsr_step *step, struct step_handle handle) {
@@ -105,7 +96,7 @@ static int keep_access(tsr_step *step, tsr_access *access) {
 
 void step_append(tsr_step *step, enum step_call_kind kind, const tsr_launch_desc *desc) {
     size_t count = desc->access.count;
-    struct step_call call = {kind, step_args_offset(step, &desc->args), NEW_ARRAY(int, count)};
+    struct step_call call = {kind, value_step_offset(&desc->args), NEW_ARRAY(int, count)};
     tsr_access *accesses = NEW_ARRAY(tsr_access, count);
     for (size_t a = 0; a < count; a++) {
         list_item(&desc->access, a, &accesses[a], sizeof *accesses);

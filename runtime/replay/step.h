@@ -7,9 +7,10 @@
  * program never sees them. */
 #pragma once
 
+#include "runtime/context/values.h"
 #include "runtime/handles/handles.h"
 
-enum { FIXED_HANDLE = -1, CONSTANT_ARGS = -1 };
+enum { FIXED_HANDLE = -1 };
 
 enum step_handle_kind { HANDLE_TASK, HANDLE_REGION, HANDLE_PARTITION };
 
@@ -24,7 +25,6 @@ struct tsr_step {
     struct digest entry; /* in the runtime's table; the same on every rank */
     char *name;
     size_t args_size;
-    char *args_marker; /* tsr_step_args points into this, which is never read */
     VEC(struct step_parameter {
         struct digest root_key;
         bool is_cut;
@@ -55,9 +55,6 @@ void step_drop(void *site, void *object); /* suits table_clear */
 
 /* Which parameter a usable target was made from, or FIXED_HANDLE. */
 int step_parameter_of(const tsr_step *step, tsr_target target);
-
-/* Where a value from tsr_step_args starts, or CONSTANT_ARGS for any other. */
-int64_t step_args_offset(const tsr_step *step, const tsr_value *args);
 
 /* Appends a copy of a call that has been checked. Its handles are as the program gave them. */
 void step_append(tsr_step *step, enum step_call_kind kind, const tsr_launch_desc *desc);

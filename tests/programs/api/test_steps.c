@@ -164,6 +164,15 @@ static int refused(void) {
     REFUSED("past the 8 bytes", "\"g\"");
     tsr_step_add_launch(step, .task = canary, .args = tsr_step_args(step, 1 << 30, 1));
     REFUSED("past the 8 bytes");
+    tsr_step *larger = tsr_step_create(rt, .args_size = 16);
+    tsr_step_add_launch(step, .task = canary, .args = tsr_step_args(larger, 8, 8));
+    REFUSED("past the 8 bytes");
+    tsr_launch(rt, .task = canary, .args = tsr_step_args(step, 0, 8));
+    REFUSED("tsr_step_args", "added to a step");
+    tsr_step_run(step, .regions = TSR_REGIONS(x), .args = tsr_step_args(step, 0, 8));
+    REFUSED("real .args");
+    tsr_region_fill(tsr_fields(x, "a"), tsr_step_args(step, 0, 8));
+    REFUSED("NULL");
     tsr_step_add_index_launch(step, .task = canary, .access = TSR_ACCESS(TSR_WRITE(near)));
     CONFLICT("heat");
     tsr_step_add_fill(step, tsr_fields(x, "a"), tsr_step_args(step, 0, 8));
@@ -222,7 +231,7 @@ static void test_ranks_that_give_other_scalars_are_caught(void **state) {
 
 static void test_mistakes_are_refused(void **state) {
     (void)state;
-    assert_each_is_reported_once("refused", 12);
+    assert_each_is_reported_once("refused", 16);
 }
 
 int main(int argc, char **argv) {

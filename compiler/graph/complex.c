@@ -1,6 +1,7 @@
 /* The elementwise functions of complex numbers, in terms of their parts. The inverse functions and
  * tanh follow Kahan's "Branch cuts for complex elementary functions", and division is Smith's.
  * Infinities and NaNs give what Annex G of the C standard says. */
+#include "compiler/graph/arithmetic.h"
 #include "compiler/graph/make.h"
 
 #include <math.h>
@@ -11,14 +12,8 @@ typedef struct {
 
 typedef struct expr_builder builder;
 
-#define NUMBER(x) expr_real(b, x)
-#define ADD(x, y) EXPR2(ADD, x, y)
-#define SUB(x, y) EXPR2(SUBTRACT, x, y)
-#define MUL(x, y) EXPR2(MULTIPLY, x, y)
-#define DIV(x, y) EXPR2(DIVIDE, x, y)
-#define NEG(x) EXPR1(NEGATIVE, x)
 #define ABS(x) EXPR1(ABS, x)
-#define IS_ZERO(x) EXPR2(EQUAL, x, NUMBER(0))
+#define IS_ZERO(x) EXPR2(EQUAL, x, REAL(0))
 #define TEST(name, x) expr_apply(b, name, x, NULL, NULL)
 
 static pair choose(builder *b, expr condition, pair z, pair w) {
@@ -26,11 +21,11 @@ static pair choose(builder *b, expr condition, pair z, pair w) {
 }
 
 static pair scale(builder *b, pair z, double factor) {
-    return (pair){MUL(z.re, NUMBER(factor)), MUL(z.im, NUMBER(factor))};
+    return (pair){MUL(z.re, REAL(factor)), MUL(z.im, REAL(factor))};
 }
 
 static pair plus_real(builder *b, pair z, double x) {
-    return (pair){ADD(z.re, NUMBER(x)), z.im};
+    return (pair){ADD(z.re, REAL(x)), z.im};
 }
 
 static expr is_zero(builder *b, pair z) {
@@ -64,7 +59,7 @@ static pair z_divide(builder *b, pair z, pair w) {
     expr is_wide = EXPR2(LESS_EQUAL, ABS(w.im), ABS(w.re));
     z = choose(b, is_wide, z, (pair){z.im, NEG(z.re)});
     w = choose(b, is_wide, w, (pair){w.im, NEG(w.re)});
-    expr ratio = DIV(w.im, EXPR_WHERE(IS_ZERO(w.re), NUMBER(1), w.re));
+    expr ratio = DIV(w.im, EXPR_WHERE(IS_ZERO(w.re), REAL(1), w.re));
     expr divisor = ADD(w.re, MUL(w.im, ratio));
     return (pair){DIV(ADD(z.re, MUL(z.im, ratio)), divisor),
                   DIV(SUB(z.im, MUL(z.re, ratio)), divisor)};
@@ -94,26 +89,26 @@ static pair z_square(builder *b, pair z) {
 }
 
 static pair z_reciprocal(builder *b, pair z) {
-    return z_divide(b, (pair){NUMBER(1), NUMBER(0)}, z);
+    return z_divide(b, (pair){REAL(1), REAL(0)}, z);
 }
 
 static pair z_sign(builder *b, pair z) {
-    expr size = EXPR_WHERE(is_zero(b, z), NUMBER(1), EXPR2(HYPOT, z.re, z.im));
-    return (pair){ADD(DIV(z.re, size), NUMBER(0)), ADD(DIV(z.im, size), NUMBER(0))};
+    expr size = EXPR_WHERE(is_zero(b, z), REAL(1), EXPR2(HYPOT, z.re, z.im));
+    return (pair){ADD(DIV(z.re, size), REAL(0)), ADD(DIV(z.im, size), REAL(0))};
 }
 
 /* Large numbers are quartered first, so that the sum cannot overflow. */
 static pair z_sqrt(builder *b, pair z) {
-    expr is_large = EXPR2(LESS, NUMBER(1), EXPR2(MAXIMUM, ABS(z.re), ABS(z.im)));
+    expr is_large = EXPR2(LESS, REAL(1), EXPR2(MAXIMUM, ABS(z.re), ABS(z.im)));
     pair small = choose(b, is_large, scale(b, z, 0.25), z);
     expr twice = ADD(ABS(small.re), EXPR2(HYPOT, small.re, small.im));
-    expr root = MUL(EXPR1(SQRT, twice), NUMBER(M_SQRT1_2));
+    expr root = MUL(EXPR1(SQRT, twice), REAL(M_SQRT1_2));
     expr greater = EXPR_WHERE(is_large, ADD(root, root), root);
-    expr lesser = DIV(z.im, EXPR_WHERE(IS_ZERO(greater), NUMBER(1), ADD(greater, greater)));
-    pair result = choose(
-        b, EXPR2(LESS, z.re, NUMBER(0)),
-        (pair){MUL(lesser, EXPR2(COPYSIGN, NUMBER(1), z.im)), EXPR2(COPYSIGN, greater, z.im)},
-        (pair){greater, lesser});
+    expr lesser = DIV(z.im, EXPR_WHERE(IS_ZERO(greater), REAL(1), ADD(greater, greater)));
+    pair result =
+        choose(b, EXPR2(LESS, z.re, REAL(0)),
+               (pair){MUL(lesser, EXPR2(COPYSIGN, REAL(1), z.im)), EXPR2(COPYSIGN, greater, z.im)},
+               (pair){greater, lesser});
     return choose(b, TEST("isinf", z.im), (pair){ABS(z.im), z.im}, result);
 }
 
@@ -125,16 +120,16 @@ static expr is_exact(builder *b, pair z) {
 
 static expr times_sine(builder *b, expr size, pair z) {
     expr sine = EXPR1(SIN, z.im), is_zero = EXPR2(AND, is_exact(b, z), IS_ZERO(size));
-    expr unit = EXPR_WHERE(EXPR2(LESS, size, NUMBER(0)), NUMBER(-1), NUMBER(1));
+    expr unit = EXPR_WHERE(EXPR2(LESS, size, REAL(0)), REAL(-1), REAL(1));
     expr bounded = EXPR_WHERE(TEST("isfinite", size), size, expr_convert(b, unit, size->dtype));
     return MUL(EXPR_WHERE(IS_ZERO(z.im), bounded, size),
-               EXPR_WHERE(EXPR2(AND, is_zero, TEST("isnan", sine)), NUMBER(1), sine));
+               EXPR_WHERE(EXPR2(AND, is_zero, TEST("isnan", sine)), REAL(1), sine));
 }
 
 static expr times_cosine(builder *b, expr size, pair z) {
     expr cosine = EXPR1(COS, z.im);
     expr prevails = EXPR2(AND, is_exact(b, z), EXPR2(OR, IS_ZERO(size), TEST("isinf", size)));
-    return MUL(size, EXPR_WHERE(EXPR2(AND, prevails, TEST("isnan", cosine)), NUMBER(1), cosine));
+    return MUL(size, EXPR_WHERE(EXPR2(AND, prevails, TEST("isnan", cosine)), REAL(1), cosine));
 }
 
 static pair z_exp(builder *b, pair z) {
@@ -144,9 +139,9 @@ static pair z_exp(builder *b, pair z) {
 
 static pair z_expm1(builder *b, pair z) {
     pair power = z_exp(b, z);
-    expr half = EXPR1(SIN, MUL(z.im, NUMBER(0.5))), rise = ADD(EXPR1(EXPM1, z.re), NUMBER(0));
+    expr half = EXPR1(SIN, MUL(z.im, REAL(0.5))), rise = ADD(EXPR1(EXPM1, z.re), REAL(0));
     expr real = SUB(MUL(rise, EXPR1(COS, z.im)), MUL(ADD(half, half), half));
-    return (pair){EXPR_WHERE(TEST("isinf", z.re), SUB(power.re, NUMBER(1)), real), power.im};
+    return (pair){EXPR_WHERE(TEST("isinf", z.re), SUB(power.re, REAL(1)), real), power.im};
 }
 
 static pair z_log(builder *b, pair z) {
@@ -163,9 +158,9 @@ static pair z_log10(builder *b, pair z) {
 
 static pair z_log1p(builder *b, pair z) {
     pair far = z_log(b, plus_real(b, z, 1));
-    expr excess = ADD(MUL(z.re, ADD(z.re, NUMBER(2))), MUL(z.im, z.im));
-    expr is_near = EXPR2(LESS, EXPR2(HYPOT, z.re, z.im), NUMBER(0.5));
-    return (pair){EXPR_WHERE(is_near, MUL(EXPR1(LOG1P, excess), NUMBER(0.5)), far.re), far.im};
+    expr excess = ADD(MUL(z.re, ADD(z.re, REAL(2))), MUL(z.im, z.im));
+    expr is_near = EXPR2(LESS, EXPR2(HYPOT, z.re, z.im), REAL(0.5));
+    return (pair){EXPR_WHERE(is_near, MUL(EXPR1(LOG1P, excess), REAL(0.5)), far.re), far.im};
 }
 
 static pair z_pow(builder *b, pair z, pair w) {
@@ -174,9 +169,9 @@ static pair z_pow(builder *b, pair z, pair w) {
         real == 2 && imaginary == 0)
         return z_square(b, z);
     pair power = z_exp(b, z_multiply(b, w, z_log(b, z)));
-    expr vanishes = EXPR2(AND, is_zero(b, z), EXPR2(LESS, NUMBER(0), w.re));
-    power = choose(b, vanishes, (pair){NUMBER(0), NUMBER(0)}, power);
-    return choose(b, is_zero(b, w), (pair){NUMBER(1), NUMBER(0)}, power);
+    expr vanishes = EXPR2(AND, is_zero(b, z), EXPR2(LESS, REAL(0), w.re));
+    power = choose(b, vanishes, (pair){REAL(0), REAL(0)}, power);
+    return choose(b, is_zero(b, w), (pair){REAL(1), REAL(0)}, power);
 }
 
 static pair z_sinh(builder *b, pair z) {
@@ -189,13 +184,13 @@ static pair z_cosh(builder *b, pair z) {
 
 /* Past 20, the real part no longer changes the result's size. */
 static pair z_tanh(builder *b, pair z) {
-    expr x = expr_apply(b, "clip", z.re, NUMBER(-20), NUMBER(20));
+    expr x = expr_apply(b, "clip", z.re, REAL(-20), REAL(20));
     expr tangent = EXPR1(TAN, z.im), sine = EXPR1(SINH, x);
-    expr weighted = MUL(ADD(MUL(tangent, tangent), NUMBER(1)), sine);
-    expr divisor = ADD(MUL(weighted, sine), NUMBER(1));
-    expr fading = EXPR1(EXP, MUL(SUB(ABS(x), ABS(z.re)), NUMBER(2)));
+    expr weighted = MUL(ADD(MUL(tangent, tangent), REAL(1)), sine);
+    expr divisor = ADD(MUL(weighted, sine), REAL(1));
+    expr fading = EXPR1(EXP, MUL(SUB(ABS(x), ABS(z.re)), REAL(2)));
     pair w = {DIV(MUL(weighted, EXPR1(COSH, x)), divisor), MUL(DIV(tangent, divisor), fading)};
-    pair limit = {TEST("sign", z.re), EXPR2(COPYSIGN, NUMBER(0), z.im)};
+    pair limit = {TEST("sign", z.re), EXPR2(COPYSIGN, REAL(0), z.im)};
     return (pair){
         EXPR_WHERE(EXPR2(AND, is_exact(b, z), TEST("isnan", w.re)), limit.re, w.re),
         EXPR_WHERE(EXPR2(AND, EXPR2(OR, TEST("isinf", z.re), IS_ZERO(z.im)), TEST("isnan", w.im)),
@@ -206,15 +201,15 @@ static pair z_asin(builder *b, pair z) {
     pair s = z_sqrt(b, plus_real(b, z_negative(b, z), 1)), t = z_sqrt(b, plus_real(b, z, 1));
     pair w = {EXPR_WHERE(is_imaginary_nan(b, z), z.re, EXPR2(ATAN2, z.re, z_multiply(b, s, t).re)),
               EXPR1(ASINH, z_multiply(b, z_conj(b, s), t).im)};
-    pair far = {EXPR2(ATAN2, z.re, ABS(z.im)), EXPR2(COPYSIGN, NUMBER(INFINITY), z.im)};
+    pair far = {EXPR2(ATAN2, z.re, ABS(z.im)), EXPR2(COPYSIGN, REAL(INFINITY), z.im)};
     return choose(b, is_infinite(b, z), far, w);
 }
 
 static pair z_acos(builder *b, pair z) {
     pair s = z_sqrt(b, plus_real(b, z_negative(b, z), 1)), t = z_sqrt(b, plus_real(b, z, 1));
-    expr angle = MUL(EXPR2(ATAN2, s.re, t.re), NUMBER(2));
+    expr angle = MUL(EXPR2(ATAN2, s.re, t.re), REAL(2));
     angle = EXPR_WHERE(is_infinite(b, z), EXPR2(ATAN2, ABS(z.im), z.re), angle);
-    return (pair){EXPR_WHERE(is_imaginary_nan(b, z), NUMBER(M_PI_2), angle), NEG(z_asin(b, z).im)};
+    return (pair){EXPR_WHERE(is_imaginary_nan(b, z), REAL(M_PI_2), angle), NEG(z_asin(b, z).im)};
 }
 
 static pair z_acosh(builder *b, pair z) {
@@ -224,8 +219,8 @@ static pair z_acosh(builder *b, pair z) {
 
 static pair z_atanh(builder *b, pair z) {
     pair w = scale(b, z_subtract(b, z_log1p(b, z), z_log1p(b, z_negative(b, z))), 0.5);
-    pair far = {EXPR2(COPYSIGN, NUMBER(0), z.re),
-                EXPR_WHERE(TEST("isnan", z.im), z.im, EXPR2(COPYSIGN, NUMBER(M_PI_2), z.im))};
+    pair far = {EXPR2(COPYSIGN, REAL(0), z.re),
+                EXPR_WHERE(TEST("isnan", z.im), z.im, EXPR2(COPYSIGN, REAL(M_PI_2), z.im))};
     return choose(b, EXPR2(OR, is_infinite(b, z), is_imaginary_nan(b, z)), far, w);
 }
 

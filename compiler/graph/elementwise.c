@@ -1,5 +1,6 @@
 /* Elementwise functions. NumPy's rules for real types, and the composed functions, are Tile IR's.
  */
+#include "compiler/graph/arithmetic.h"
 #include "compiler/graph/make.h"
 
 /* ---- Promotion ---- */
@@ -102,8 +103,6 @@ typedef expr value;
 #define MAP1 EXPR1
 #define MAP2 EXPR2
 #define WHERE EXPR_WHERE
-#define INTEGER(n) expr_integer(b, n)
-#define REAL(x) expr_real(b, x)
 #define CONVERT(x, dtype) expr_coerce(b, x, dtype)
 #define BITCAST(x, dtype) expr_bitcast(b, x, dtype)
 #define REFUSE_TYPE(text) EXPR_FAIL(TYPE, text)

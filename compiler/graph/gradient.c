@@ -2,20 +2,15 @@
  *
  * A complex number counts as a pair of real ones. Its cotangent has the derivative by its real part
  * as its real part, and likewise for the imaginary part. */
+#include "compiler/graph/arithmetic.h"
 #include "compiler/graph/make.h"
 
 #include <math.h>
 
-#define NUMBER(x) expr_real(b, x)
-#define ADD(x, y) EXPR2(ADD, x, y)
-#define SUB(x, y) EXPR2(SUBTRACT, x, y)
-#define MUL(x, y) EXPR2(MULTIPLY, x, y)
-#define DIV(x, y) EXPR2(DIVIDE, x, y)
-#define NEG(x) EXPR1(NEGATIVE, x)
 #define SQUARE(x) MUL(x, x)
 #define EQUAL(x, y) EXPR2(EQUAL, x, y)
 #define SIGN(x) expr_apply(b, "sign", x, NULL, NULL)
-#define MASKED(condition, x) EXPR_WHERE(condition, x, NUMBER(0))
+#define MASKED(condition, x) EXPR_WHERE(condition, x, REAL(0))
 
 static expr zeros_like(struct expr_builder *b, const struct expr *x) {
     return expr_full(b, 0, x->dtype, x->shape);
@@ -25,7 +20,7 @@ static expr zeros_like(struct expr_builder *b, const struct expr *x) {
 
 /* 1 - x * x, without the cancellation. */
 static expr one_less_square(struct expr_builder *b, expr x) {
-    return MUL(SUB(NUMBER(1), x), ADD(NUMBER(1), x));
+    return MUL(SUB(REAL(1), x), ADD(REAL(1), x));
 }
 
 static expr unary_rule(struct expr_builder *b, expr r, expr g) {
@@ -35,25 +30,25 @@ static expr unary_rule(struct expr_builder *b, expr r, expr g) {
     case FN_NEGATIVE: return NEG(g);
     case FN_ABS:      return MUL(g, SIGN(x));
     case FN_SQRT:     return DIV(g, ADD(r, r));
-    case FN_RSQRT:    return MUL(MUL(g, NUMBER(-0.5)), MUL(SQUARE(r), r));
-    case FN_ERF:      return MUL(MUL(g, NUMBER(M_2_SQRTPI)), EXPR1(EXP, NEG(SQUARE(x))));
+    case FN_RSQRT:    return MUL(MUL(g, REAL(-0.5)), MUL(SQUARE(r), r));
+    case FN_ERF:      return MUL(MUL(g, REAL(M_2_SQRTPI)), EXPR1(EXP, NEG(SQUARE(x))));
     case FN_EXP:      return MUL(g, r);
-    case FN_EXP2:     return MUL(MUL(g, NUMBER(M_LN2)), r);
+    case FN_EXP2:     return MUL(MUL(g, REAL(M_LN2)), r);
     case FN_EXPM1:    return MUL(g, EXPR1(EXP, x));
     case FN_LOG:      return DIV(g, x);
-    case FN_LOG2:     return DIV(g, MUL(x, NUMBER(M_LN2)));
-    case FN_LOG10:    return DIV(g, MUL(x, NUMBER(M_LN10)));
-    case FN_LOG1P:    return DIV(g, ADD(x, NUMBER(1)));
+    case FN_LOG2:     return DIV(g, MUL(x, REAL(M_LN2)));
+    case FN_LOG10:    return DIV(g, MUL(x, REAL(M_LN10)));
+    case FN_LOG1P:    return DIV(g, ADD(x, REAL(1)));
     case FN_SIN:      return MUL(g, EXPR1(COS, x));
     case FN_COS:      return NEG(MUL(g, EXPR1(SIN, x)));
-    case FN_TAN:      return MUL(g, ADD(SQUARE(r), NUMBER(1)));
+    case FN_TAN:      return MUL(g, ADD(SQUARE(r), REAL(1)));
     case FN_ASIN:     return MUL(g, EXPR1(RSQRT, one_less_square(b, x)));
     case FN_ACOS:     return NEG(MUL(g, EXPR1(RSQRT, one_less_square(b, x))));
-    case FN_ATAN:     return DIV(g, ADD(SQUARE(x), NUMBER(1)));
+    case FN_ATAN:     return DIV(g, ADD(SQUARE(x), REAL(1)));
     case FN_SINH:     return MUL(g, EXPR1(COSH, x));
     case FN_COSH:     return MUL(g, EXPR1(SINH, x));
     case FN_TANH:     return MUL(g, one_less_square(b, r));
-    case FN_ASINH:    return DIV(g, EXPR2(HYPOT, x, NUMBER(1)));
+    case FN_ASINH:    return DIV(g, EXPR2(HYPOT, x, REAL(1)));
     case FN_ACOSH:    return MUL(g, EXPR1(RSQRT, NEG(one_less_square(b, x))));
     case FN_ATANH:    return DIV(g, one_less_square(b, x));
     default:          return NULL; /* the roundings */
@@ -62,7 +57,7 @@ static expr unary_rule(struct expr_builder *b, expr r, expr g) {
 }
 
 static expr unless_zero(struct expr_builder *b, expr x) {
-    return EXPR_WHERE(EQUAL(x, NUMBER(0)), NUMBER(1), x);
+    return EXPR_WHERE(EQUAL(x, REAL(0)), REAL(1), x);
 }
 
 static expr map_rule(struct expr_builder *b, expr r, expr g, int input) {
@@ -81,16 +76,16 @@ static expr map_rule(struct expr_builder *b, expr r, expr g, int input) {
         return input ? NEG(MUL(g, EXPR2(FLOOR_DIVIDE, x, y))) : g;
     case FN_POW:
         if (input) return MUL(MUL(g, r), EXPR1(LOG, unless_zero(b, x)));
-        expr is_flat = EXPR2(AND, EQUAL(y, NUMBER(0)), EQUAL(x, NUMBER(0)));
-        if (expr_is_number(y, &(double){0})) is_flat = EQUAL(y, NUMBER(0));
-        return MUL(MUL(g, y), EXPR2(POW, x, EXPR_WHERE(is_flat, NUMBER(1), SUB(y, NUMBER(1)))));
+        expr is_flat = EXPR2(AND, EQUAL(y, REAL(0)), EQUAL(x, REAL(0)));
+        if (expr_is_number(y, &(double){0})) is_flat = EQUAL(y, REAL(0));
+        return MUL(MUL(g, y), EXPR2(POW, x, EXPR_WHERE(is_flat, REAL(1), SUB(y, REAL(1)))));
     case FN_MAXIMUM:
     case FN_MINIMUM:
     case FN_FMAX:
     case FN_FMIN: /* Equal operands share the cotangent. */
-        return EXPR_WHERE(EQUAL(x, y), MUL(g, NUMBER(0.5)), MASKED(EQUAL(r->inputs[input], r), g));
+        return EXPR_WHERE(EQUAL(x, y), MUL(g, REAL(0.5)), MASKED(EQUAL(r->inputs[input], r), g));
     case FN_WHERE:
-        return input == 1 ? MASKED(x, g) : EXPR_WHERE(x, NUMBER(0), g);
+        return input == 1 ? MASKED(x, g) : EXPR_WHERE(x, REAL(0), g);
     case FN_COPYSIGN:
         return input ? NULL : MUL(g, MUL(SIGN(x), SIGN(r)));
     case FN_ATAN2:
@@ -160,7 +155,7 @@ static expr spread(struct expr_builder *b, expr x, unsigned axes, tsr_coords sha
 }
 
 static expr product_before(struct expr_builder *b, expr x, int axis) {
-    return expr_shift(b, expr_scan(b, x, FN_MULTIPLY, axis), axis, 1, NUMBER(1));
+    return expr_shift(b, expr_scan(b, x, FN_MULTIPLY, axis), axis, 1, REAL(1));
 }
 
 /* It divides by nothing, so it is right where a factor is zero. */
@@ -188,12 +183,12 @@ static expr scan_rule(struct expr_builder *b, expr r, expr g) {
         return expr_flip(b, expr_scan(b, expr_flip(b, g, axis), FN_ADD, axis), axis);
     if (r->function == FN_MULTIPLY) {
         /* Solves s[i] = g[i] + x[i + 1] s[i + 1] by doubling. */
-        expr factor = expr_shift(b, x, axis, -1, NUMBER(0));
+        expr factor = expr_shift(b, x, axis, -1, REAL(0));
         for (int64_t distance = 1; distance < x->shape.at[axis]; distance *= 2) {
-            g = ADD(g, MUL(factor, expr_shift(b, g, axis, -distance, NUMBER(0))));
-            factor = MUL(factor, expr_shift(b, factor, axis, -distance, NUMBER(0)));
+            g = ADD(g, MUL(factor, expr_shift(b, g, axis, -distance, REAL(0))));
+            factor = MUL(factor, expr_shift(b, factor, axis, -distance, REAL(0)));
         }
-        return MUL(g, expr_shift(b, r, axis, 1, NUMBER(1)));
+        return MUL(g, expr_shift(b, r, axis, 1, REAL(1)));
     }
     expr here = EXPR_WHERE(EQUAL(x, r), expr_coordinate(b, x->shape, axis), expr_integer(b, 0));
     expr source = expr_scan(b, here, FN_MAXIMUM, axis);

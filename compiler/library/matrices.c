@@ -3,6 +3,7 @@
  * The libraries want column-major matrices, so a call takes and gives transposes. They also work in
  * place, so a call's first result starts as a copy of its first input. */
 #include "compiler/library/matrices.h"
+#include "compiler/graph/arithmetic.h"
 
 #include "kernels/product.h"
 
@@ -108,12 +109,7 @@ static tsr_status run(struct invocation *v) {
 #define T(x) matrix_transposed(b, x)
 #define H(x) matrix_adjoint(b, x)
 #define PRODUCT(x, y) matrix_product(b, x, y)
-#define ADD(x, y) EXPR2(ADD, x, y)
-#define SUB(x, y) EXPR2(SUBTRACT, x, y)
-#define MUL(x, y) EXPR2(MULTIPLY, x, y)
-#define DIV(x, y) EXPR2(DIVIDE, x, y)
 #define CONJ(x) expr_apply(b, "conj", x, NULL, NULL)
-#define NUMBER(x) expr_real(b, x)
 
 static int64_t row_count(const struct expr *x) {
     return x->shape.at[x->shape.count - 2];
@@ -167,7 +163,7 @@ expr matrix_row(struct expr_builder *b, expr vector) {
 /* x with zeros in its other places. */
 #define KEPT(places, x) kept(b, places, x)
 static expr kept(struct expr_builder *b, enum places places, expr x) {
-    return EXPR_WHERE(is_in(b, places, x->shape), x, NUMBER(0));
+    return EXPR_WHERE(is_in(b, places, x->shape), x, REAL(0));
 }
 
 static expr diagonal_of(struct expr_builder *b, expr x) {
@@ -334,19 +330,19 @@ static void expand_determinant(struct expr_builder *b, const struct call *call, 
     expr factors = diagonal_of(b, lu[0]);
     factors = EXPR_WHERE(EXPR2(EQUAL, lu[1], own_row), factors, EXPR1(NEGATIVE, factors));
     expr signs = expr_apply(b, "sign", factors, NULL, NULL);
-    results[1] = ADD(expr_reduce(b, signs, FN_MULTIPLY, 1U << axis), NUMBER(0));
+    results[1] = ADD(expr_reduce(b, signs, FN_MULTIPLY, 1U << axis), REAL(0));
     results[2] = expr_reduce(b, EXPR1(LOG, EXPR1(ABS, factors)), FN_ADD, 1U << axis);
     /* The plain product rounds less, but a part of it may overflow or underflow. */
     expr product = expr_reduce(b, factors, FN_MULTIPLY, 1U << axis);
     expr rough = MUL(results[1], EXPR1(EXP, results[2]));
-    expr agree = EXPR2(LESS, EXPR1(ABS, SUB(product, rough)), MUL(EXPR1(ABS, rough), NUMBER(1e-3)));
+    expr agree = EXPR2(LESS, EXPR1(ABS, SUB(product, rough)), MUL(EXPR1(ABS, rough), REAL(1e-3)));
     results[0] = EXPR_WHERE(agree, product, rough);
 }
 
 /* The derivative of the complex logarithm of the determinant is the transpose of the inverse. */
 static void determinant_gradient(struct expr_builder *b, expr call, const expr *cotangents,
                                  expr *gradients) {
-    expr a = call->inputs[0], g = cotangents[2] ?: NUMBER(0);
+    expr a = call->inputs[0], g = cotangents[2] ?: REAL(0);
     if (cotangents[0]) g = ADD(g, MUL(cotangents[0], CONJ(expr_result(b, call, 0))));
     if (cotangents[1] && dtype_is_complex(a->dtype)) {
         expr turn = MUL(cotangents[1], CONJ(expr_result(b, call, 1)));
@@ -378,12 +374,12 @@ static expr by_lower_triangle(struct expr_builder *b, expr g) {
 /* Divides element (i, j) by values[j] - values[i], and gives 0 on the diagonal. */
 static expr over_gaps(struct expr_builder *b, expr x, expr values) {
     expr row = matrix_row(b, values), is_diagonal = is_in(b, DIAGONAL, x->shape);
-    return KEPT(OFF_DIAGONAL, DIV(x, EXPR_WHERE(is_diagonal, NUMBER(1), SUB(row, T(row)))));
+    return KEPT(OFF_DIAGONAL, DIV(x, EXPR_WHERE(is_diagonal, REAL(1), SUB(row, T(row)))));
 }
 
 static expr cholesky_rule(struct expr_builder *b, expr factors, expr g) {
     expr upper = H(KEPT(LOWER, factors)), x = PRODUCT(upper, KEPT(LOWER, g));
-    x = ADD(KEPT(BELOW, x), KEPT(DIAGONAL, MUL(x, NUMBER(0.5))));
+    x = ADD(KEPT(BELOW, x), KEPT(DIAGONAL, MUL(x, REAL(0.5))));
     for (int side = 0; side < 2; side++)
         x = H(matrix_solve_triangular(b, upper, x, false, false));
     return by_lower_triangle(b, x);
@@ -407,7 +403,7 @@ static void triangular_rule(struct expr_builder *b, int flags, expr a, expr x, e
 
 static expr eigen_rule(struct expr_builder *b, int flags, expr a, const expr *results,
                        const expr *g) {
-    expr vectors = results[0], middle = g[1] ? diagonal_matrix(b, g[1]) : NUMBER(0);
+    expr vectors = results[0], middle = g[1] ? diagonal_matrix(b, g[1]) : REAL(0);
     if (!(flags & MATRIX_VECTORS)) matrix_eigenvalues(b, a, &vectors);
     if (g[0]) middle = ADD(middle, over_gaps(b, PRODUCT(H(vectors), g[0]), results[1]));
     return by_lower_triangle(b, PRODUCT(PRODUCT(vectors, middle), H(vectors)));
@@ -426,7 +422,7 @@ static expr qr_rule(struct expr_builder *b, expr call, const expr *results, cons
     check_thin(b, call, g[1], n);
     expr q = expr_slice(b, results[1], results[1]->shape.count - 1, 0, n, 1);
     expr r = KEPT(UPPER, first_rows(b, results[0], n));
-    expr m = g[0] ? PRODUCT(r, H(KEPT(UPPER, first_rows(b, g[0], n)))) : NUMBER(0);
+    expr m = g[0] ? PRODUCT(r, H(KEPT(UPPER, first_rows(b, g[0], n)))) : REAL(0);
     if (g[1]) m = SUB(m, PRODUCT(H(g[1]), q));
     expr lower = KEPT(BELOW, m);
     expr x = PRODUCT(q, ADD(ADD(lower, H(lower)), KEPT(DIAGONAL, expr_real_part(b, m))));
@@ -441,7 +437,7 @@ static expr svd_rule(struct expr_builder *b, expr call, expr a, const expr *resu
     if (!made[0]) matrix_svd(b, a, false, made);
     expr u = expr_slice(b, made[0], a->shape.count - 1, 0, n, 1), adjoint = made[2];
     expr squares = MUL(made[1], made[1]), row = matrix_row(b, made[1]), outside = NULL;
-    expr middle = g[1] ? diagonal_matrix(b, g[1]) : NUMBER(0);
+    expr middle = g[1] ? diagonal_matrix(b, g[1]) : REAL(0);
     if (g[2]) {
         expr x = PRODUCT(H(u), g[2]), skew = SUB(x, H(x));
         middle = ADD(middle, MUL(over_gaps(b, skew, squares), row));

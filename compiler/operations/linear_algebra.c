@@ -7,8 +7,6 @@
 #include <inttypes.h>
 #include <math.h>
 
-#define MUL(x, y) EXPR2(MULTIPLY, x, y)
-
 /* ---- Operands ---- */
 
 static tsr_dtype floating(tsr_dtype dtype) {

@@ -4,10 +4,6 @@
 
 #include <math.h>
 
-#define ADD(x, y) EXPR2(ADD, x, y)
-#define SUB(x, y) EXPR2(SUBTRACT, x, y)
-#define MUL(x, y) EXPR2(MULTIPLY, x, y)
-
 static tsr_dtype real_type(struct expr_builder *b, const struct operation_call *call) {
     tsr_dtype dtype = call->operands[0]->dtype;
     if (dtype_is_complex(dtype))

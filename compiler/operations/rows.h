@@ -1,6 +1,7 @@
 /* What the files of this folder share: their tables, and the readers of a builder's arguments. */
 #pragma once
 
+#include "compiler/graph/arithmetic.h"
 #include "compiler/operations/operations.h"
 
 /* Each ends with a row that has no name. */
@@ -11,8 +12,6 @@ extern const struct operation creation_operations[], shape_operations[], statist
 #define BUILDER(name)                                                                              \
     static void name(struct expr_builder *b, const struct operation_call *call, expr *results)
 
-#define INTEGER(value) expr_integer(b, value)
-#define REAL(value) expr_real(b, value)
 #define APPLY(name, x, y) expr_apply(b, name, x, y, NULL)
 
 /* An operand that may be left out, and one that is no longer weak. */

@@ -65,32 +65,44 @@ static int two_chains(void) {
 
 static _Thread_local bool has_joined;
 
-/* Does nothing unless its argument is true. In that case the first third of the points are slow,
- * until a second thread has run one of them. */
+/* Its argument is how many naps of 100 us each of the first third of the points may take, until a
+ * second thread has run one of them. With 0 it does nothing. */
 static tsr_status turn_long(tsr_call *call) {
-    if (!*(const bool *)tsr_call_args(call)) return TSR_OK;
+    int most_naps = *(const int *)tsr_call_args(call);
+    if (!most_naps) return TSR_OK;
     started++;
     if (tsr_call_point_index(call) >= POINTS / 3) return TSR_OK;
     joined += !has_joined;
     has_joined = true;
-    for (int naps = 0; naps < 100 && joined < 2; naps++)
-        usleep(1000);
+    for (int naps = 0; naps < most_naps && joined < 2; naps++)
+        usleep(100);
     return TSR_OK;
 }
 
-static int a_batch_is_shared(void) {
+/* 1000 short launches are followed by some long ones. */
+static int is_shared(int launches_a_wait, int long_launches, int naps) {
     tsr_runtime *rt = tsr_init();
     tsr_region *x = tsr_region_create(rt, .dtype = TSR_I32, .shape = TSR_SHAPE(POINTS));
     tsr_partition *cells = tsr_partition_create(x, .blocks = TSR_SHAPE(POINTS));
     tsr_task *task = tsr_task_create(rt, .cpu = turn_long);
-    for (int iteration = 0; iteration <= 1000; iteration++) {
-        bool is_long = iteration == 1000;
-        tsr_index_launch(rt, .task = task, .args = TSR_VALUE(is_long),
+    for (int iteration = 0; iteration < 1000 + long_launches; iteration++) {
+        int most_naps = iteration < 1000 ? 0 : naps;
+        tsr_index_launch(rt, .task = task, .args = TSR_VALUE(most_naps),
                          .access = TSR_ACCESS(TSR_READ_WRITE(cells)));
-        if (iteration % 100 == 0) tsr_wait(rt);
+        if (iteration % launches_a_wait == 0) tsr_wait(rt);
     }
-    REQUIRE(tsr_finalize(rt) == TSR_OK && started == POINTS && joined > 1);
+    REQUIRE(tsr_finalize(rt) == TSR_OK && started == long_launches * POINTS && joined > 1);
     return 0;
+}
+
+/* A loop that waits this often is only replayed, and its first long launch is shared. */
+static int a_batch_is_shared(void) {
+    return is_shared(2, 1, 1000);
+}
+
+/* In a compiled loop the workers have fixed points, until a timing shows that those are long. */
+static int a_compiled_batch_is_shared_soon(void) {
+    return is_shared(10000, 150, 1);
 }
 
 static tsr_status nothing(tsr_call *call) {
@@ -114,11 +126,10 @@ static int fields_share_a_message(void) {
     return tsr_finalize(rt) != TSR_OK;
 }
 
-static const struct scenario scenarios[] = {{"priorities", highest_first},
-                                            {"chains", two_chains},
-                                            {"batch", a_batch_is_shared},
-                                            {"fields", fields_share_a_message},
-                                            {NULL, NULL}};
+static const struct scenario scenarios[] = {
+    {"priorities", highest_first},      {"chains", two_chains},
+    {"batch", a_batch_is_shared},       {"compiled", a_compiled_batch_is_shared_soon},
+    {"fields", fields_share_a_message}, {NULL, NULL}};
 
 static void expect_success(const char *scenario, const char *const *env) {
     struct job_result job = JOB(0, .scenario = scenario, .env = env);
@@ -140,6 +151,7 @@ static void test_points_that_turn_long_leave_their_batch(void **state) {
     (void)state;
     expect_success("batch", ARGS("TSR_WORKERS=2"));
     expect_success("batch", ARGS("TSR_WORKERS=3"));
+    expect_success("compiled", ARGS("TSR_WORKERS=2"));
 }
 
 static void test_workers_steal_across_numa_nodes(void **state) {

@@ -48,7 +48,7 @@ test('random-programs', test_random,
   args: [random_programs, 'cpu'],
   depends: tsr_launch,
   priority: 1,
-  timeout: 500)
+  timeout: 900)
 test('random-programs-gpu', test_random,
   args: [random_programs, 'gpu'],
   depends: tsr_launch,

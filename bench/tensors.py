@@ -75,10 +75,12 @@ def seconds_of(program: Program, arrays: list[Any], calls: int) -> float:
 def main() -> None:
     print(f"{'':44} {'NumPy, us':>10} {'eager':>7} {'jit':>7}")
     for title, program, calls, dtype, shapes in CASES:
-        arrays = [np.random.default_rng(1).random(shape).astype(dtype) for shape in shapes]
+        arrays: list[Any] = [
+            np.random.default_rng(1).random(shape).astype(dtype) for shape in shapes
+        ]
         eager = functools.partial(program, ts)
-        programs = [functools.partial(program, np), eager, ts.jit(eager)]
-        inputs = [arrays, *([ts.asarray(x) for x in arrays] for _ in range(2))]
+        programs: list[Program] = [functools.partial(program, np), eager, ts.jit(eager)]
+        inputs: list[list[Any]] = [arrays, *([ts.asarray(x) for x in arrays] for _ in range(2))]
         sides = list(zip(programs, inputs, strict=True))
         rounds = [[seconds_of(run, given, calls) for run, given in sides] for _ in range(6)]
         for ours in inputs[1:]:

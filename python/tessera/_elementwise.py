@@ -26,7 +26,8 @@ __all__ = [
 __test__: dict[str, str] = {}  # the examples, for doctest
 
 
-def _define(name: str, inputs: str, output: str) -> Callable[..., Tensor]:
+def _define(name: str, inputs: str, output: str) -> Callable[..., Any]:
+    """In a kernel, the function takes and gives tiles."""
     __test__[name] = f">>> float(ts.round(float(ts.{name}({inputs})), 3))\n{output}"
     signature = f"{name}({'x1, x2' if ',' in inputs else 'x'}, /, *, out=None)"
     summary = f"`{name}` of each element, with NumPy's rules for types and shapes."
@@ -179,7 +180,7 @@ def angle(z: Any, /) -> Tensor:
     >>> float(ts.angle(1j)) == ts.pi / 2
     True
     """
-    return atan2(imag(z), real(z))
+    return apply("atan2", imag(z), real(z))
 
 
 # NumPy's other names.

@@ -89,7 +89,8 @@ static pair z_square(builder *b, pair z) {
 }
 
 static pair z_reciprocal(builder *b, pair z) {
-    return z_divide(b, (pair){REAL(1), REAL(0)}, z);
+    tsr_dtype dtype = z.re->dtype;
+    return z_divide(b, (pair){expr_convert(b, REAL(1), dtype), expr_convert(b, REAL(0), dtype)}, z);
 }
 
 static pair z_sign(builder *b, pair z) {

@@ -134,6 +134,15 @@ class Behaviour(unittest.TestCase):
             for total in ones.sum(), ones @ ones, ones.cumsum()[-1], ones.mean() * 4096:
                 self.assertEqual((total.dtype, float(total)), (dtype, 4096))
 
+    def test_complex_functions_keep_their_type_and_match_numpy(self):
+        z = np.array([0.3 - 0.8j, -1.5 + 0.4j], np.complex64)
+        names = "reciprocal square sqrt exp expm1 log log1p log2 log10 sin cos tan sinh cosh tanh"
+        for name in f"{names} arcsin arccos arctan arcsinh arccosh arctanh".split():
+            with self.subTest(name):
+                result = getattr(ts, name)(z)
+                self.assertEqual(result.dtype, ts.complex64)
+                np.testing.assert_allclose(np.asarray(result), getattr(np, name)(z), 1e-5)
+
     def test_numpys_functions_use_ours(self):
         x = ts.arange(4.0)
         for result in np.sin(x), np.ones(4) + x, np.sum(x), np.add.reduce(x), np.roll(x, 1):

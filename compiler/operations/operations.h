@@ -21,6 +21,7 @@ struct operation_call {
     tsr_dtype dtype; /* a number's, or DTYPE_NONE */
     tsr_coords shape, axes;
     bool has_axes, keepdims;
+    bool is_on_cpus; /* it is known, to every rank alike, that some rank has no GPU */
     const tsr_option *options[MAX_OPTIONS]; /* in the row's order; NULL where none was given */
 };
 

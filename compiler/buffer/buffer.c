@@ -198,6 +198,7 @@ tsr_status buffer_read(struct buffer *buffer, void *data, tsr_site site) {
 
 tsr_status buffer_copy(struct buffer *to, const struct buffer *from, tsr_site site) {
     if (!to->size) return TSR_OK;
+    to->origin = from->origin;
     if (to->form.folded != from->form.folded)
         return (tsr_copy)(TSR_TARGET(to->region), TSR_TARGET(from->region), site);
     tsr_target written = buffer_distinct(to, site);

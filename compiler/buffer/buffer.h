@@ -86,6 +86,9 @@ struct buffer {
     int64_t size; /* the number of elements */
     struct sharding sharding;
     bool is_small; /* and not split, so that each rank is sent every new value */
+    /* Buffers whose values follow from the same work that may fail have the same number here. It is
+     * 0 if there is no such work. */
+    uint64_t origin;
 
     tsr_region *region;
     struct table partitions; /* by digests of what they are; the region owns them */

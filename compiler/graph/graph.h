@@ -171,6 +171,9 @@ struct loops expr_loops(const struct expr *x);
 struct index_map expr_input_map(const struct expr *x, int input);
 struct index_map expr_result_map(const struct expr *x, int result);
 
+/* Whether computing x can fail for some values of its inputs. */
+bool expr_can_fail(const struct expr *x);
+
 /* Whether x is one real number or bool that is known on the host, or a broadcast of one. */
 bool expr_is_number(const struct expr *x, double *value);
 
@@ -258,7 +261,7 @@ expr expr_reshape(struct expr_builder *b, expr x, tsr_coords shape); /* one exte
 expr expr_update(struct expr_builder *b, expr base, expr x, const struct index_map *map);
 
 /* In these two, a LOOP_DATA's `offset` is a position in `indices`. Those are integers of any type,
- * and are broadcast to `shape` or to x's. */
+ * and are broadcast to `shape` or to x's. Those that are known on the host are checked at once. */
 expr expr_gather(struct expr_builder *b, expr x, tsr_coords shape, const struct index_map *map,
                  const expr *indices, int count);
 expr expr_scatter(struct expr_builder *b, expr base, expr x, const struct index_map *map,
@@ -366,6 +369,7 @@ struct call_kind {
     /* How many elements of a dimension an iteration of a `task` uses, from its index on. It is 1 by
      * default. A piece is cut off at the tensor's bounds. */
     int64_t (*width)(const struct expr *call, int operand, int dim);
+    bool can_fail; /* for some values of its inputs; one that has `run` is always taken to */
 };
 
 /* Copies `call` and `maps`. With NULL for `maps`, every dimension is LOOP_ALL. */

@@ -290,6 +290,14 @@ bool expr_on_host(const struct expr *x, tsr_strided *memory) {
     return true;
 }
 
+bool expr_can_fail(const struct expr *x) {
+    if (x->op == EXPR_CALL) return x->call->kind->can_fail || x->call->kind->run;
+    if (x->op != EXPR_GATHER && x->op != EXPR_SCATTER) return false;
+    for (int i = x->op == EXPR_GATHER ? 1 : 2; i < x->input_count; i++)
+        if (!expr_on_host(x->inputs[i], &(tsr_strided){0})) return true;
+    return false;
+}
+
 bool expr_is_number(const struct expr *x, double *value) {
     if (x->op == EXPR_VIEW && !x->data) x = x->inputs[0];
     if (!x->data || x->shape.count || x->tape || dtype_is_complex(x->dtype)) return false;

@@ -219,6 +219,20 @@ expr expr_update(struct expr_builder *b, expr base, expr x, const struct index_m
     return make_linear(b, update, 2);
 }
 
+/* The indices are i64. A view of them may repeat each many times, so it is walked once only. */
+static void check_indices(struct expr_builder *b, const tsr_strided *indices, const int64_t *at,
+                          int inner, int dim, int64_t extent) {
+    if (inner == indices->shape.count) {
+        if (*at < -extent || *at >= extent)
+            EXPR_FAIL(INDEX, "index %" PRId64 " is out of range for axis %d, of length %" PRId64,
+                      *at, dim, extent);
+        return;
+    }
+    int64_t stride = indices->strides.at[inner];
+    for (int64_t i = 0; i < min64(indices->shape.at[inner], stride ? INT64_MAX : 1); i++)
+        check_indices(b, indices, at + i * stride, inner + 1, dim, extent);
+}
+
 /* Makes a gather or a scatter, whose inputs so far are the tensors that are not indices. */
 static expr make_indexed(struct expr_builder *b, struct expr x, const tsr_coords *loops,
                          const struct index_map *map, const expr *indices, int count) {
@@ -237,7 +251,12 @@ static expr make_indexed(struct expr_builder *b, struct expr x, const tsr_coords
     }
     x.inputs = inputs;
     x.maps = &checked;
-    return make_linear(b, x, tensors);
+    expr made = make_linear(b, x, tensors);
+    tsr_strided known;
+    for (int d = 0; !made->data && d < checked.count; d++)
+        if (checked.at[d].loop == LOOP_DATA && expr_on_host(inputs[checked.at[d].offset], &known))
+            check_indices(b, &known, known.data, 0, d, inputs[0]->shape.at[d]);
+    return made;
 }
 
 expr expr_gather(struct expr_builder *b, expr x, tsr_coords shape, const struct index_map *map,

@@ -95,9 +95,10 @@ struct context {
     tsr_array_error *catcher;
     struct compiler *compiler; /* NULL until it is needed */
     struct pending pending;
+    VEC(struct unreported_error *) unreported; /* oldest first */
     struct cache plans;
     struct table operations; /* by name */
-    uint64_t serial;         /* the last that was given to a trace or a visit */
+    uint64_t serial;         /* the last that was given to a trace, a visit or an origin */
     int64_t launches_recorded;
     struct spec_text spec; /* for tsr_array_find_layout */
 };
@@ -138,6 +139,9 @@ tsr_status array_run(tsr_runtime *rt, tsr_site site, array_body *body, void *arg
 /* The same from inside a running plan. It is outside any trace, and a mistake is a refusal. */
 tsr_status array_run_nested(tsr_runtime *rt, tsr_site site, array_body *body, void *argument);
 
+/* As tsr_array_flush, but it does not report the errors of earlier work. */
+tsr_status array_flush(tsr_runtime *rt, tsr_site site);
+
 /* The arguments of a call_kind's `run`, for the body that it passes to array_run_nested. */
 struct nested_run {
     const struct expr *call;
@@ -151,7 +155,9 @@ tsr_status array_read_desc(tsr_runtime *rt, void *desc, size_t size, const void 
 /* Leaves the call if the runtime has refused something. */
 void array_check_runtime(struct expr_builder *b);
 
-/* Runs part of a call in a builder of its own, whose references end with it. */
+/* Runs part of a call in a builder of its own, whose references end with it. After a mistake the
+ * first returns false, and has set the builder's `mistake` and `site`. */
+bool array_try_apart(struct expr_builder *b, array_body *body, void *argument);
 void array_build_apart(struct expr_builder *b, array_body *body, void *argument);
 
 /* Leaves the call with the message that is already in the builder's error. */
@@ -263,6 +269,9 @@ bool views_overlap(const tsr_array *x, const tsr_array *y);
 
 void pending_add(struct expr_builder *b, expr x);
 void pending_flush(struct expr_builder *b);
+
+/* For the end of the program. It computes only what can fail, so that no error is lost. */
+void pending_check(struct expr_builder *b);
 void pending_clear(struct pending *pending);
 
 /* Gives each a value, or replaces it by an equal leaf. The builder then holds them. */
@@ -270,6 +279,28 @@ void pending_compute(struct expr_builder *b, expr *xs, int count);
 
 /* Sets `is_exclusive` of those bases that have a buffer to themselves. It may flush. */
 void pending_find_exclusive(struct expr_builder *b, tsr_array *const *roots, int count);
+
+/* ---- failures.c ---- */
+
+struct flush_root {
+    expr x;
+    const struct source_set *set; /* those that have the same one are computed together */
+};
+
+/* Lists the nodes that a flush is to store, group by group, and returns their number. Both arrays
+ * of flags are by position. It may add roots, and keeps alive the inputs that several groups use.
+ */
+int group_roots(struct expr_builder *b, const struct expr_order *order, bool *is_root,
+                bool *is_dead, struct flush_root *roots);
+
+/* These follow an array_try_apart that failed. The first keeps the error for failures_report, and
+ * returns whether it could. The second says that the call is about to report it. */
+bool failure_defer(struct expr_builder *b);
+void failure_note_reported(struct expr_builder *b);
+
+/* Leaves the call with the oldest error that was kept, if there is one, and forgets the others. */
+void failures_report(struct expr_builder *b);
+void failures_forget(struct context *context);
 
 /* ---- plan.c ---- */
 
@@ -284,9 +315,11 @@ struct plan_request {
     const bool *is_dead;                   /* its buffer may be overwritten; NULL if none may */
     const struct sharding *const *layouts; /* of each result; NULL, or NULL entries, for any */
     int input_count, result_count;
+    bool may_defer; /* a failure on the precompiled loops */
 };
 
-void plan_run(struct expr_builder *b, const struct plan_request *request, expr *results);
+/* Returns false, with no results, if a failure was deferred. */
+bool plan_run(struct expr_builder *b, const struct plan_request *request, expr *results);
 char *plan_explain(struct expr_builder *b, const struct plan_request *request, const char *stage);
 void plan_release(void *unused, void *value);
 

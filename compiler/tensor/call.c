@@ -11,8 +11,12 @@ _Thread_local struct thread_state array_thread;
 
 /* ---- Contexts ---- */
 
+static void check_at_end(struct context *context);
+
 static void context_destroy(void *state) {
     struct context *context = state;
+    check_at_end(context);
+    failures_forget(context);
     pending_clear(&context->pending);
     cache_clear(&context->plans);
     table_clear(&context->operations, table_free_value, NULL);
@@ -68,16 +72,21 @@ void array_fail_again(struct expr_builder *b, enum mistake mistake) {
     longjmp(b->exit, 1);
 }
 
-void array_build_apart(struct expr_builder *b, array_body *body, void *argument) {
+bool array_try_apart(struct expr_builder *b, array_body *body, void *argument) {
     struct expr_builder apart;
     apart.site = b->site;
     apart.chunks = b->chunks;
     apart.read = b->read;
     apart.user = b->user;
     apart.error = b->error;
-    if (expr_build(&apart, body, argument)) return;
+    if (expr_build(&apart, body, argument)) return true;
     b->site = apart.site;
-    array_fail_again(b, apart.mistake);
+    b->mistake = apart.mistake;
+    return false;
+}
+
+void array_build_apart(struct expr_builder *b, array_body *body, void *argument) {
+    if (!array_try_apart(b, body, argument)) array_fail_again(b, b->mistake);
 }
 
 void array_fail_traced(struct expr_builder *b, const char *what) {
@@ -197,6 +206,29 @@ tsr_status array_run_nested(tsr_runtime *rt, tsr_site site, array_body *body, vo
                ?: run(context_of(rt), &(struct thread_state){0}, NULL, site, body, argument);
 }
 
-tsr_status(tsr_array_flush)(tsr_runtime *rt, tsr_site site) {
+tsr_status array_flush(tsr_runtime *rt, tsr_site site) {
     return array_run(rt, site, flush, NULL);
+}
+
+static void flush_and_report(struct expr_builder *b, void *unused) {
+    (void)unused;
+    pending_flush(b);
+    failures_report(b);
+}
+
+tsr_status(tsr_array_flush)(tsr_runtime *rt, tsr_site site) {
+    return array_run(rt, site, flush_and_report, NULL);
+}
+
+static void check_and_report(struct expr_builder *b, void *unused) {
+    (void)unused;
+    failures_report(b);
+    pending_check(b);
+}
+
+/* One of several ranks may be ending alone, so it must launch nothing. */
+static void check_at_end(struct context *context) {
+    context->catcher = NULL;
+    if (!context->has_peers && !tsr_error(context->rt))
+        run(context, &(struct thread_state){0}, NULL, (tsr_site){0}, check_and_report, NULL);
 }

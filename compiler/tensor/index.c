@@ -147,19 +147,6 @@ static void insert_advanced(struct expr_builder *b, struct indexing *all, int64_
     all->step.shape = shape;
 }
 
-/* Indices that are known on the host are checked at once, even if the gather runs later. */
-static void check_indices(struct expr_builder *b, const struct indexing *all) {
-    for (int d = 0; d < all->step.map.count && shape_elements(&all->step.shape); d++) {
-        if (all->step.map.at[d].loop != LOOP_DATA) continue;
-        expr x = all->indices[all->step.map.at[d].offset];
-        if (x->op == EXPR_VIEW && x->size == x->inputs[0]->size) x = x->inputs[0];
-        size_t size = dtype_table[x->dtype].size;
-        for (int64_t i = 0; x->data && x->dtype != TSR_U64 && i < x->size; i++)
-            checked_index(b, dtype_read_integer(x->dtype, (const char *)x->data + (size_t)i * size),
-                          d, all->array->info.shape.at[d]);
-    }
-}
-
 static void build_map(struct expr_builder *b, struct indexing *all) {
     struct index_map *map = &all->step.map;
     all->step.is_reshape = false;
@@ -194,9 +181,7 @@ static void build_map(struct expr_builder *b, struct indexing *all) {
         }
     }
     if (!all->has_ellipsis) add_whole(b, all, all->skipped);
-    if (!all->has_tensor) return;
-    insert_advanced(b, all, scalars);
-    check_indices(b, all);
+    if (all->has_tensor) insert_advanced(b, all, scalars);
 }
 
 /* ---- Reading ---- */

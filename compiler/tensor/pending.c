@@ -146,9 +146,9 @@ static struct digest add_node(struct digest digest, const struct expr_entry *ent
     return digest_add(digest, (uint64_t)x->site.line);
 }
 
-/* The garbage has the leaves whose buffers may be overwritten. */
-static void compute(struct expr_builder *b, expr *roots, int count, const expr *garbage,
-                    int garbage_count) {
+/* The garbage has the leaves whose buffers may be overwritten. The result is that of plan_run. */
+static bool compute(struct expr_builder *b, expr *roots, int count, const expr *garbage,
+                    int garbage_count, bool may_defer) {
     struct expr_listing listing = expr_list(b, roots, count, has_value);
     bool *is_garbage = expr_scratch(b, (size_t)listing.count, sizeof(bool));
     for (int g = 0; g < garbage_count; g++) {
@@ -158,8 +158,13 @@ static void compute(struct expr_builder *b, expr *roots, int count, const expr *
     expr *inputs = ALLOCATE(expr, listing.count), *results = ALLOCATE(expr, count);
     int *places = ALLOCATE(int, listing.count);
     bool *is_dead = ALLOCATE(bool, listing.count);
-    struct plan_request request = {"eager",          .listing = &listing, .places = places,
-                                   .inputs = inputs, .is_dead = is_dead,  .result_count = count};
+    struct plan_request request = {"eager",
+                                   .listing = &listing,
+                                   .places = places,
+                                   .inputs = inputs,
+                                   .is_dead = is_dead,
+                                   .result_count = count,
+                                   .may_defer = may_defer};
     for (int n = 0; n < listing.count; n++) {
         request.digest = add_node(request.digest, &listing.at[n]);
         if (!is_input(listing.at[n].x)) continue;
@@ -168,7 +173,7 @@ static void compute(struct expr_builder *b, expr *roots, int count, const expr *
         places[request.input_count++] = n;
     }
     request.digest = digest_bytes(request.digest, listing.roots, (size_t)count * sizeof(int));
-    plan_run(b, &request, results);
+    if (!plan_run(b, &request, results)) return false;
     for (int r = 0; r < count; r++) {
         tsr_strided memory;
         if (results[r]->buffer)
@@ -177,33 +182,49 @@ static void compute(struct expr_builder *b, expr *roots, int count, const expr *
             expr_set_data(roots[r], &memory);
         roots[r]->flags &= ~(unsigned)EXPR_IS_LITERAL;
     }
+    return true;
 }
 
 /* The list's references pass to this builder. If the flush fails, what it did not compute is tried
  * again only when something needs it. */
-static void flush(struct expr_builder *b, void *unused) {
-    (void)unused;
+static void flush(struct expr_builder *b, void *only_checks) {
     struct pending *pending = &CALL->context->pending;
-    int count = (int)pending->entries.count, root_count = 0, garbage_count = 0;
+    int count = (int)pending->entries.count, garbage_count = 0;
     expr *xs = listed(b, pending);
     for (int e = 0; e < count; e++)
         expr_keep(b, xs[e]);
     pending_clear(pending);
     struct usage *usage = find_garbage(b, xs, count);
     struct expr_order order = expr_sort(xs, count, has_value);
-    expr *garbage = ALLOCATE(expr, order.count);
+    bool *is_root = ALLOCATE(bool, order.count), *is_dead = ALLOCATE(bool, order.count);
     for (int n = 0; n < order.count; n++) {
-        expr x = order.at[n];
-        if (x->buffer && usage[n].is_garbage) garbage[garbage_count++] = x;
-        if (usage[n].is_listed && !usage[n].is_garbage && !has_value(x)) xs[root_count++] = x;
+        is_dead[n] = order.at[n]->buffer && usage[n].is_garbage;
+        is_root[n] =
+            !only_checks && usage[n].is_listed && !usage[n].is_garbage && !has_value(order.at[n]);
     }
+    struct flush_root *roots = ALLOCATE(struct flush_root, order.count);
+    int root_count = group_roots(b, &order, is_root, is_dead, roots);
+    expr *garbage = ALLOCATE(expr, order.count), *group = ALLOCATE(expr, root_count);
+    for (int n = 0; n < order.count; n++)
+        if (is_dead[n]) garbage[garbage_count++] = expr_keep(b, order.at[n]);
     free(order.at);
-    if (root_count) compute(b, xs, root_count, garbage, garbage_count);
+    for (int r = 0, size = 0; r < root_count; r++) {
+        group[size++] = expr_keep(b, roots[r].x);
+        if (r + 1 < root_count && roots[r + 1].set == roots[r].set) continue;
+        /* What has failed is computed again by each group that needs it, so its inputs must last.
+         */
+        if (!compute(b, group, size, garbage, garbage_count, true)) garbage_count = 0;
+        size = 0;
+    }
 }
 
 void pending_flush(struct expr_builder *b) {
     if (CALL->context->pending.entries.count) array_build_apart(b, flush, NULL);
     CALL->context->pending.is_due = false;
+}
+
+void pending_check(struct expr_builder *b) {
+    if (CALL->context->pending.entries.count) array_build_apart(b, flush, &(bool){true});
 }
 
 void pending_clear(struct pending *pending) {
@@ -228,6 +249,8 @@ void pending_compute(struct expr_builder *b, expr *xs, int count) {
         }
     }
     if (is_needed) pending_flush(b);
+    for (int i = 0; is_needed && i < count; i++)
+        if (!has_value(xs[i])) compute(b, &xs[i], 1, NULL, 0, false);
 }
 
 /* `is_exclusive` is cleared only by calls that every rank makes, so all come here together. */

@@ -15,6 +15,7 @@ enum {
 struct plan {
     int references; /* the cache's, and one for each run that is under way */
     int runs;
+    bool can_fail;
     struct function function;
     struct interpreter *interpreter; /* or NULL */
     struct program *program;         /* NULL until it is compiled */
@@ -123,6 +124,15 @@ static void build_function(struct expr_builder *b, const struct plan_request *re
     *function = function_of(parameters, request->input_count, results, request->result_count);
 }
 
+static bool can_fail(const struct function *function) {
+    struct expr_order order = expr_sort(function->results, function->result_count, NULL);
+    bool can = false;
+    for (int n = 0; n < order.count; n++)
+        can |= expr_can_fail(order.at[n]);
+    free(order.at);
+    return can;
+}
+
 /* The plan goes into the cache first, which then frees it even if building it fails. */
 static struct plan *find_plan(struct expr_builder *b, const struct plan_request *request) {
     struct cache *plans = &CALL->context->plans;
@@ -135,6 +145,7 @@ static struct plan *find_plan(struct expr_builder *b, const struct plan_request 
     cache_insert(plans, key, plan, 1);
     build_function(b, request, &plan->function);
     function_simplify(b, &plan->function);
+    plan->can_fail = can_fail(&plan->function);
     if (may_interpret(b, request))
         plan->interpreter = interpreter_create(
             &plan->function, request->listing ? MOST_INTERPRETED_WORK : TINY_WORK);
@@ -163,7 +174,7 @@ static bool interprets(struct expr_builder *b, struct plan *plan,
                        const struct plan_request *request) {
     if (!plan->interpreter) return false;
     if (request->listing && plan->runs < INTERPRETED_RUNS && !CALL->context->is_reproducible)
-        return ++plan->runs;
+        return true;
     for (int i = 0; i < request->input_count; i++)
         if (request->inputs[i]->buffer && tsr_has_gpu(CALL->context->rt)) return false;
     return interpreter_work(plan->interpreter) <= TINY_WORK;
@@ -179,12 +190,51 @@ static void lose_dead_inputs(const struct plan_request *request) {
     }
 }
 
-void plan_run(struct expr_builder *b, const struct plan_request *request, expr *results) {
-    struct plan *plan = find_plan(b, request);
-    if (interprets(b, plan, request)) {
-        interpreter_run(b, plan->interpreter, request->inputs, results);
-        return;
+struct interpretation {
+    struct interpreter *interpreter;
+    const struct plan_request *request;
+    expr *results;
+    struct expr_builder *owner; /* of the results */
+};
+
+static void run_interpreter(struct expr_builder *b, void *argument) {
+    const struct interpretation *run = argument;
+    interpreter_run(b, run->interpreter, run->request->inputs, run->results);
+    for (int r = 0; r < run->request->result_count; r++)
+        expr_keep(run->owner, run->results[r]);
+}
+
+static bool interpret(struct expr_builder *b, struct plan *plan, const struct plan_request *request,
+                      expr *results) {
+    tsr_site site = b->site;
+    struct interpretation run = {plan->interpreter, request, results, b};
+    bool is_done = array_try_apart(b, run_interpreter, &run);
+    if (!is_done && !(request->may_defer && failure_defer(b))) {
+        failure_note_reported(b);
+        array_fail_again(b, b->mistake);
     }
+    b->site = site;
+    plan->runs += is_done && plan->runs < INTERPRETED_RUNS;
+    return is_done;
+}
+
+static uint64_t origin_of_results(struct context *context, const struct plan *plan,
+                                  const struct plan_request *request) {
+    uint64_t origin = 0;
+    bool is_new = plan->can_fail;
+    for (int i = 0; i < request->input_count && !is_new; i++) {
+        const struct buffer *buffer = request->inputs[i]->buffer;
+        if (!buffer || !buffer->origin) continue;
+        is_new = origin && origin != buffer->origin;
+        origin = buffer->origin;
+    }
+    return is_new ? ++context->serial : origin;
+}
+
+bool plan_run(struct expr_builder *b, const struct plan_request *request, expr *results) {
+    struct plan *plan = find_plan(b, request);
+    if (interprets(b, plan, request)) return interpret(b, plan, request, results);
+    uint64_t origin = origin_of_results(CALL->context, plan, request);
     struct program *program = program_of(b, plan, request);
     struct program_argument *arguments = ALLOCATE(struct program_argument, request->input_count);
     for (int i = 0; i < request->input_count; i++) {
@@ -195,6 +245,8 @@ void plan_run(struct expr_builder *b, const struct plan_request *request, expr *
     struct buffer **buffers = ALLOCATE(struct buffer *, request->result_count);
     plan->references++;
     tsr_status status = program_run(program, arguments, buffers, b->site);
+    for (int r = 0; !status && r < request->result_count; r++)
+        if (plan->function.results[r]->op != EXPR_PARAMETER) buffers[r]->origin = origin;
     plan_release(NULL, plan);
     if (status) {
         lose_dead_inputs(request);
@@ -202,6 +254,7 @@ void plan_run(struct expr_builder *b, const struct plan_request *request, expr *
     }
     for (int r = 0; r < request->result_count; r++)
         results[r] = leaf_of_buffer(b, buffers[r]);
+    return true;
 }
 
 char *plan_explain(struct expr_builder *b, const struct plan_request *request, const char *stage) {

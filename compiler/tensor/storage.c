@@ -86,8 +86,10 @@ void storage_open(struct expr_builder *b, struct storage *items, int count) {
 
 void storage_close(struct expr_builder *b, const struct storage *items, int count) {
     array_check_runtime(b);
+    uint64_t origin = ++CALL->context->serial;
     for (const struct storage *item = items; item < items + count; item++) {
         if (!item->writes) continue;
+        item->buffer->origin = origin;
         if (!item->holder)
             share_check_work(b, item->array, item->buffer);
         else

@@ -200,7 +200,7 @@ tsr_status(tsr_tape_end)(tsr_tape *tape, const tsr_gradient_desc *given) {
         context->pending.added == tape->entries_before)
         return status;
     context->pending.is_due = true;
-    status = context->delivers ? (tsr_array_flush)(context->rt, site) : TSR_OK;
+    status = context->delivers ? array_flush(context->rt, site) : TSR_OK;
     for (int v = 0; status && all.desc.gradients && v < tape->variable_count; v++)
         tsr_array_release(all.desc.gradients[v]);
     return status;

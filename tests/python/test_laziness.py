@@ -97,6 +97,73 @@ print(x[1])
         self.assertTrue(out.endswith("\n1.0\n"), out)
 
 
+class LateErrors(JobTest):
+    START = """
+def raised(action, kind=IndexError):
+    try:
+        action()
+    except kind as error:
+        return str(error)
+    raise AssertionError("nothing was raised")
+n = 5000
+x, places = ts.asarray(np.arange(n) * 1.0), ts.asarray(np.arange(n))
+"""
+
+    def test_only_what_depends_on_the_failed_work_raises(self):
+        """The first rounds run on the precompiled loops, and the others as kernels."""
+        text = """
+for round in range(8):
+    shift = 0 if round in (1, 2, 3) else 1
+    x += 1
+    i = places + shift
+    shared = x * 2
+    y, other = shared[i] + 1, shared[places // 2]
+    del shared
+    assert float(ts.sum(x)) == n * (n - 1) / 2 + n * (round + 1)
+    z = y * x
+    x *= 3
+    x /= 3
+    assert (int(i[-1]), float(other[2]), float(x[0])) == (n - 1 + shift, 2 * round + 4, round + 1)
+    if shift:
+        print(raised(lambda: np.asarray(z)), raised(lambda: float(y[0])))
+    ts.runtime.wait()
+"""
+        out = self.job(self.START + text)
+        self.assertEqual(out.count(self.line("shared[i]")), 10, out)
+
+    def test_a_wait_raises_once_what_nothing_has_read(self):
+        text = """
+for shift in 1, 0, 0, 0, 1:
+    x[places + shift]
+    assert float(ts.max(x)) == n - 1
+    if shift:
+        print(raised(ts.runtime.wait))
+    ts.runtime.wait()
+"""
+        out = self.job(self.START + text)
+        self.assertEqual(out.count(self.line("x[places + shift]")), 2, out)
+
+    def test_the_end_of_the_program_reports_it_and_computes_nothing_else(self):
+        out = self.job(self.START + "huge = ts.ones(1 << 44)\ny = x[places * 2]", fails=True)
+        self.assertRegex(out, self.line("places * 2") + ".*out of range")
+
+    def test_a_failed_task_spoils_nothing_that_is_flushed_with_its_results(self):
+        text = """
+@ts.task
+def fail(y: Region[write]):
+    raise KeyError("no luck")
+
+for round in range(5):
+    fail(y := ts.zeros(n))
+    z = y + x
+    x += 1
+    assert float(x[0]) == round + 1
+    assert "no luck" in raised(lambda: np.asarray(z), ts.TaskError)
+    ts.runtime.wait()
+"""
+        self.job(self.START + text)
+
+
 class Loops(JobTest):
     def count_programs(self, text):
         return self.job(text, TSR_DUMP="schedule").count('"tessera.schedule.program"')

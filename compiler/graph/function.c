@@ -111,8 +111,13 @@ static bool is_only_defined(const struct expr *x) {
     return x->op == EXPR_CALL && !x->call->kind->task && !x->call->kind->run;
 }
 
+static bool is_defined(const struct expr *x) {
+    return x->op == EXPR_CALL && x->call->kind->expand;
+}
+
 /* Replaces the roots, and returns whether there was a call to expand. */
-static bool expand_calls(struct expr_builder *b, expr *roots, int count) {
+static bool expand_calls(struct expr_builder *b, expr *roots, int count,
+                         bool (*is_expanded)(const struct expr *x)) {
     struct expr_listing body = expr_list(b, roots, count, NULL);
     expr *made = expr_scratch(b, (size_t)body.count, sizeof(expr));
     expr **results = expr_scratch(b, (size_t)body.count, sizeof *results);
@@ -121,7 +126,7 @@ static bool expand_calls(struct expr_builder *b, expr *roots, int count) {
     for (int n = 0; n < body.count; n++) {
         const struct expr_entry *entry = &body.at[n];
         expr x = entry->x;
-        if (is_only_defined(x)) {
+        if (is_expanded(x)) {
             results[n] = expr_scratch(b, (size_t)x->call->result_count, sizeof(expr));
             b->site = x->site;
             x->call->kind->expand(b, x->call, inputs_among(b, entry, made), results[n]);
@@ -192,7 +197,7 @@ void function_simplify(struct expr_builder *b, struct function *function) {
     expr *roots = expr_scratch(b, (size_t)count, sizeof(expr));
     for (int r = 0; r < count; r++)
         roots[r] = function->results[r];
-    while (expand_calls(b, roots, count)) {
+    while (expand_calls(b, roots, count, is_only_defined)) {
     }
     merge_equal_nodes(b, roots, count);
     for (int r = 0; r < count; r++) {
@@ -200,4 +205,14 @@ void function_simplify(struct expr_builder *b, struct function *function) {
         function->results[r] = expr_retain(roots[r]);
         expr_release(old);
     }
+}
+
+struct function function_in_primitives(struct expr_builder *b, struct function function) {
+    size_t count = (size_t)function.result_count;
+    function.results =
+        memcpy(expr_scratch(b, count, sizeof(expr)), function.results, count * sizeof(expr));
+    while (expand_calls(b, function.results, function.result_count, is_defined)) {
+    }
+    merge_equal_nodes(b, function.results, function.result_count);
+    return function;
 }

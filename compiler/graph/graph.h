@@ -422,6 +422,9 @@ void function_inline(struct expr_builder *b, const struct function *function, co
  * marks and repeated work, and folds again. */
 void function_simplify(struct expr_builder *b, struct function *function);
 
+/* The function with every call expanded that can be. It lasts as long as the builder. */
+struct function function_in_primitives(struct expr_builder *b, struct function function);
+
 /* Reverse mode. gradients[v] is the sum over the outputs of cotangent times derivative, with
  * respect to variables[v], which is from expr_variable. The results can be differentiated in turn.
  */

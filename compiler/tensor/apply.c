@@ -2,6 +2,7 @@
 #include "compiler/tensor/array.h"
 
 #include "compiler/operations/operations.h"
+#include "compiler/schedule/schedule.h"
 
 /* What a name means: a row of the table, or else an elementwise function. */
 struct meaning {
@@ -166,6 +167,7 @@ static void apply(struct expr_builder *b, void *argument) {
     for (int o = 0; o < count; o++)
         values[o] = is_given(&operands[o]) ? array_operand(b, &operands[o]) : NULL;
     call.operands = values;
+    call.is_on_cpus = CALL->context->compiler && !CALL->context->compiler->is_on_gpus;
     row->build(b, &call, results);
     give_results(b, application, row, results);
 }

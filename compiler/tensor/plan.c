@@ -266,7 +266,8 @@ char *plan_explain(struct expr_builder *b, const struct plan_request *request, c
         EXPR_FAIL(VALUE, "the stage must be \"graph\", \"schedule\" or \"linalg\", not \"%.200s\"",
                   stage);
     struct error error;
-    char *text = function_export(&plan->function, request->name, &error);
+    struct function defined = function_in_primitives(b, plan->function);
+    char *text = function_export(&defined, request->name, &error);
     if (!text) EXPR_FAIL(VALUE, "%s", error.text);
     return text;
 }

@@ -46,28 +46,40 @@ static PyObject *restore(PyObject *module, PyObject *args) {
     return move_tensors(args, tsr_array_restore, &(bool){false});
 }
 
-static PyObject *read_metadata(PyObject *module, PyObject *args) {
-    tsr_file_desc desc = {.header.size = sizeof desc};
+static bool put(PyObject *dict, const char *key, PyObject *value) {
+    bool is_put = value && !PyDict_SetItemString(dict, key, value);
+    Py_XDECREF(value);
+    return is_put;
+}
+
+/* Returns a dict of the code of each named tensor's type, and one of the metadata. */
+static PyObject *list_file(PyObject *module, PyObject *args) {
+    tsr_file_desc desc = {.header.size = sizeof desc, .as_stored = true};
     struct entry entry;
     if (!PyArg_ParseTuple(args, "y", &desc.path) || !enter(&entry)) return NULL;
     desc.header.site = entry.site;
     tsr_file_contents *contents = (tsr_file_list)(entry.rt, &desc);
-    PyObject *pairs = leave(&entry) ? PyDict_New() : NULL;
-    for (int64_t n = 0; pairs && n < contents->metadata_count; n++) {
-        PyObject *value = PyUnicode_FromString(contents->metadata[n].value);
-        if (!value || PyDict_SetItemString(pairs, contents->metadata[n].key, value))
-            Py_CLEAR(pairs);
-        Py_XDECREF(value);
+    PyObject *dicts = leave(&entry) ? Py_BuildValue("{}{}") : NULL;
+    for (int64_t n = 0; dicts && n < contents->tensor_count; n++) {
+        const tsr_tensor_info *tensor = contents->tensors[n];
+        if (tensor->name &&
+            !put(PyTuple_GetItem(dicts, 0), tensor->name, PyLong_FromLong(tensor->dtype)))
+            Py_CLEAR(dicts);
+    }
+    for (int64_t n = 0; dicts && n < contents->metadata_count; n++) {
+        tsr_metadata pair = contents->metadata[n];
+        if (!put(PyTuple_GetItem(dicts, 1), pair.key, PyUnicode_FromString(pair.value)))
+            Py_CLEAR(dicts);
     }
     free(contents);
-    return pairs;
+    return dicts;
 }
 
 int files_add(PyObject *module) {
     static PyMethodDef functions[] = {{"save", save, METH_VARARGS, NULL},
                                       {"checkpoint", checkpoint, METH_VARARGS, NULL},
                                       {"restore", restore, METH_VARARGS, NULL},
-                                      {"read_metadata", read_metadata, METH_VARARGS, NULL},
+                                      {"list_file", list_file, METH_VARARGS, NULL},
                                       {0}};
     return PyModule_AddFunctions(module, functions);
 }

@@ -49,7 +49,7 @@ from ._dtypes import (
     uint64,
 )
 from ._elementwise import *
-from ._files import checkpoint, load, restore, save
+from ._files import checkpoint, load, load_all, restore, save
 from ._functions import (
     TracedValueError,
     cond,

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from . import _core
+from ._dtypes import dtype_by_code
 from ._launch import is_array
 from ._tensor import Tensor, asarray
 from .dist import Layout, Mesh, layout_options
@@ -68,6 +69,37 @@ def load(
     return Tensor._make(dtype=dtype, path=os.fsencode(path), name=name, **options)
 
 
+def load_all(
+    path: Path,
+    *,
+    layouts: Mapping[str, Layout] | None = None,
+    mesh: Mesh | None = None,
+    dtype: Any = None,
+) -> dict[str, Tensor]:
+    """Reads every tensor of .npz, safetensors, or a model's folder. Only floats get `dtype`.
+
+    The keys of `layouts` are patterns, as in a shell. A tensor gets the layout of the first that
+    its name matches, and is otherwise whole at every point of the mesh.
+
+    >>> ts.save("model.safetensors", {"up": [ts.zeros((6, 2))], "steps": ts.asarray([1, 2])})
+    >>> model = ts.load_all("model.safetensors", layouts={"up.*": "tp"}, mesh=dist.mesh("tp", 2))
+    >>> {name: tensor.layout for name, tensor in model.items()}
+    {'steps': '*', 'up.0': 'tp,*'}
+    """
+    from fnmatch import fnmatchcase
+
+    tensors = {}
+    for name, code in _core.list_file(os.fsencode(path))[0].items():
+        matches = (spec for pattern, spec in (layouts or {}).items() if fnmatchcase(name, pattern))
+        is_float = code and dtype_by_code(code).kind == "f"
+        tensors[name] = load(
+            path, name, layout=next(matches, None), mesh=mesh, dtype=dtype if is_float else None
+        )
+    if not tensors:
+        raise ValueError(f"{os.fspath(path)} has no tensors with names; load reads a .npy file")
+    return tensors
+
+
 def checkpoint(
     path: Path, tensors: Mapping[str, Any], state: Mapping[str, Any] | None = None
 ) -> None:
@@ -102,4 +134,4 @@ def restore(path: Path, tensors: Mapping[str, Any]) -> dict[str, Any] | None:
 
     if not _core.restore(os.fsencode(path), _tensors(tensors, copies_arrays=False), ()):
         return None
-    return dict(json.loads(_core.read_metadata(os.fsencode(path)).get(_STATE_KEY, "{}")))
+    return dict(json.loads(_core.list_file(os.fsencode(path))[1].get(_STATE_KEY, "{}")))

@@ -213,8 +213,11 @@ static tsr_array *view_at_scalars(struct expr_builder *b, const struct indexing 
         struct index *last = &pick.map.at[pick.shape.count];
         pick.shape.at[pick.shape.count] = 0;
         *last = (struct index){reads ? LOOP_NONE : LOOP_DATA, 0, 0};
+        int64_t known = reads || index->data
+                            ? checked_index(b, expr_read_integer(b, index), d, shape->at[d])
+                            : 0;
         if (reads)
-            last->offset = checked_index(b, expr_read_integer(b, index), d, shape->at[d]);
+            last->offset = known;
         else
             pick.index = array_new(b, index);
         view = view_create(b, view, &pick, PART_BOTH);

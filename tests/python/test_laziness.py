@@ -109,6 +109,12 @@ n = 5000
 x, places = ts.asarray(np.arange(n) * 1.0), ts.asarray(np.arange(n))
 """
 
+    def expect_errors(self, text, culprit, count):
+        messages = self.job(self.START + text).splitlines()
+        self.assertEqual(len(messages), count, messages)
+        for message in messages:
+            self.assertRegex(message, self.line(culprit) + ": .*out of range")
+
     def test_only_what_depends_on_the_failed_work_raises(self):
         """The first rounds run on the precompiled loops, and the others as kernels."""
         text = """
@@ -125,11 +131,10 @@ for round in range(8):
     x /= 3
     assert (int(i[-1]), float(other[2]), float(x[0])) == (n - 1 + shift, 2 * round + 4, round + 1)
     if shift:
-        print(raised(lambda: np.asarray(z)), raised(lambda: float(y[0])))
+        print(raised(lambda: np.asarray(z)), raised(lambda: float(y[0])), sep="\\n")
     ts.runtime.wait()
 """
-        out = self.job(self.START + text)
-        self.assertEqual(out.count(self.line("shared[i]")), 10, out)
+        self.expect_errors(text, "shared[i]", 10)
 
     def test_a_wait_raises_once_what_nothing_has_read(self):
         text = """
@@ -140,8 +145,7 @@ for shift in 1, 0, 0, 0, 1:
         print(raised(ts.runtime.wait))
     ts.runtime.wait()
 """
-        out = self.job(self.START + text)
-        self.assertEqual(out.count(self.line("x[places + shift]")), 2, out)
+        self.expect_errors(text, "x[places + shift]", 2)
 
     def test_the_end_of_the_program_reports_it_and_computes_nothing_else(self):
         out = self.job(self.START + "huge = ts.ones(1 << 44)\ny = x[places * 2]", fails=True)

@@ -67,19 +67,29 @@ static void accumulate_columns(const struct product *p) {
     }
 }
 
-/* Computes alpha AB + beta C, for a C of f32 or f64. The loops are those for the `whole` product,
- * so that the result does not depend on its division. */
-static void accumulate(const struct product *p, const struct product *whole, float *scratch) {
+/* These compute alpha AB + beta C, for a C of f32 or f64. The loops are those for the `whole`
+ * product, so that the result does not depend on its division. */
+static void accumulate_by_loops(const struct product *p, const struct product *whole,
+                                float *scratch) {
     if (!p->k || is_thin(whole)) scale(p);
     if (!p->k) return;
-    if (uses_blas(whole))
-        blas_multiply(p);
-    else if (!is_thin(whole))
+    if (!is_thin(whole))
         panels_multiply(p, scratch);
     else if (whole->m <= FEW_ROWS)
         rows_accumulate(p);
     else
         accumulate_columns(p);
+}
+
+static void accumulate(const struct product *p, const struct product *whole, float *scratch) {
+    if (p->k && uses_blas(whole))
+        blas_multiply(p);
+    else
+        accumulate_by_loops(p, whole, scratch);
+}
+
+void cpu_multiply_by_loops(const struct product *product, void *scratch) {
+    accumulate_by_loops(product, product, scratch);
 }
 
 static float bias_at(const struct product *p, int64_t column) {

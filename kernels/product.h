@@ -78,6 +78,10 @@ tsr_status cpu_multiply(const struct product *product, int workers, tsr_call *ca
 size_t cpu_scratch_size(const struct product *product);
 tsr_status cpu_multiply_here(const struct product *product, void *scratch, struct error *error);
 
+/* The same for a C of f32 and no epilogue, without OpenBLAS. Unless m or n is at most FEW_ROWS, it
+ * needs the scratch memory of panels_multiply. */
+void cpu_multiply_by_loops(const struct product *product, void *scratch);
+
 /* ---- For cpu.c. These work in the calling thread, and leave out the batch and the epilogue ----
  */
 

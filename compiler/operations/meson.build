@@ -1,2 +1,3 @@
-library_sources += files('creation.c', 'fourier.c', 'linear_algebra.c', 'networks.c',
-  'operations.c', 'products.c', 'random.c', 'searching.c', 'shapes.c', 'statistics.c', 'windows.c')
+library_sources += files('attention.c', 'attention_task.c', 'creation.c', 'dense.c', 'fourier.c',
+  'linear_algebra.c', 'networks.c', 'operations.c', 'products.c', 'random.c', 'searching.c',
+  'shapes.c', 'statistics.c', 'windows.c')

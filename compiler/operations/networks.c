@@ -50,14 +50,9 @@ BUILDER(build_activation) {
 
 /* ---- Softmax ---- */
 
-/* What to subtract before taking exponentials. No result depends on it, so it has no gradient. */
-static expr peak(struct expr_builder *b, expr x, unsigned axes) {
+expr expr_peak(struct expr_builder *b, expr x, unsigned axes) {
     expr most = expr_reduce(b, expr_mark(b, x, MARK_STOP_GRADIENT), FN_MAXIMUM, axes);
     return expr_expand(b, EXPR_WHERE(APPLY("isinf", most, NULL), REAL(0), most), axes);
-}
-
-static expr row_sums(struct expr_builder *b, expr x, unsigned axes) {
-    return expr_expand(b, expr_sum(b, x, axes), axes);
 }
 
 enum { SOFTMAX, LOG_SOFTMAX, LOG_SUM_EXP };
@@ -67,8 +62,8 @@ BUILDER(build_softmax) {
     int kind = call->operation->variant, dims = x->shape.count;
     unsigned axes = call->has_axes || kind == LOG_SUM_EXP ? call_axes(b, call, dims)
                                                           : 1U << expr_axis(b, -1, dims);
-    expr most = peak(b, x, axes), shifted = SUB(x, most), powers = EXPR1(EXP, shifted);
-    expr total = row_sums(b, powers, axes);
+    expr most = expr_peak(b, x, axes), shifted = SUB(x, most), powers = EXPR1(EXP, shifted);
+    expr total = expr_expand(b, expr_sum(b, powers, axes), axes);
     x = kind == SOFTMAX ? EXPR2(DIVIDE, powers, total)
         : kind == LOG_SOFTMAX
             ? SUB(shifted, EXPR1(LOG, total))
@@ -95,7 +90,7 @@ BUILDER(build_cross_entropy) {
                         expr_unwrapped(b, EXPR_WHERE(counts, targets, INTEGER(0)), classes), 0);
 
     unsigned axes = 1U << last;
-    expr shifted = SUB(logits, peak(b, logits, axes));
+    expr shifted = SUB(logits, expr_peak(b, logits, axes));
     expr picked = EXPR_WHERE(EXPR2(EQUAL, expr_expand(b, targets, axes), places), shifted, REAL(0));
     expr losses =
         SUB(EXPR1(LOG, expr_sum(b, EXPR1(EXP, shifted), axes)), expr_sum(b, picked, axes));
@@ -122,9 +117,7 @@ BUILDER(build_norm) {
     results[0] = narrowed(b, call, x);
 }
 
-/* The positions in a sequence of x. They are constants only if x is known. Otherwise what follows
- * from them would be folded for short sequences, which would then need kernels of their own. */
-static expr places_in(struct expr_builder *b, const struct expr *x, int64_t length) {
+expr expr_places(struct expr_builder *b, const struct expr *x, int64_t length) {
     if (length < 2 || expr_on_host(x, &(tsr_strided){0})) return expr_iota(b, length);
     struct expr iota = {.op = EXPR_IOTA,
                         .flags = EXPR_IS_LITERAL,
@@ -144,7 +137,8 @@ BUILDER(build_rotary) {
                   coords_text(&x->shape).text);
     int64_t half = x->shape.at[last] / 2;
     bool is_interleaved = integer_option(call, 1, false);
-    if (!positions->shape.count) positions = ADD(positions, places_in(b, x, x->shape.at[last - 2]));
+    if (!positions->shape.count)
+        positions = ADD(positions, expr_places(b, x, x->shape.at[last - 2]));
     expr rates = optional_operand(call, 2)
                      ?: EXPR2(POW, REAL(real_option(call, 0, 10000)),
                               EXPR2(DIVIDE, expr_iota(b, half), INTEGER(-half)));
@@ -167,63 +161,11 @@ BUILDER(build_rotary) {
     results[0] = narrowed(b, call, expr_reshape(b, expr_broadcast(b, turned, paired), x->shape));
 }
 
-/* ---- Attention ---- */
-
-static void check_attention(struct expr_builder *b, const tsr_coords *q, const tsr_coords *k,
-                            const tsr_coords *v) {
-    bool suits = q->count == 4 && k->count == 4 && v->count == 4 && q->at[0] == k->at[0] &&
-                 q->at[3] == k->at[3] && k->at[2] && q->at[2] % k->at[2] == 0 &&
-                 !memcmp(k->at, v->at, 3 * sizeof *k->at);
-    if (!suits)
-        EXPR_FAIL(
-            VALUE,
-            "attention needs the shapes (batch, length, heads, width), where the heads of the "
-            "keys and values divide those of the queries; it has %s, %s and %s",
-            coords_text(q).text, coords_text(k).text, coords_text(v).text);
-}
-
-/* The optional operands are a mask, and the position of the first query among the keys. A query
- * that may see no key gives zeros. */
-BUILDER(build_attention) {
-    tsr_dtype dtype = expr_common_type(call->operands, 3);
-    if (!dtype_is_real(dtype)) EXPR_FAIL(TYPE, "attention cannot take %s", dtype_table[dtype].name);
-    expr q = call->operands[0], k = call->operands[1], v = call->operands[2];
-    check_attention(b, &q->shape, &k->shape, &v->shape);
-    int64_t batch = q->shape.at[0], queries = q->shape.at[1], heads = q->shape.at[2];
-    int64_t keys = k->shape.at[1], groups = k->shape.at[2], width = q->shape.at[3];
-    tsr_coords by_head = TSR_SHAPE(batch, heads, queries, keys);
-    tsr_coords by_group = TSR_SHAPE(batch, groups, heads / groups, queries, keys);
-    bool is_grouped = groups != heads;
-    if (is_grouped)
-        q = expr_reshape(b, q, TSR_SHAPE(batch, queries, groups, heads / groups, width));
-    const char *rows = is_grouped ? "bqghd" : "bqgd", *pairs = is_grouped ? "bghqk" : "bgqk";
-
-    expr scores = expr_convert(b, expr_contract(b, q, rows, k, "bkgd", pairs), widened(dtype));
-    scores = MUL(scores, REAL(real_option(call, 1, 1 / sqrt((double)width))));
-    expr mask = optional_operand(call, 3), first = optional_operand(call, 4);
-    if (mask) {
-        mask = expr_reshape(b, expr_broadcast(b, mask, by_head), is_grouped ? by_group : by_head);
-        scores = mask->dtype == TSR_BOOL ? EXPR_WHERE(mask, scores, REAL(-INFINITY))
-                                         : ADD(scores, expr_convert(b, mask, scores->dtype));
-    }
-    if (integer_option(call, 0, false)) {
-        expr places =
-            ADD(expr_expand(b, places_in(b, scores, queries), 2), first ?: INTEGER(keys - queries));
-        scores = EXPR_WHERE(EXPR2(LESS_EQUAL, places_in(b, scores, keys), places), scores,
-                            REAL(-INFINITY));
-    }
-    unsigned axes = 1U << (scores->shape.count - 1);
-    expr powers = EXPR1(EXP, SUB(scores, peak(b, scores, axes))), total = row_sums(b, powers, axes);
-    total = EXPR_WHERE(EXPR2(EQUAL, total, REAL(0)), REAL(1), total);
-    expr weights = expr_convert(b, EXPR2(DIVIDE, powers, total), dtype);
-    results[0] = expr_reshape(b, expr_contract(b, weights, pairs, v, "bkgd", rows),
-                              TSR_SHAPE(batch, queries, heads, v->shape.at[3]));
-}
-
 const struct operation network_operations[] = {
     {"attention", 3, 5, build_attention, .options = {"causal", "scale"}},
     {"cross_entropy", 2, 2, build_cross_entropy, OPERATION_GIVES_SCALARS,
      .options = {"ignore_index", "reduction"}},
+    {"dense", 2, 3, .build = build_dense},
     {"gelu", 1, 1, build_activation, .variant = GELU, .options = {"approximate"}},
     {"layer_norm", 1, 3, build_norm, .variant = true, .options = {"eps"}},
     {"log_softmax", 1, 1, build_softmax, .variant = LOG_SOFTMAX},

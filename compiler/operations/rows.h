@@ -56,6 +56,18 @@ int call_axis(struct expr_builder *b, const struct operation_call *call, int dim
 /* The call's one axis. If it has none, x is flattened. */
 int call_axis_or_flatten(struct expr_builder *b, const struct operation_call *call, expr *x);
 
+/* ---- networks.c, attention.c and dense.c ---- */
+
+/* What to subtract before taking exponentials. No result depends on it, so it has no gradient. */
+expr expr_peak(struct expr_builder *b, expr x, unsigned axes);
+
+/* The positions in a sequence of x. They are constants only if x is known. Otherwise what follows
+ * from them would be folded for short sequences, which would then need kernels of their own. */
+expr expr_places(struct expr_builder *b, const struct expr *x, int64_t length);
+
+void build_attention(struct expr_builder *b, const struct operation_call *call, expr *results);
+void build_dense(struct expr_builder *b, const struct operation_call *call, expr *results);
+
 /* ---- shapes.c ---- */
 
 expr expr_flatten(struct expr_builder *b, expr x);

@@ -5,6 +5,7 @@ Floats narrower than f32 are computed in f32, and each result is rounded once.
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from ._creation import arange, full
@@ -15,9 +16,9 @@ from ._windows import avg_pool, conv, max_pool
 from .random import Generator
 
 __all__ = [
-    "KVCache", "attention", "avg_pool", "conv", "cross_entropy", "dropout", "embedding", "gelu",
-    "layer_norm", "log_softmax", "logsumexp", "max_pool", "relu", "rms_norm", "rotary", "sigmoid",
-    "silu", "softmax",
+    "KVCache", "attention", "avg_pool", "conv", "cross_entropy", "dense", "dropout", "embedding",
+    "gelu", "layer_norm", "log_softmax", "logsumexp", "max_pool", "relu", "rms_norm", "rotary",
+    "sample", "sigmoid", "silu", "softmax",
 ]  # fmt: skip
 
 
@@ -104,6 +105,18 @@ def rms_norm(x: Any, /, weight: Any = None, *, eps: float = 1e-5) -> Tensor:
     return apply("rms_norm", x, weight, eps=eps)
 
 
+def dense(x: Any, /, weight: Any, bias: Any = None, *, dtype: Any = None) -> Tensor:
+    """`x @ weight + bias`, with the products in `dtype`, which is also the result's type.
+
+    With `f8_e4m3` or `f8_e5m2`, `x` and `weight` are each scaled by a power of two to fit that
+    type, and the result is bf16. The gradient's products then scale the cotangent to fit `f8_e5m2`.
+
+    >>> print(nn.dense([[1000.0, 2100.0]], [[1.0], [0.5]], [16.0], dtype=ts.f8_e4m3))
+    [[2064.]]
+    """
+    return apply("dense", x, weight, bias, dtype=dtype)
+
+
 def embedding(table: Any, indices: Any, /) -> Tensor:
     """A row of the table for each index.
 
@@ -181,29 +194,27 @@ def attention(
     causal: bool = False,
     mask: Any = None,
     scale: float | None = None,
+    start: Any = None,
     cache: KVCache | None = None,
 ) -> Tensor:
     """Scaled dot-product attention, on tensors of shape (batch, length, heads, width).
 
-    The keys and values may have fewer heads, each of which serves a group of the queries'. With
-    `causal`, the last query sees all the keys, and each earlier one sees one fewer. `mask`
-    broadcasts to (batch, heads, queries, keys), and says what may be seen or is added to the
+    The keys and values may have fewer heads, each of which serves a group of the queries'. `start`
+    is the position of the first query among the keys, and may be a tensor. By default the queries
+    have the last positions. No query sees past the last query, nor with `causal` past itself.
+    `mask` broadcasts to (batch, heads, queries, keys), and says what may be seen or is added to the
     scores. A `cache` gets the keys and values appended, and all that it holds is attended to.
 
     >>> zeros, values = ts.zeros((1, 2, 1, 1)), ts.asarray([2.0, 4.0]).reshape(1, 2, 1, 1)
     >>> print(nn.attention(zeros, zeros, values, causal=True).ravel())
     [2. 3.]
     """
-    first = None
     if cache is not None:
+        if start is not None:
+            raise ValueError("attention takes a start or a cache, which knows its own, not both")
         cache.append(keys, values)
-        keys, values, first = cache.keys, cache.values, cache.length - queries.shape[1]
-        if not causal:
-            is_filled = arange(keys.shape[1]) < cache.length
-            mask = True if mask is None else tensor_of(mask)
-            hidden = False if tensor_of(mask).dtype.kind == "b" else -float("inf")
-            mask = apply("where", is_filled, mask, hidden)
-    return apply("attention", queries, keys, values, mask, first, causal=causal, scale=scale)
+        keys, values, start = cache.keys, cache.values, cache.length - queries.shape[1]
+    return apply("attention", queries, keys, values, mask, start, causal=causal, scale=scale)
 
 
 def cross_entropy(
@@ -217,3 +228,41 @@ def cross_entropy(
     '0.6931'
     """
     return apply("cross_entropy", logits, targets, ignore_index=ignore_index, reduction=reduction)
+
+
+def sample(
+    logits: Any,
+    /,
+    generator: Generator,
+    *,
+    temperature: float = 1.0,
+    top_k: int | None = None,
+    top_p: float = 1.0,
+) -> Tensor:
+    """Draws an index of the last dimension, with the probabilities `softmax(logits / temperature)`.
+
+    A temperature of 0 gives the largest. Only the `top_k` likeliest may be drawn, and of those the
+    fewest that have `top_p` of their probability. Any that ties with the last of them may be too.
+
+    >>> print(nn.sample([[0.0, 9.0, 1.0]] * 3, ts.random.default_rng(0), top_p=0.9))
+    [1 1 1]
+    """
+    if not (temperature >= 0 and 0 < top_p <= 1 and (top_k is None or top_k > 0)):
+        raise ValueError(
+            "sample needs a temperature of at least 0, a top_k of at least 1, and a top_p above 0 "
+            f"and up to 1; it has {temperature}, {top_k} and {top_p}"
+        )
+    if temperature == 0:
+        return apply("argmax", logits, axis=-1)
+    scores = tensor_of(logits).astype(float32) / temperature
+    if top_k is not None or top_p < 1:
+        best = -apply("sort", -scores, axis=-1)[..., :top_k]
+        if top_p < 1:
+            shares = softmax(best)
+            is_needed = apply("cumulative_sum", shares, axis=-1) - shares < top_p
+            best = apply("where", is_needed, best, math.inf)
+        least = apply("min", best, axis=-1, keepdims=True)
+        scores = apply("where", scores >= least, scores, -math.inf)
+    # The largest sum of a score and of Gumbel noise has the wanted distribution.
+    noise = -apply("log", -apply("log", generator.random(scores.shape, float32)))
+    return apply("argmax", scores + noise, axis=-1)

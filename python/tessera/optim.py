@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from . import _trees
 from ._creation import full, zeros_like
 from ._dtypes import DType, float32, float64, int64
-from ._elementwise import sqrt
+from ._elementwise import minimum, sqrt
 from ._tensor import Tensor
 
 __all__ = [
-    "AdamW", "Optimizer", "SGD",
+    "AdamW", "Optimizer", "SGD", "clip_by_norm",
 ]  # fmt: skip
 
 
@@ -27,6 +28,20 @@ def _moment(x: Tensor) -> Tensor:
     return Tensor._create(
         dtype=_wide_type(x).code, shape=x.shape, mesh=placement.mesh, spec=placement.spec
     )
+
+
+def clip_by_norm(gradients: Any, max_norm: Any) -> Any:
+    """Scales nested gradients down, if the Euclidean norm of them all together exceeds `max_norm`.
+
+    >>> clipped = ts.optim.clip_by_norm({"w": ts.asarray([3.0]), "b": ts.asarray([4.0])}, 1.0)
+    >>> print(clipped["w"].round(4), clipped["b"].round(4))
+    [0.6] [0.8]
+    """
+    leaves: list[Tensor] = []
+    structure = _trees.flatten(gradients, leaves)
+    wide = [each.astype(_wide_type(each)) for each in leaves]
+    factor = minimum(max_norm / (sqrt(sum((each * each).sum() for each in wide)) + 1e-6), 1)
+    return _trees.unflatten(structure, [(each * factor).astype(each.dtype) for each in leaves])
 
 
 class Optimizer:
@@ -107,6 +122,8 @@ class SGD(Optimizer):
 class AdamW(Optimizer):
     """Adam with decoupled weight decay, by PyTorch's formulas and with its defaults.
 
+    `weight_decay` may be a function, which gives the decay of each parameter.
+
     >>> w = ts.ones(2)
     >>> ts.optim.AdamW({"w": w}, lr=0.25, weight_decay=0).update({"w": ts.asarray([3.0, -9.0])})
     >>> print(w.round(6))
@@ -120,10 +137,13 @@ class AdamW(Optimizer):
         *,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
-        weight_decay: float = 1e-2,
+        weight_decay: float | Callable[[Tensor], float] = 1e-2,
     ) -> None:
         super().__init__(params, lr, ("mean", "square"))
-        self._betas, self._eps, self._weight_decay = betas, eps, weight_decay
+        self._betas, self._eps = betas, eps
+        self._decays = [
+            weight_decay(x) if callable(weight_decay) else weight_decay for x in self._params
+        ]
 
     def _direction(self, number: int, x: Tensor, gradient: Tensor) -> Any:
         mean, square = self.state[f"mean.{number}"], self.state[f"square.{number}"]
@@ -132,4 +152,4 @@ class AdamW(Optimizer):
         square[...] = second * square + (1 - second) * (gradient * gradient)
         unbias = [(1 / (1 - beta ** self.state["step"])).astype(x.dtype) for beta in self._betas]
         spread = sqrt(square * unbias[1]) + self._eps
-        return mean * unbias[0] / spread + self._weight_decay * x
+        return mean * unbias[0] / spread + self._decays[number] * x

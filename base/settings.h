@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 
-enum gpu_mode { GPU_AUTO, GPU_OFF, GPU_ON };
+enum gpu_mode { GPU_AUTO, GPU_OFF, GPU_ON, GPU_CUDA, GPU_HIP, GPU_OPENCL }; /* from ON, required */
 enum tune_mode { TUNE_AUTO, TUNE_OFF, TUNE_ON };
 enum nccl_mode { NCCL_AUTO, NCCL_OFF, NCCL_SHARED };
 

@@ -19,13 +19,14 @@ struct command_graph;
 struct device_info {
     char name[96];
     int index, count; /* among the devices of its back end that this process sees */
-    int arch;         /* for NVIDIA, ten times the compute capability */
+    int arch;         /* as in `limits` */
     int driver_version;
-    char driver_name[32]; /* with the version, for people to read */
+    char driver_name[64]; /* with the version, for people to read */
     tsr_gpu_info limits;
     size_t memory;
     unsigned char uuid[16];
     unsigned char fabric[20]; /* equal for GPUs that one fabric joins across hosts; else zeros */
+    double link_speed; /* in bytes a second, to the host's other GPUs together; 0 if not known */
 };
 
 /* The first member of a back end's own struct for an open device. */
@@ -78,7 +79,7 @@ struct kernel_ops {
                                 struct error *);
 };
 
-/* ---- Optional part: a compiler, which needs no device and may be called from any thread ---- */
+/* ---- Optional part: a compiler, which may be called from any thread ---- */
 
 struct blob {
     void *data; /* from malloc */
@@ -93,15 +94,19 @@ struct jit_source {
     const char *options;   /* separated by spaces; may be NULL */
     int arch;              /* as in device_info; the code may use features that only it has */
     const char *directory; /* from which a relative -I starts; NULL for the current one */
+    struct device *device; /* read only by a compiler that `needs_device` */
 };
 
 struct compiler_ops {
+    bool needs_device;
+    const char *no_contraction; /* the option that keeps it from fusing products and sums */
+
     /* Loads a release whose code runs on this version of the driver; 0 accepts any release. Only
      * the first call chooses. */
     tsr_status (*load)(int driver_version, struct error *);
 
     /* After a load: the digest of the release and of the built-in headers, for the cache's keys. */
-    struct digest (*identity)(void);
+    struct digest (*identity)(const struct jit_source *);
 
     /* A mistake in the source is TSR_ERROR_ARGUMENT, with as much of the log as fits. Unless `log`
      * is NULL, it receives the whole log, which the caller frees. */
@@ -280,6 +285,8 @@ enum { GPU_MEMORY_ALIGNMENT = 256 };
 struct backend {
     const char *name;
     tsr_processor processor; /* of the task variants that its devices run */
+    /* When a process checks a device of it against the CPU; see device/probe.c. */
+    enum { PROBE_NEVER, PROBE_IF_CHECKING, PROBE_ALWAYS } probing;
 
     /* Devices. `open` takes device `number` modulo their count, or DEVICE_CURRENT, and its error
      * says why there is none to use. Any thread may call the first four entries, and they leave
@@ -290,6 +297,8 @@ struct backend {
     tsr_status (*free_memory)(struct device *, size_t *bytes, struct error *);
     /* Optional. Whether the program has allocated all these bytes on the device. */
     bool (*owns)(struct device *, const void *data, size_t size);
+    /* Optional. Whether the host has a GPU for it, if it also opens other devices. */
+    bool (*finds_gpu)(struct error *);
     /* Optional. Makes the device current on this thread. */
     tsr_status (*enter)(struct device *, struct error *);
 
@@ -327,13 +336,17 @@ struct backend {
     tsr_status (*create_queue)(struct device *, void **native, struct error *);
     void (*destroy_queue)(struct queue *);                /* called only if `native` is not NULL */
     tsr_status (*finish)(struct queue *, struct error *); /* blocks until the queue is empty */
-    bool (*is_busy)(struct queue *);
+    bool (*is_busy)(struct queue *);                      /* optional, without command graphs */
     /* Has some thread call the function when the queue gets there. The function must not call the
      * back end. After an error on the device, it may never be called. */
     tsr_status (*notify)(struct queue *, void (*function)(void *), void *argument, struct error *);
     /* Optional. For a queue that the program names: a handle that any thread can use in its place.
      */
     void *(*share_queue)(void *native);
+    /* Optional, together. If the library's own handles are not `native` and the addresses. The
+     * second returns the buffer that holds an address, or NULL. */
+    void *(*library_queue)(const struct queue *);
+    void *(*library_buffer)(struct device *, const void *address, size_t *offset);
     /* Optional. Keeps the queue busy for about this long. */
     tsr_status (*delay)(struct queue *, int64_t ns, struct error *);
 

@@ -11,6 +11,18 @@ enum { FORMAT_VERSION = 1, MOST_KINDS = 256, MOST_OF_ANY = 1 << 20, LEAST_ARCH =
 static const char FORMAT_KEY[] = "tessera_machine";
 static const double GIGA = 1e9, MICRO = 1e-6;
 
+void gpu_info_complete(tsr_gpu_info *info, tsr_processor processor, int arch) {
+    enum { FIRST_RDNA = 0x1000 };
+    info->processor = processor;
+    info->arch = arch;
+    info->warp = processor == TSR_PROCESSOR_OPENCL                     ? 1
+                 : processor == TSR_PROCESSOR_HIP && arch < FIRST_RDNA ? 64
+                                                                       : 32;
+    info->threads = 1024;
+    info->argument_bytes = 4096;
+    info->has_f64 = info->has_atomics64 = true;
+}
+
 struct links links_nominal(int gpu_arch) {
     double nvlink = gpu_arch >= 100 ? 900 : gpu_arch >= 90 ? 450 : gpu_arch >= 80 ? 300 : 150;
     return (struct links){.memory = {10 * GIGA, 1 * MICRO},

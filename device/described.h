@@ -23,6 +23,9 @@ struct described_machine {
     struct links links;
 };
 
+/* Sets what follows from the back end and the architecture alone. */
+void gpu_info_complete(tsr_gpu_info *info, tsr_processor processor, int arch);
+
 /* The advertised or usual speeds of such hardware. Nothing is measured. */
 struct links links_nominal(int gpu_arch);
 

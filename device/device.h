@@ -37,8 +37,15 @@
 /* In order of preference. The list ends with NULL. */
 extern const struct backend *const gpu_backends[];
 
+const struct backend *backend_of(tsr_processor processor); /* NULL unless that is a GPU */
+const char *gpu_mode_name(int mode);                       /* as in TSR_GPU */
+
+/* Opens a device of this back end, if TSR_GPU allows that and the device passes its checks. */
+struct device *backend_open(const struct backend *backend, const struct settings *settings,
+                            int number, struct error *error);
+
 /* Opens a GPU of the first back end that has one. The error gives each back end's reason. */
-struct device *device_open_gpu(int number, struct error *error);
+struct device *device_open_gpu(const struct settings *settings, int number, struct error *error);
 void device_close(struct device *device);
 
 static inline tsr_status device_free_memory(struct device *device, size_t *bytes,
@@ -215,6 +222,23 @@ struct device_kernel *device_load_kernel(struct device *device, struct digest mo
 static inline tsr_status queue_launch(struct queue *queue, const struct kernel_launch *launch,
                                       struct error *error) {
     return queue->device->backend->kernels->launch(queue, launch, error);
+}
+
+/* Compares kernels' results with the CPU's. The error says how they differ. */
+tsr_status device_probe(struct device *device, struct error *error);
+
+/* ---- Sources that a program generates ---- */
+
+struct tsr_source {
+    struct digest key;
+    tsr_processor processor;
+    char *text;
+    size_t cubin_size; /* if it is not 0, `text` is the image */
+};
+
+static inline struct jit_source source_for(const tsr_source *source, int arch,
+                                           struct device *device) {
+    return (struct jit_source){"generated", source->text, .arch = arch, .device = device};
 }
 
 /* ---- Memory that is shared between processes ---- */

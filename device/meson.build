@@ -1,8 +1,8 @@
 # The GPU back ends, in order of preference. Each has a folder of its name.
 gpu_backends = ['cuda']
 
-library_sources += files('backends.c', 'block.c', 'described.c', 'device.c', 'numa.c', 'quota.c',
-  'topology.c')
+library_sources += files('backends.c', 'block.c', 'described.c', 'device.c', 'numa.c', 'probe.c',
+  'quota.c', 'source.c', 'topology.c')
 library_sources += files('host/backend.c', 'host/convert.c', 'host/moves.c', 'host/pages.c',
   'host/pool.c')
 library_deps += [hwloc, libjansson]

@@ -10,6 +10,9 @@
 
 typedef struct tsr_call tsr_call;
 struct CUstream_st;
+struct ihipStream_t;
+struct _cl_command_queue;
+struct _cl_mem;
 
 /* Every call of a task, or of an operator's `.fold`, starts in the same conditions on whichever
  * thread runs it. Changes that it makes to them reach neither the program nor later calls.
@@ -32,7 +35,7 @@ typedef tsr_status (*tsr_task_fn)(tsr_call *call);
 TSR_API_ tsr_view tsr_call_view(tsr_call *call, int access);
 TSR_API_ tsr_view tsr_call_field(tsr_call *call, int access, const char *name);
 
-/* Returns the elements of the access's piece. In a CUDA variant the runs are in device memory. They
+/* Returns the elements of the access's piece. In a GPU variant the runs are in device memory. They
  * stay valid as long as memory from tsr_call_scratch does. */
 TSR_API_ tsr_elements tsr_call_elements(tsr_call *call, int access);
 
@@ -64,12 +67,24 @@ TSR_API_ bool tsr_call_is_reproducible(const tsr_call *call);
 TSR_API_ bool tsr_call_overwrites(tsr_call *call, int access);
 
 /* The stream on which a CUDA variant enqueues its work. The variant must not wait for that work.
- * The stream is both a cudaStream_t and a CUstream, of the current, primary context. NULL in a CPU
- * variant. */
+ * The stream is both a cudaStream_t and a CUstream, of the current, primary context. NULL on any
+ * other processor. */
 TSR_API_ struct CUstream_st *tsr_call_cuda_stream(const tsr_call *call);
 
+/* The same for the other back ends: a hipStream_t, and an in-order cl_command_queue. */
+TSR_API_ struct ihipStream_t *tsr_call_hip_stream(const tsr_call *call);
+TSR_API_ struct _cl_command_queue *tsr_call_opencl_queue(const tsr_call *call);
+
+/* Under OpenCL, nothing can be read through a device address, such as a view's `data`. This returns
+ * the cl_mem that holds the address, and sets `offset` in bytes. It gives NULL for NULL. */
+TSR_API_ struct _cl_mem *tsr_call_opencl_buffer(tsr_call *call, const void *address,
+                                                size_t *offset);
+
+/* What runs this call. */
+TSR_API_ tsr_processor tsr_call_processor(const tsr_call *call);
+
 /* Uninitialised memory that lasts until this call's work has ended, aligned to 256 bytes: on the
- * device in a CUDA variant, else on the host. Returns NULL, and fails the task, if there is none.
+ * device in a GPU variant, else on the host. Returns NULL, and fails the task, if there is none.
  */
 TSR_API_ void *tsr_call_scratch(tsr_call *call, size_t size);
 

@@ -18,11 +18,12 @@ enum { TSR_MAPPER_ABI = 1 };
 
 typedef struct tsr_rank_info {
     int host;     /* hosts are numbered from 0, in the order of their first ranks */
-    int clique;   /* ranks whose GPUs share an NVLink fabric have one number; likewise from 0 */
-    int gpu_arch; /* the compute capability of its GPU, 90 for 9.0; 0 if it has none */
+    int clique;   /* ranks whose GPUs share NVLink or XGMI have one number; likewise from 0 */
+    int gpu_arch; /* the compute capability of its CUDA GPU, 90 for 9.0; 0 if it has none */
     int workers;
-    int numa_node;      /* of its cores, on its host; -1 if they are on several */
-    int64_t gpu_memory; /* in bytes, of the whole GPU, which ranks may share */
+    int numa_node;           /* of its cores, on its host; -1 if they are on several */
+    int64_t gpu_memory;      /* in bytes, of the whole GPU, which ranks may share */
+    const tsr_gpu_info *gpu; /* of any back end; NULL if it has none */
 } tsr_rank_info;
 
 /* A link's speed, for one rank in one direction. The figures are nominal, or come from a machine
@@ -39,7 +40,7 @@ typedef struct tsr_machine {
     int clique_count;
     const tsr_rank_info *const *ranks;
     tsr_link memory;  /* within a host */
-    tsr_link nvlink;  /* between the GPUs of a clique */
+    tsr_link nvlink;  /* between the GPUs of a clique, also over XGMI */
     tsr_link network; /* for all else */
 } tsr_machine;
 
@@ -118,11 +119,9 @@ typedef struct tsr_priority_query {
     int default_priority; /* the launch's .priority */
 } tsr_priority_query;
 
-typedef enum tsr_processor { TSR_PROCESSOR_CPU = 1, TSR_PROCESSOR_CUDA = 2 } tsr_processor;
-
 typedef struct tsr_variant_info {
     const char *name;
-    tsr_processor processor;
+    tsr_processor processor; /* of a variant for several: this rank's, or else its first */
     int min_arch;
     bool usable; /* on this rank; choosing one that is not is an error */
 } tsr_variant_info;

@@ -47,7 +47,7 @@ typedef struct tsr_init_desc {
      * called only within tsr_init, on that thread. */
     int (*all_gather)(void *communicator, const void *mine, void *all, size_t size) TSR_ZERO_;
     void *communicator TSR_ZERO_;
-    /* Use the GPU that is current on this thread, as after cudaSetDevice. There must be one. */
+    /* Use the GPU that is current on this thread, as after cudaSetDevice or hipSetDevice. */
     bool adopt_gpu TSR_ZERO_;
     /* A call that blocks asks this function every 20 ms, on its own thread, whether to give up. The
      * function must not call the runtime. Launched work goes on. On one rank:
@@ -82,8 +82,10 @@ TSR_API_ tsr_status tsr_finalize(tsr_runtime *rt, tsr_site site);
 TSR_API_ int tsr_rank(const tsr_runtime *rt);
 TSR_API_ int tsr_rank_count(const tsr_runtime *rt);
 TSR_API_ int tsr_worker_count(const tsr_runtime *rt); /* CPU workers of this rank */
-TSR_API_ bool tsr_has_gpu(const tsr_runtime *rt);     /* whether this rank drives one */
-TSR_API_ int tsr_gpu_arch(const tsr_runtime *rt);     /* 90 for 9.0, or 0; also in a dry run */
+TSR_API_ bool tsr_has_gpu(const tsr_runtime *rt);     /* whether this rank drives one by CUDA */
+TSR_API_ int tsr_gpu_arch(const tsr_runtime *rt); /* 90 for CUDA's 9.0, or 0; also in a dry run */
+/* This rank's GPU, of any back end, or NULL. In a dry run, the GPU that the rank would have. */
+TSR_API_ const tsr_gpu_info *tsr_gpu(const tsr_runtime *rt);
 
 /* Whether this is tsr-launch --dry-run, where no task runs, reads give zeros and saves write
  * nothing. A program may use it to skip its checks, or to bound a loop that waits for a value. It
@@ -184,6 +186,9 @@ typedef struct tsr_op_desc {
      *     __device__ void fold(void *to, const void *from, int64_t count)
      * Without it, or if some rank cannot compile it, contributions are folded on the host. */
     const char *source TSR_ZERO_;
+    const char *hip TSR_ZERO_; /* the same for HIP, where the same text often serves */
+    /* void fold(__global void *to, __global const void *from, long count) */
+    const char *opencl TSR_ZERO_;
 } tsr_op_desc;
 
 /* An operator for TSR_REDUCE, or 0 if it is refused. The same arguments give the same one; a
@@ -216,27 +221,32 @@ typedef struct tsr_layout {
 
 #define TSR_LAYOUTS(...) TSR_LIST_(tsr_layout, __VA_ARGS__)
 
-/* One way to run a task: give `cpu`, or else `cuda`, `code` or both. */
+/* One way to run a task: give `cpu`, or else functions for GPUs, `code` or both. It runs on each
+ * back end for which it has a function or code. */
 typedef struct tsr_variant {
     const char *name TSR_ZERO_;
     tsr_task_fn cpu TSR_ZERO_;
     tsr_task_fn cuda TSR_ZERO_; /* enqueues on tsr_call_cuda_stream */
-    int min_arch TSR_ZERO_;     /* the least compute capability it runs on: 90 for 9.0 */
+    int min_arch TSR_ZERO_;     /* the least it runs on, as in tsr_gpu_info; see `max_arch` */
     bool overwrites TSR_ZERO_;  /* it heeds tsr_call_overwrites on REDUCE accesses */
     tsr_list layouts TSR_ZERO_; /* TSR_LAYOUTS({.access = 0, .orders = TSR_COLUMN_MAJOR}, ...) */
-    /* Of a CUDA variant: whether this rank has what else it needs, such as a library. It is asked
+    /* Of a GPU variant: whether this rank has what else it needs, such as a library. It is asked
      * once, as the task is made, on ranks with a GPU. Ranks may answer differently. */
     bool (*available)(void) TSR_ZERO_;
     const tsr_code *code TSR_ZERO_; /* TSR_CODE(.source = text, ...); see tsr_code.h */
-    int max_arch TSR_ZERO_;         /* the greatest compute capability it runs on */
-    tsr_list parameters TSR_ZERO_;  /* TSR_PARAMETERS({"TILE", TSR_CHOICES(64, 128)}, ...) */
+    /* The greatest it runs on. With several back ends, both bounds are for the first of CUDA, HIP
+     * and OpenCL that the variant has. */
+    int max_arch TSR_ZERO_;
+    tsr_list parameters TSR_ZERO_; /* TSR_PARAMETERS({"TILE", TSR_CHOICES(64, 128)}, ...) */
     /* Returns whether the variant can run this call with these parameters. The function may look at
      * anything but the views' elements, and must do no work. A declined call goes to the first
      * variant that serves it, has the same processor, and accepts the views' layouts. If there is
      * none, the task fails. */
     bool (*serves)(tsr_call *call) TSR_ZERO_;
-    bool never_replay TSR_ZERO_; /* its `cuda` function is never captured in a CUDA graph */
-    void *user TSR_ZERO_;        /* for tsr_call_user; by default the task's */
+    bool never_replay TSR_ZERO_;  /* its function is never captured in a CUDA or HIP graph */
+    void *user TSR_ZERO_;         /* for tsr_call_user; by default the task's */
+    tsr_task_fn hip TSR_ZERO_;    /* enqueues on tsr_call_hip_stream */
+    tsr_task_fn opencl TSR_ZERO_; /* enqueues on tsr_call_opencl_queue */
 } tsr_variant;
 
 #define TSR_VARIANTS(...) TSR_LIST_(tsr_variant, __VA_ARGS__)
@@ -275,6 +285,8 @@ typedef struct tsr_task_desc {
     /* Tells apart tasks that have the same name and functions, but whose `user` makes them compute
      * different things. Ranks compare it. It could be a hash of the code that a task interprets. */
     uint64_t identity TSR_ZERO_;
+    tsr_task_fn hip TSR_ZERO_; /* like `cuda`; their variants come after those of `variants` */
+    tsr_task_fn opencl TSR_ZERO_;
 } tsr_task_desc;
 
 /* The same arguments give the same handle, unless they have an `on_destroy`. It lasts until it has
@@ -297,7 +309,7 @@ typedef struct tsr_compile_desc {
     bool wait TSR_ZERO_;        /* block until they have been compiled */
 } tsr_compile_desc;
 
-/* Starts to compile the `.source` of the variants that this rank can use, on up to one thread for
+/* Starts to compile the source of the variants that this rank can use, on up to one thread for
  * each worker. A call that needs one of those kernels waits only for that one. An error in a source
  * is reported when its kernel is to run. Destroying the task cancels what has not started. */
 TSR_API_ tsr_status tsr_task_compile(tsr_task *task, const tsr_compile_desc *desc);

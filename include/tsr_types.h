@@ -111,6 +111,29 @@ typedef enum tsr_privilege {
     TSR_PRIVILEGE_APPEND = 5 /* see tsr_ragged.h; mappers see it as a REDUCE */
 } tsr_privilege;
 
+/* What runs a variant of a task: the CPU, or a GPU through one of the back ends. */
+typedef enum tsr_processor {
+    TSR_PROCESSOR_CPU = 1,
+    TSR_PROCESSOR_CUDA = 2,
+    TSR_PROCESSOR_HIP = 3,
+    TSR_PROCESSOR_OPENCL = 4
+} tsr_processor;
+
+/* This struct grows at its end. In a dry run, the counts of a GPU's resources are 0. */
+typedef struct tsr_gpu_info {
+    /* Never 0. For CUDA, 90 is compute capability 9.0. For HIP, 0x942 is gfx942. For OpenCL, 12 is
+     * version 1.2. */
+    int arch;
+    int multiprocessors; /* or compute units */
+    int shared;          /* the most bytes of shared or local memory that a block may have */
+    tsr_processor processor;
+    int warp;           /* the threads that run in lock step; 1 under OpenCL */
+    int threads;        /* the most that a block may have */
+    int argument_bytes; /* the most that a kernel's parameters may take together */
+    bool has_f64, has_atomics64;
+    bool is_cpu; /* an OpenCL device that is no GPU */
+} tsr_gpu_info;
+
 /* A shape or a point: TSR_SHAPE(4, 3), TSR_POINT(0, 2). */
 typedef struct tsr_coords {
     int count;

@@ -5,7 +5,7 @@
 
 #include "tsr_types.h"
 
-#ifdef __CUDACC__
+#if defined(__CUDACC__) || defined(__HIP__)
 /* nvcc passes headers to its host compiler as part of the source, where clang would warn of unused
  * functions. */
 #define TSR_INLINE_ static inline __host__ __device__ __attribute__((unused))
@@ -13,7 +13,14 @@
 #define TSR_INLINE_ static inline
 #endif
 
-/* One field of a piece. Bounds are half-open and global; unused dimensions are [0, 1). In a CUDA
+#ifdef __OPENCL_VERSION__
+#define TSR_GLOBAL_ __global
+#undef TSR_CHECK /* OpenCL C cannot check an element's type */
+#else
+#define TSR_GLOBAL_
+#endif
+
+/* One field of a piece. Bounds are half-open and global; unused dimensions are [0, 1). In a GPU
  * variant `data` is device memory, and the view may be passed to a kernel by value.
  *
  * Unless the variant states a layout, it is row-major: the last stride is 1, and rows may be
@@ -21,7 +28,7 @@
  * column-major. A sparse piece's view is of its bounds, and what is not in the piece is undefined.
  * A packed piece's view has one dimension, from 0 to the number of its elements. */
 typedef struct tsr_view {
-    void *data; /* the element at `lo`; NULL if the piece is empty */
+    TSR_GLOBAL_ void *data; /* the element at `lo`; NULL if the piece is empty */
     int64_t lo[TSR_MAX_DIMS];
     int64_t hi[TSR_MAX_DIMS];
     int64_t stride[TSR_MAX_DIMS]; /* in elements; in a tiled order, from one tile to the next */
@@ -32,8 +39,29 @@ typedef struct tsr_view {
     tsr_dtype dtype;
     tsr_order order;
     int32_t reserved_;
-    struct tsr_misuse_ *misuse_;
+    TSR_GLOBAL_ struct tsr_misuse_ *misuse_;
 } tsr_view;
+
+/* In OpenCL C, a kernel takes a view in two steps, since a struct cannot bring it a pointer:
+ *     __kernel void scale(TSR_VIEW_PARAMETER(given)) {
+ *         tsr_view x = TSR_VIEW(given); */
+#ifdef __OPENCL_VERSION__
+typedef struct tsr_view_words_ {
+    int64_t at[sizeof(tsr_view) / sizeof(int64_t)]; /* `data` is an offset */
+} tsr_view_words_;
+
+static inline tsr_view tsr_view_from_(__global char *buffer, tsr_view_words_ words) {
+    union {
+        tsr_view_words_ words;
+        tsr_view view;
+    } both = {words};
+    both.view.data = buffer + words.at[0];
+    return both.view;
+}
+
+#define TSR_VIEW_PARAMETER(name) __global char *name##_buffer_, tsr_view_words_ name##_words_
+#define TSR_VIEW(name) tsr_view_from_(name##_buffer_, name##_words_)
+#endif
 
 /* CUDA's CUtensorMap, made by tsr_call_tensor_map. A kernel takes it as a parameter that is
  * `const __grid_constant__`. */
@@ -58,11 +86,13 @@ typedef struct tsr_tensor_map {
 /* The element at global coordinates, as an lvalue, in a view that is not tiled. With
  * -DTSR_CHECK, the task fails unless the element is in the view and has that type. */
 #ifndef TSR_CHECK
-#define TSR_AT(type, view, ...) (((type *)(view).data)[TSR_OFFSET_(__VA_ARGS__)(view, __VA_ARGS__)])
+#define TSR_AT(type, view, ...)                                                                    \
+    (((TSR_GLOBAL_ type *)(view).data)[TSR_OFFSET_(__VA_ARGS__)(view, __VA_ARGS__)])
 
 /* Like TSR_AT, for a view of any layout. It is slower. */
 #define TSR_ELEMENT(type, view, ...)                                                               \
-    (((type *)(view).data)[tsr_view_offset(&(view), TSR_FOUR_(__VA_ARGS__, 0, 0, 0, 0))])
+    (((TSR_GLOBAL_ type *)(view)                                                                   \
+          .data)[tsr_view_offset(&(view), TSR_FOUR_(__VA_ARGS__, 0, 0, 0, 0))])
 #else
 #define TSR_AT(type, view, ...)                                                                    \
     TSR_CHECKED_(type, view, TSR_FIFTH_(__VA_ARGS__, 4, 3, 2, 1, 0), __VA_ARGS__)
@@ -96,7 +126,7 @@ TSR_INLINE_ int64_t tsr_view_offset(const tsr_view *view, int64_t i, int64_t j, 
  * position in the region that tsr_region_create made; in one dimension, that is its coordinate.
  * Runs are in the order of a packed view, and none crosses the end of a row. */
 typedef struct tsr_elements {
-    const tsr_range *runs;
+    TSR_GLOBAL_ const tsr_range *runs;
     int64_t run_count;
     int64_t count;
     int64_t shape[TSR_MAX_DIMS]; /* of that region; 1 in unused dimensions */

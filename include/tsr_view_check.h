@@ -19,12 +19,12 @@ typedef struct tsr_misuse_ {
     char file[188]; /* the end of its name */
 } tsr_misuse_;
 
-#ifndef __CUDACC_RTC__
+#if !defined(__CUDACC_RTC__) && !defined(__HIPCC_RTC__)
 /* Fails the task, or outside one aborts. Returns an element that may be used meanwhile. */
 TSR_API_ void *tsr_view_misused_(const tsr_view *view, const tsr_misuse_ *misuse);
 #endif
 
-#ifdef __CUDACC__
+#if defined(__CUDACC__) || defined(__HIP__)
 #define TSR_RARE_ static __host__ __device__ __noinline__ inline
 #else
 #define TSR_RARE_ static inline
@@ -66,8 +66,12 @@ TSR_BOTH_(int) TSR_BOTH_(long) TSR_BOTH_(long long)
     int skipped = length < (int)sizeof found.file ? 0 : length + 1 - (int)sizeof found.file;
     for (int at = skipped; at < length; at++)
         found.file[at - skipped] = file[at];
+#if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
 #ifdef __CUDA_ARCH__
     if (!view.misuse_) __trap();
+#else
+    if (!view.misuse_) __builtin_trap();
+#endif
     found.nowhere = view.misuse_->nowhere;
     if (!atomicCAS(&view.misuse_->mistake, 0, mistake)) *view.misuse_ = found;
     return view.data ? view.data : found.nowhere;

@@ -12,7 +12,7 @@ int default_variant(const tsr_variant_info *const *variants, int count) {
     int first_usable = -1;
     for (int v = 0; v < count; v++) {
         if (!variants[v]->usable) continue;
-        if (variants[v]->processor == TSR_PROCESSOR_CUDA) return v;
+        if (variants[v]->processor != TSR_PROCESSOR_CPU) return v;
         if (first_usable < 0) first_usable = v;
     }
     return first_usable;

@@ -292,7 +292,7 @@ static int choose_variant(void *state, const tsr_variant_query *query) {
     int best_score = -1;
     for (int v = 0; v < query->variant_count; v++) {
         const tsr_variant_info *variant = query->variants[v];
-        if (!variant->usable || variant->processor != TSR_PROCESSOR_CUDA) continue;
+        if (!variant->usable || variant->processor == TSR_PROCESSOR_CPU) continue;
         int score = score_of(variant, query->machine->ranks[query->rank]->gpu_arch);
         if (score <= best_score) continue;
         best = v;

@@ -101,7 +101,7 @@ static void show_network(void) {
 static struct device *show_gpu(const struct settings *settings) {
     printf("\nGPU\n");
     struct error why = {.text = "TSR_GPU is off"};
-    struct device *gpu = settings->gpu == GPU_OFF ? NULL : device_open_gpu(0, &why);
+    struct device *gpu = device_open_gpu(settings, 0, &why);
     if (!gpu) {
         row("not in use", "%s", why.text);
         if (settings->gpu == GPU_ON) row("note", "TSR_GPU is on, so tsr_init will fail");
@@ -189,7 +189,7 @@ static tsr_status show_machine_file(struct error *error) {
     struct host_kind host = {.cores = info->usable, .numa_nodes = (int)max64(info->node_count, 1)};
     topology_close(topology);
 
-    struct device *gpu = settings.gpu == GPU_OFF ? NULL : device_open_gpu(0, error);
+    struct device *gpu = device_open_gpu(&settings, 0, error);
     if (gpu) {
         host.gpus = gpu->info.count;
         host.gpu_arch = gpu->info.arch;

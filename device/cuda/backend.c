@@ -87,7 +87,8 @@ static tsr_status choose_device(struct cuda *cuda, int number, struct error *err
     if (!result)
         result = cu->cuDeviceGetAttribute(&info->limits.shared, DRIVER_DEVICE_MOST_SHARED, device);
     if (!result) result = cu->cuDevicePrimaryCtxRetain(&cuda->context, device);
-    info->arch = info->limits.arch = 10 * major + minor;
+    info->arch = 10 * major + minor;
+    gpu_info_complete(&info->limits, TSR_PROCESSOR_CUDA, info->arch);
 
     char pci_id[32];
     if (!result && info->arch >= FIRST_ARCH_WITH_FABRIC &&

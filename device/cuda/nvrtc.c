@@ -191,8 +191,10 @@ tsr_status nvrtc_inspect(const struct jit_source *source, char **log, char **ptx
     return status;
 }
 
-static struct digest identity(void) {
+static struct digest identity(const struct jit_source *source) {
+    (void)source;
     return nvrtc.key;
 }
 
-const struct compiler_ops nvrtc_compiler = {.load = load, .identity = identity, .compile = compile};
+const struct compiler_ops nvrtc_compiler = {
+    .no_contraction = "--fmad=false", .load = load, .identity = identity, .compile = compile};

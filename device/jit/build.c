@@ -42,7 +42,7 @@ tsr_status jit_build(const struct compiler_ops *compiler, const struct jit_sourc
         return compiler->compile(source, image, NULL, error);
     }
 
-    struct digest key = disk_digest_string(compiler->identity(), source->text);
+    struct digest key = disk_digest_string(compiler->identity(source), source->text);
     key = digest_add(key, (uint64_t)source->arch);
     key = disk_digest_string(disk_digest_string(key, source->options), source->name);
     for (size_t i = 0; i < source->include_count; i++)

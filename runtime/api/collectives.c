@@ -54,10 +54,8 @@ tsr_status collectives_flush(tsr_runtime *rt, tsr_site next_call) {
     tsr_access accesses[TSR_MAX_ACCESSES];
     for (int s = 0; s < deferred->count; s++)
         accesses[s] = TSR_READ(deferred->shards[s]);
-    tsr_task_desc task = {.header = {sizeof task, deferred->site},
-                          .name = name,
-                          .cpu = arrive,
-                          .cuda = deferred->on_gpu ? arrive : NULL};
+    tsr_task_desc task = {.header = {sizeof task, deferred->site}, .name = name, .cpu = arrive};
+    if (deferred->on_gpu) *gpu_function_in(&task, rt) = arrive;
     tsr_launch_desc desc = {.header = {sizeof desc, deferred->site},
                             .task = (tsr_task_create)(rt, &task),
                             .access = TSR_ARRAY(accesses, (size_t)deferred->count),

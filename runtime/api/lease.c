@@ -37,6 +37,8 @@ static tsr_status check_access(const struct local_pieces *pieces, const tsr_acce
         problem = "a .cuda_stream needs .on_gpu = true";
     else if (desc->on_gpu && !rt->least_arch)
         problem = ".on_gpu needs a GPU on every rank";
+    else if (desc->on_gpu && rt->gpu_processor == TSR_PROCESSOR_OPENCL)
+        problem = ".on_gpu needs CUDA or HIP, since OpenCL's memory has no addresses";
     if (!problem) return TSR_OK;
     return REFUSE(rt, desc->header.site, "cannot acquire region \"%s\": %s",
                   pieces->region->root->name, problem);

@@ -22,9 +22,11 @@ static bool is_whole_cubin(const tsr_value *cubin) {
 }
 
 static const char *code_problem(const tsr_code *code) {
-    if ((code->source != NULL) + (code->ptx != NULL) + (code->cubin.data != NULL) != 1)
-        return "needs one of .source, .ptx and .cubin";
-    if (!code->source && (code->includes.count || code->options))
+    int for_cuda = (code->source != NULL) + (code->ptx != NULL) + (code->cubin.data != NULL);
+    bool has_others = code->hip || code->opencl;
+    if (for_cuda > 1 || !(for_cuda || has_others))
+        return "needs one of .source, .ptx and .cubin, or else .hip or .opencl";
+    if (!code->source && !has_others && (code->includes.count || code->options))
         return "has .includes or .options, which are for a .source";
     if (code->cubin.data && !is_whole_cubin(&code->cubin))
         return "has a .cubin that is cut short, or is something else";
@@ -76,6 +78,9 @@ static tsr_status code_check(tsr_runtime *rt, tsr_site site, const char *task,
                              sizeof(tsr_include), INT16_MAX)))
         return status;
     const char *problem = code_problem(&code);
+    unsigned functions = function_processors(variant);
+    if (!problem && functions && functions != code_processors(variant))
+        problem = "is for other back ends than the variant's functions";
     if (!problem) return TSR_OK;
     return REFUSE(rt, site, "the .code of variant \"%s\" of task \"%s\" %s", variant->name, task,
                   problem);
@@ -99,6 +104,15 @@ static tsr_status check_layouts(tsr_runtime *rt, tsr_site site, const char *task
     return status;
 }
 
+static const char *default_name(const tsr_variant *variant) {
+    unsigned processors = variant_processors(variant);
+    return processors == 1U << TSR_PROCESSOR_CPU      ? "cpu"
+           : processors == 1U << TSR_PROCESSOR_HIP    ? "hip"
+           : processors == 1U << TSR_PROCESSOR_OPENCL ? "opencl"
+           : processors & (processors - 1)            ? "gpu"
+                                                      : "cuda";
+}
+
 static tsr_status read_variants(tsr_runtime *rt, const tsr_task_desc *desc,
                                 struct task_spec *spec) {
     tsr_site site = desc->header.site;
@@ -106,23 +120,27 @@ static tsr_status read_variants(tsr_runtime *rt, const tsr_task_desc *desc,
     if (desc->cuda) spec->variants[spec->count++] = (tsr_variant){.cuda = desc->cuda};
     size_t item_size =
         item_size_within(&desc->variants, offsetof(tsr_variant, user), sizeof(tsr_variant));
-    tsr_status status =
-        list_check(rt, site, (struct owner){"task", spec->name}, &desc->variants, ".variants",
-                   item_size, (size_t)(TSR_MAX_VARIANTS - spec->count));
+    int room = TSR_MAX_VARIANTS - spec->count - (desc->hip != NULL) - (desc->opencl != NULL);
+    tsr_status status = list_check(rt, site, (struct owner){"task", spec->name}, &desc->variants,
+                                   ".variants", item_size, (size_t)room);
     if (status) return status;
     for (size_t v = 0; v < desc->variants.count; v++)
         list_item(&desc->variants, v, &spec->variants[spec->count++], sizeof(tsr_variant));
+    if (desc->hip) spec->variants[spec->count++] = (tsr_variant){.hip = desc->hip};
+    if (desc->opencl) spec->variants[spec->count++] = (tsr_variant){.opencl = desc->opencl};
     if (!spec->count)
         return REFUSE(rt, site, "task \"%s\" needs a function: give .cpu, .cuda or .variants",
                       spec->name);
 
     for (int v = 0; v < spec->count; v++) {
         tsr_variant *variant = &spec->variants[v];
-        if (!variant->cpu == !(variant->cuda || variant->code))
-            return REFUSE(rt, site, "variant %d of task \"%s\" needs either .cpu or .cuda or .code",
+        if (!variant->cpu == !(variant->cuda || variant->hip || variant->opencl || variant->code))
+            return REFUSE(rt, site,
+                          "variant %d of task \"%s\" needs either .cpu or .cuda or .code, or else "
+                          ".hip or .opencl",
                           v, spec->name);
         if ((status = name_check(rt, site, variant->name, "variant"))) return status;
-        if (!variant->name) variant->name = variant->cpu ? "cpu" : "cuda";
+        if (!variant->name) variant->name = default_name(variant);
         if (!variant->user) variant->user = desc->user;
         if ((status = check_layouts(rt, site, spec->name, variant))) return status;
         if ((status = code_check(rt, site, spec->name, variant))) return status;
@@ -137,7 +155,7 @@ static uint64_t shared_key(const struct task_spec *spec, const tsr_task_desc *de
                    !desc->on_destroy * 4U + desc->launches_on_gpu * 2U + desc->effects);
     key = digest_add(key, desc->identity);
     for (const tsr_variant *each = spec->variants; each < spec->variants + spec->count; each++)
-        key = digest_add(digest_add(key, each->layouts.count << 1 | !each->cpu),
+        key = digest_add(digest_add(key, each->layouts.count << 8 | variant_processors(each)),
                          (uint64_t)each->min_arch << 32 | (unsigned)each->max_arch);
     return key.a;
 }
@@ -286,9 +304,15 @@ static struct user_op *user_op_new(const tsr_op_desc *desc, struct digest key) {
     return op;
 }
 
+/* The source for the back end that all ranks have, or NULL. */
+static const char *source_on_gpus(const tsr_runtime *rt, const tsr_op_desc *desc) {
+    const char *const sources[] = {NULL, NULL, desc->source, desc->hip, desc->opencl};
+    return sources[rt->gpu_processor];
+}
+
 /* Transfers take another route if the GPUs can fold, so the ranks must agree on that. */
 static bool all_can_load(tsr_runtime *rt, const tsr_op_desc *desc) {
-    if (!desc->source || !rt->least_arch) return false;
+    if (!source_on_gpus(rt, desc)) return false;
     if (rt->dry) return true;
     struct error why;
     bool can = operator_is_loadable(&rt->data->memory, &why);
@@ -304,7 +328,7 @@ static tsr_status add_operator(tsr_runtime *rt, const tsr_op_desc *desc, tsr_op 
     struct error error;
     made->on_gpu = all_can_load(rt, desc);
     if (!made->on_gpu || rt->dry ||
-        !operator_load(&rt->data->memory, op, made, desc->source, &error)) {
+        !operator_load(&rt->data->memory, op, made, source_on_gpus(rt, desc), &error)) {
         rt->data->memory.user_ops[op] = made;
         return TSR_OK;
     }
@@ -325,7 +349,9 @@ tsr_op(tsr_op_create)(tsr_runtime *rt, const tsr_op_desc *given) {
 
     struct digest key = digest_add(digest_string(DIGEST_EMPTY, desc.name), (uintptr_t)desc.fold);
     uint64_t identity = value_hash(&desc.identity) + desc.identity.size;
-    if (desc.source) identity += digest_string(DIGEST_EMPTY, desc.source).a;
+    identity += digest_string(digest_string(digest_string(DIGEST_EMPTY, desc.source), desc.hip),
+                              desc.opencl)
+                    .a;
     key = digest_add(key, identity);
     for (int op = FIRST_USER_OP; op <= TSR_LAST_OP_; op++) {
         struct user_op **slot = &rt->data->memory.user_ops[op];

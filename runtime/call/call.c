@@ -246,10 +246,44 @@ bool tsr_call_is_reproducible(const tsr_call *call) {
     return runtime_of_node(call->node)->settings.reproducible || call->node->untuned;
 }
 
+tsr_processor tsr_call_processor(const tsr_call *call) {
+    if (!queue_is_host(call->mover.queue)) return call->mover.queue->device->backend->processor;
+    /* A GPU variant's `serves` may be asked with the host's queue. */
+    return current_choice ? current_choice->variant->info.processor : TSR_PROCESSOR_CPU;
+}
+
+static void *stream_of(const tsr_call *call, tsr_processor processor) {
+    const struct queue *queue = call->mover.queue;
+    const struct backend *backend = queue->device->backend;
+    if (current_choice && current_choice->variant->code) {
+        tsr_call_fail(current_call, "a variant with .code has no stream: use tsr_call_kernel");
+        return NULL;
+    }
+    if (backend->processor != processor) return NULL;
+    return backend->library_queue ? backend->library_queue(queue) : queue->native;
+}
+
 struct CUstream_st *tsr_call_cuda_stream(const tsr_call *call) {
-    if (!current_choice || !current_choice->variant->code) return call->mover.queue->native;
-    tsr_call_fail(current_call, "a variant with .code has no stream: use tsr_call_kernel");
-    return NULL;
+    return stream_of(call, TSR_PROCESSOR_CUDA);
+}
+
+struct ihipStream_t *tsr_call_hip_stream(const tsr_call *call) {
+    return stream_of(call, TSR_PROCESSOR_HIP);
+}
+
+struct _cl_command_queue *tsr_call_opencl_queue(const tsr_call *call) {
+    return stream_of(call, TSR_PROCESSOR_OPENCL);
+}
+
+struct _cl_mem *tsr_call_opencl_buffer(tsr_call *call, const void *address, size_t *offset) {
+    struct device *device = call->mover.queue->device;
+    size_t found = 0;
+    void *buffer = NULL;
+    if (device->backend->library_buffer)
+        buffer = device->backend->library_buffer(device, address, &found);
+    if (address && !buffer) tsr_call_fail(call, "address %p is in no buffer of OpenCL's", address);
+    if (offset) *offset = found;
+    return buffer;
 }
 
 void *tsr_call_scratch(tsr_call *call, size_t size) {

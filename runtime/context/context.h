@@ -33,7 +33,10 @@ struct tsr_runtime {
     bool dry; /* this rank is simulated alone, with no data; see docs/mappers.md */
     struct settings settings;
     const tsr_machine *machine;
-    int least_arch;                   /* of all ranks' GPUs; 0 if some rank has none */
+    /* The back end that all ranks' GPUs have, and their least architecture. Both are 0 if some rank
+     * has no GPU, or one of another back end. */
+    tsr_processor gpu_processor;
+    int least_arch;
     bool reports, explains, profiles; /* rank 0 has TSR_STATS, TSR_EXPLAIN or TSR_PROFILE */
     tsr_call *const *program_call;    /* `current_call` of the thread that made the runtime */
 

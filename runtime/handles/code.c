@@ -12,6 +12,27 @@ static tsr_code code_read(const tsr_code *given) {
     return code;
 }
 
+unsigned function_processors(const tsr_variant *variant) {
+    return (variant->cpu ? 1U << TSR_PROCESSOR_CPU : 0) |
+           (variant->cuda ? 1U << TSR_PROCESSOR_CUDA : 0) |
+           (variant->hip ? 1U << TSR_PROCESSOR_HIP : 0) |
+           (variant->opencl ? 1U << TSR_PROCESSOR_OPENCL : 0);
+}
+
+unsigned code_processors(const tsr_variant *variant) {
+    if (!variant->code) return 0;
+    tsr_code code = code_read(variant->code);
+    return (code.source || code.ptx || code.cubin.data ? 1U << TSR_PROCESSOR_CUDA : 0) |
+           (code.hip ? 1U << TSR_PROCESSOR_HIP : 0) |
+           (code.opencl ? 1U << TSR_PROCESSOR_OPENCL : 0);
+}
+
+tsr_task_fn *gpu_function_in(tsr_task_desc *desc, const tsr_runtime *rt) {
+    return rt->gpu_processor == TSR_PROCESSOR_HIP      ? &desc->hip
+           : rt->gpu_processor == TSR_PROCESSOR_OPENCL ? &desc->opencl
+                                                       : &desc->cuda;
+}
+
 bool is_macro_name(const char *name) {
     size_t length = name ? identifier_length(name) : 0;
     return length && length <= TSR_MAX_NAME && !name[length] && !isdigit((unsigned char)*name);
@@ -21,6 +42,8 @@ static struct digest image_key(const tsr_code *code) {
     struct digest key =
         disk_digest_string(disk_digest_string(DIGEST_EMPTY, code->source), code->ptx);
     key = disk_digest_bytes(key, code->cubin.data, code->cubin.data ? code->cubin.size : 0);
+    if (code->hip || code->opencl)
+        key = disk_digest_string(disk_digest_string(key, code->hip), code->opencl);
     for (size_t i = 0; i < code->includes.count; i++) {
         tsr_include include;
         list_item(&code->includes, i, &include, sizeof include);
@@ -69,6 +92,11 @@ void code_keep(struct variant *variant, const tsr_variant *given) {
 
     tsr_code *code = variant->code = NEW(tsr_code);
     *code = code_read(given->code);
+    if (variant->info.processor != TSR_PROCESSOR_CUDA) {
+        code->source = variant->info.processor == TSR_PROCESSOR_HIP ? code->hip : code->opencl;
+        code->ptx = code->cubin.data = NULL;
+    }
+    code->hip = code->opencl = NULL;
     variant->image_key = image_key(code);
     tsr_include *includes = NEW_ARRAY(tsr_include, code->includes.count);
     for (size_t i = 0; i < code->includes.count; i++) {

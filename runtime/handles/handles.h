@@ -192,7 +192,7 @@ struct variant {
 };
 
 static inline enum place variant_place(const struct variant *variant) {
-    return variant->info.processor == TSR_PROCESSOR_CUDA ? PLACE_GPU : PLACE_HOST;
+    return variant->info.processor == TSR_PROCESSOR_CPU ? PLACE_HOST : PLACE_GPU;
 }
 
 /* Tasks that differ only in user pointers. Two pointers may be equal on one rank and not on
@@ -444,7 +444,19 @@ bool operator_serves(const tsr_runtime *rt, tsr_op op, const struct field_info *
 /* ---- code.c: a variant's code and parameters ---- */
 
 bool is_macro_name(const char *name);
+/* Sets of processors, as 1 << processor: those for which a variant has a function, and code. */
+unsigned function_processors(const tsr_variant *variant);
+unsigned code_processors(const tsr_variant *variant);
+
+static inline unsigned variant_processors(const tsr_variant *variant) {
+    return function_processors(variant) ?: code_processors(variant);
+}
+
+/* Where a task of the runtime's own puts a function that runs on any GPU. */
+tsr_task_fn *gpu_function_in(tsr_task_desc *desc, const tsr_runtime *rt);
+
 struct digest code_key(const tsr_variant *variant);
+/* Keeps only the code for the variant's processor. A source in any language becomes `source`. */
 void code_keep(struct variant *variant, const tsr_variant *given);
 void code_free(struct variant *variant);
 

@@ -61,6 +61,7 @@ static struct digest family_key(const struct task_spec *spec, const tsr_task_des
          variant++) {
         key = digest_add(digest_string(key, variant->name), (uintptr_t)variant->cpu);
         key = digest_add(digest_add(key, (uintptr_t)variant->cuda), (uintptr_t)variant->available);
+        key = digest_add(digest_add(key, (uintptr_t)variant->hip), (uintptr_t)variant->opencl);
         key = digest_add(key, (uint64_t)variant->min_arch * 2 + variant->overwrites);
         key = digest_add(key, (uint64_t)variant->max_arch * 2 + variant->never_replay);
         key = digest_add(digest_join(key, code_key(variant)), (uintptr_t)variant->serves);
@@ -74,29 +75,40 @@ static struct digest family_key(const struct task_spec *spec, const tsr_task_des
     return key;
 }
 
-static bool runs_on(const tsr_variant *variant, int arch) {
-    return variant->cpu ||
-           (arch && arch >= variant->min_arch && (!variant->max_arch || arch <= variant->max_arch));
+/* `gpu` may be NULL. */
+static bool runs_on(const tsr_variant *variant, const tsr_gpu_info *gpu) {
+    if (variant->cpu) return true;
+    unsigned processors = variant_processors(variant);
+    if (!gpu || !(processors >> gpu->processor & 1)) return false;
+    return (int)gpu->processor != __builtin_ctz(processors) ||
+           (gpu->arch >= variant->min_arch &&
+            (!variant->max_arch || gpu->arch <= variant->max_arch));
+}
+
+static tsr_processor processor_on(const tsr_variant *variant, const tsr_gpu_info *gpu) {
+    unsigned processors = variant_processors(variant);
+    if (gpu && processors >> gpu->processor & 1) return gpu->processor;
+    return (tsr_processor)__builtin_ctz(processors);
 }
 
 static void add_variant(tsr_runtime *rt, tsr_task *task, const tsr_variant *given) {
     struct variant *variant = &task->variants[task->variant_count];
+    const tsr_gpu_info *gpu = rt->machine->ranks[rt->rank]->gpu;
     variant->info = (tsr_variant_info){
         .name = memory_string(given->name),
-        .processor = given->cpu ? TSR_PROCESSOR_CPU : TSR_PROCESSOR_CUDA,
+        .processor = processor_on(given, gpu),
         .min_arch = given->min_arch,
-        .usable = runs_on(given, rt->machine->ranks[rt->rank]->gpu_arch),
+        .usable = runs_on(given, gpu),
     };
     variant->task = task;
     variant->id = rt->objects->tasks_made * TSR_MAX_VARIANTS + (uint64_t)task->variant_count;
     code_keep(variant, given);
-    if (!given->cpu && rt->gpu && rt->gpu->backend->processor != variant->info.processor)
-        variant->info.usable = false;
     if (variant->info.usable && given->code && !rt->dry)
         variant->info.usable = code_is_usable(rt, variant);
     if (variant->info.usable && !given->cpu && given->available && !rt->dry)
         variant->info.usable = given->available();
-    variant->body = given->cpu ? given->cpu : given->cuda;
+    const tsr_task_fn bodies[] = {NULL, given->cpu, given->cuda, given->hip, given->opencl};
+    variant->body = bodies[variant->info.processor];
     variant->serves = given->serves;
     variant->user = given->user;
     variant->never_replay = given->never_replay || task->is_checked;
@@ -109,7 +121,8 @@ static void add_variant(tsr_runtime *rt, tsr_task *task, const tsr_variant *give
     task->has_layouts |= variant->layout_count > 0;
     task->infos[task->variant_count++] = &variant->info;
 
-    task->on_gpu |= !given->cpu && runs_on(given, rt->least_arch);
+    tsr_gpu_info least = {rt->least_arch, .processor = rt->gpu_processor};
+    task->on_gpu |= !given->cpu && runs_on(given, &least);
 }
 
 static void find_able_ranks(const tsr_runtime *rt, tsr_task *task, const struct task_spec *spec) {
@@ -118,7 +131,7 @@ static void find_able_ranks(const tsr_runtime *rt, tsr_task *task, const struct 
     for (int rank = 0; rank < rt->rank_count && !task->runnable; rank++) {
         bool able = false;
         for (int v = 0; v < spec->count; v++)
-            able |= runs_on(&spec->variants[v], rt->machine->ranks[rank]->gpu_arch);
+            able |= runs_on(&spec->variants[v], rt->machine->ranks[rank]->gpu);
         if (able) VEC_PUSH(&task->able, rank);
     }
     task->runnable |= task->able.count > 0;

@@ -281,12 +281,15 @@ int tsr_worker_count(const tsr_runtime *rt) {
 }
 
 bool tsr_has_gpu(const tsr_runtime *rt) {
-    return rt && rt->gpu;
+    return tsr_gpu_arch(rt) && !rt->dry;
 }
 
 int tsr_gpu_arch(const tsr_runtime *rt) {
-    if (tsr_is_dry_run(rt)) return rt->machine->ranks[rt->rank]->gpu_arch;
-    return tsr_has_gpu(rt) ? rt->gpu->info.limits.arch : 0;
+    return rt ? rt->machine->ranks[rt->rank]->gpu_arch : 0;
+}
+
+const tsr_gpu_info *tsr_gpu(const tsr_runtime *rt) {
+    return rt ? rt->machine->ranks[rt->rank]->gpu : NULL;
 }
 
 bool tsr_is_dry_run(const tsr_runtime *rt) {

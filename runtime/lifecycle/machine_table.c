@@ -96,12 +96,15 @@ static tsr_status shared_settings_compare(const struct job_part *parts, int coun
 struct machine_table {
     tsr_machine machine;
     tsr_rank_info *ranks;
+    tsr_gpu_info *gpus;
     const tsr_rank_info **pointers;
 };
 
 struct entry {
     struct shared_settings shared_settings;
-    int host, workers, numa_node, gpu_arch;
+    int host, workers, numa_node;
+    tsr_gpu_info gpu; /* zeros if it has none */
+    double link_speed;
     int64_t gpu_memory, gpu_free, gpu_cap, copy_budget;
     unsigned char uuid[16], fabric[20];
     bool has_ccl, captures_ccl, shares_gpus, may_map, reports, explains, profiles;
@@ -115,18 +118,20 @@ static void open_gpu(tsr_runtime *rt, bool adopts, struct entry *mine, struct er
         error_format(why, TSR_OK, "TSR_GPU is off");
         return;
     }
-    rt->gpu = device_open_gpu(adopts ? DEVICE_CURRENT : job_gpu_number(rt->job), why);
+    rt->gpu =
+        device_open_gpu(&rt->settings, adopts ? DEVICE_CURRENT : job_gpu_number(rt->job), why);
     if (!rt->gpu) {
         if (adopts)
             error_format(error, TSR_ERROR_GPU, "rank %d has no GPU to adopt: %s", rt->rank,
                          why->text);
-        else if (rt->settings.gpu == GPU_ON)
-            error_format(error, TSR_ERROR_GPU, "TSR_GPU is on, but rank %d has no GPU: %s",
-                         rt->rank, why->text);
+        else if (rt->settings.gpu >= GPU_ON)
+            error_format(error, TSR_ERROR_GPU, "TSR_GPU is %s, but rank %d has no GPU: %s",
+                         gpu_mode_name(rt->settings.gpu), rt->rank, why->text);
         return;
     }
     const struct device_info *gpu = &rt->gpu->info;
-    mine->gpu_arch = gpu->arch;
+    mine->gpu = gpu->limits;
+    mine->link_speed = gpu->link_speed;
     mine->gpu_memory = (int64_t)gpu->memory;
     memcpy(mine->uuid, gpu->uuid, sizeof mine->uuid);
     memcpy(mine->fabric, gpu->fabric, sizeof mine->fabric);
@@ -136,6 +141,10 @@ static void open_gpu(tsr_runtime *rt, bool adopts, struct entry *mine, struct er
     mine->gpu_free = (int64_t)free_bytes;
     mine->gpu_cap = rt->settings.gpu_memory;
 
+    if (!rt->gpu->backend->ccl) {
+        error_format(why, TSR_OK, "its GPU is driven by %s", rt->gpu->backend->name);
+        return;
+    }
     mine->shares_gpus = rt->settings.nccl == NCCL_SHARED;
     mine->may_map = rt->settings.nccl != NCCL_OFF;
     if (!mine->may_map) error_format(why, TSR_OK, "TSR_NCCL is off");
@@ -199,6 +208,7 @@ static void share_out_memory(tsr_runtime *rt, const struct job_part *parts, cons
 static void tabulate(tsr_runtime *rt, const struct job_part *parts) {
     struct machine_table *machine_table = parts_of(rt)->machine_table = NEW(struct machine_table);
     machine_table->ranks = NEW_ARRAY(tsr_rank_info, (size_t)rt->rank_count);
+    machine_table->gpus = NEW_ARRAY(tsr_gpu_info, (size_t)rt->rank_count);
     machine_table->pointers = NEW_ARRAY(const tsr_rank_info *, (size_t)rt->rank_count);
     struct table cliques = {0};
     struct table gpus = {0};
@@ -206,23 +216,32 @@ static void tabulate(tsr_runtime *rt, const struct job_part *parts) {
     bool all_have_ccl = true;
     bool all_may_share = true;
     bool all_may_map = true;
+    rt->gpu_processor = ((const struct entry *)parts[0].data)->gpu.processor;
     rt->least_arch = INT32_MAX;
     rt->data->exchange.captures_ccl = true;
 
     for (int rank = 0; rank < rt->rank_count; rank++) {
         const struct entry *entry = parts[rank].data;
         int clique = number_of(&cliques, clique_key(entry));
-        machine_table->ranks[rank] =
-            (tsr_rank_info){entry->host,    clique,           entry->gpu_arch,
-                            entry->workers, entry->numa_node, entry->gpu_memory};
+        machine_table->gpus[rank] = entry->gpu;
+        machine_table->ranks[rank] = (tsr_rank_info){
+            .host = entry->host,
+            .clique = clique,
+            .gpu_arch = entry->gpu.processor == TSR_PROCESSOR_CUDA ? entry->gpu.arch : 0,
+            .workers = entry->workers,
+            .numa_node = entry->numa_node,
+            .gpu_memory = entry->gpu_memory,
+            .gpu = entry->gpu.arch ? &machine_table->gpus[rank] : NULL};
         machine_table->pointers[rank] = &machine_table->ranks[rank];
         gpu_of[rank] = number_of(&gpus, gpu_key(entry));
         all_have_ccl &= entry->has_ccl;
         rt->data->exchange.captures_ccl &= entry->captures_ccl;
         all_may_share &= entry->shares_gpus;
         all_may_map &= entry->may_map;
-        rt->least_arch = (int)min64(rt->least_arch, entry->gpu_arch);
+        rt->least_arch = (int)min64(rt->least_arch, entry->gpu.arch);
+        if (entry->gpu.processor != rt->gpu_processor) rt->gpu_processor = 0;
     }
+    if (!rt->gpu_processor) rt->least_arch = 0;
     const struct job_info *job = job_describe(rt->job);
     struct links links = job->described ? job->described->links : links_nominal(rt->least_arch);
     machine_table->machine =
@@ -232,8 +251,8 @@ static void tabulate(tsr_runtime *rt, const struct job_part *parts) {
     rt->reports = ((const struct entry *)parts[0].data)->reports;
     rt->explains = ((const struct entry *)parts[0].data)->explains;
     rt->profiles = ((const struct entry *)parts[0].data)->profiles;
-    rt->data->exchange.between_gpus =
-        all_have_ccl && (all_may_share || gpus.count == (size_t)rt->rank_count);
+    rt->data->exchange.between_gpus = rt->gpu_processor && all_have_ccl &&
+                                      (all_may_share || gpus.count == (size_t)rt->rank_count);
     if (rt->data->exchange.between_gpus) rt->data->exchange.ccl = rt->ccl;
     rt->data->exchange.shares_gpus =
         !rt->data->exchange.between_gpus && all_may_map && gpus.count < (size_t)rt->rank_count;
@@ -279,7 +298,7 @@ static void simulate_entry(const tsr_runtime *rt, int rank, struct entry *entry)
     entry->numa_node = position.numa_node;
     if (!position.kind->gpus || settings->gpu == GPU_OFF) return;
 
-    entry->gpu_arch = position.kind->gpu_arch;
+    gpu_info_complete(&entry->gpu, TSR_PROCESSOR_CUDA, position.kind->gpu_arch);
     entry->gpu_memory = entry->gpu_free = position.kind->gpu_memory;
     entry->gpu_cap = settings->gpu_memory;
     memcpy(entry->uuid, (int[]){position.host + 1, position.local_rank % position.kind->gpus},
@@ -346,6 +365,7 @@ tsr_status machine_table_take(tsr_runtime *rt, const tsr_init_desc *desc, struct
 void machine_table_free(struct machine_table *machine_table) {
     if (!machine_table) return;
     free(machine_table->ranks);
+    free(machine_table->gpus);
     free((void *)machine_table->pointers);
     free(machine_table);
 }

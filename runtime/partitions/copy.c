@@ -175,7 +175,8 @@ static tsr_status launch_copy(tsr_runtime *rt, tsr_site site, const tsr_access *
     bool on_gpu =
         target_fields(accesses[1].target)->at[0]->state.on_gpu && !accesses->packed &&
         fits_on_gpu((double)largest_piece_bytes(accesses->target), 3, rt->data->least_gpu_budget);
-    tsr_task_desc task = {.name = "tsr_copy", .cpu = copy_task, .cuda = on_gpu ? copy_task : NULL};
+    tsr_task_desc task = {.name = "tsr_copy", .cpu = copy_task};
+    if (on_gpu) *gpu_function_in(&task, rt) = copy_task;
     return launch_own(rt, site, task, TSR_VALUE(args), accesses, 1 + (size_t)args.source_count);
 }
 

@@ -80,20 +80,23 @@ static bool is_list_of(const tsr_list *list, size_t item_size, size_t most) {
     return !list->count || (list->items && list->item_size == item_size && list->count <= most);
 }
 
-static const char *lists_problem(const tsr_code *code, const tsr_kernel_desc *desc) {
+static const char *lists_problem(const struct variant *variant, const tsr_kernel_desc *desc) {
+    const tsr_code *code = variant->code;
     if (!is_list_of(&desc->args, sizeof(tsr_value), TSR_MAX_KERNEL_ARGS))
         return "its .args need TSR_KERNEL_ARGS, with up to 80 values";
     if (!is_list_of(&desc->defines, sizeof(tsr_define), TSR_MAX_DEFINES))
         return "its .defines need TSR_DEFINES, with up to 64 macros";
     if (desc->source && (!code->source || desc->defines.count))
         return "its .source goes without .defines, and needs a variant whose .code has a .source";
+    if (desc->source && desc->source->processor != variant->info.processor)
+        return "its .source is for another back end than this rank's GPU has";
     return desc->defines.count && !code->source ? "it has .defines, which are for a .source" : NULL;
 }
 
 static tsr_status launch_kernel(tsr_call *call, const struct choice *choice,
                                 const tsr_kernel_desc *desc, struct error *error) {
     struct kernel_launch launch = {.args = desc->args.items, .arg_count = desc->args.count};
-    const char *problem = lists_problem(choice->variant->code, desc);
+    const char *problem = lists_problem(choice->variant, desc);
     if (!problem && !desc->args.count && call_operand_count(call) > MOST_DEFAULT_VIEWS)
         problem =
             "a launch of more than 64 fields has too many views for one kernel: give it .args";

@@ -39,53 +39,6 @@ struct modules {
     bool is_stopping;
 };
 
-/* ---- Generated sources ---- */
-
-struct tsr_source {
-    struct digest key;
-    char *text;
-    bool is_cubin; /* `text` is then the image */
-};
-
-tsr_source *tsr_source_create(const char *text) {
-    if (!text) return NULL;
-    tsr_source source = {disk_digest_string(digest_string(DIGEST_EMPTY, "generated"), text),
-                         memory_string(text), false};
-    return memory_clone(&source, sizeof source);
-}
-
-tsr_source *tsr_source_from_cubin(const void *cubin, size_t size) {
-    if (!cubin) return NULL;
-    tsr_source source = {digest_bytes(DIGEST_EMPTY, cubin, size), memory_clone(cubin, size), true};
-    return memory_clone(&source, sizeof source);
-}
-
-void tsr_source_destroy(tsr_source *source) {
-    if (source) free(source->text);
-    free(source);
-}
-
-static struct jit_source generated_source(const tsr_source *source, int arch) {
-    return (struct jit_source){.name = "generated", .text = source->text, .arch = arch};
-}
-
-tsr_status tsr_source_compile(const tsr_source *source, int arch, char *message, size_t size) {
-    struct error error = {TSR_ERROR_ARGUMENT, "the source is NULL, or no back end has a compiler"};
-    const struct backend *const *backend = gpu_backends;
-    while (*backend && !(*backend)->compiler)
-        backend++;
-    if (source && source->is_cubin) return TSR_OK;
-    if (source && *backend) {
-        struct jit_source job = generated_source(source, arch);
-        struct blob image;
-        tsr_status status = jit_build((*backend)->compiler, &job, &image, &(bool){false}, &error);
-        free(image.data);
-        if (!status) return TSR_OK;
-    }
-    if (message) snprintf(message, size, "%s", error.text);
-    return error.status;
-}
-
 /* ---- Compiling ---- */
 
 static struct digest module_key(const struct choice *choice, const tsr_kernel_desc *desc) {
@@ -132,8 +85,9 @@ static tsr_status compile(const struct variant *variant, const tsr_source *gener
                                 .include_count = code->includes.count,
                                 .options = options,
                                 .directory = variant->directory,
-                                .arch = rt->gpu->info.arch};
-    if (generated) source = generated_source(generated, source.arch);
+                                .arch = rt->gpu->info.arch,
+                                .device = rt->gpu};
+    if (generated) source = source_for(generated, source.arch, rt->gpu);
     bool compiled;
     tsr_status status = jit_build(rt->gpu->backend->compiler, &source, image, &compiled, error);
     if (compiled) counter_add(&rt->counters.compilations, 1);
@@ -202,7 +156,7 @@ static struct module *use(struct modules *modules, const struct variant *variant
 struct module *module_start(const struct choice *choice, const tsr_kernel_desc *desc) {
     const struct variant *variant = choice->variant;
     tsr_runtime *rt = variant->task->handle.rt;
-    if (desc->source && desc->source->is_cubin) return NULL;
+    if (desc->source && desc->source->cubin_size) return NULL;
     char *options = variant->modules && variant->code->source ? options_for(choice, desc) : NULL;
     if (!options) return NULL;
 
@@ -266,7 +220,7 @@ static tsr_status load(const struct choice *choice, const tsr_kernel_desc *desc,
     struct device *gpu = choice->variant->task->handle.rt->gpu;
     if (code->ptx) return device_load_module(gpu, key, jit_unmarked(code->ptx), error);
     if (!code->source) return device_load_module(gpu, key, code->cubin.data, error);
-    if (desc->source && desc->source->is_cubin)
+    if (desc->source && desc->source->cubin_size)
         return device_load_module(gpu, key, desc->source->text, error);
     if (image->data) return device_load_module(gpu, key, image->data, error);
 

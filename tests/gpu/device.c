@@ -119,7 +119,7 @@ static void the_gpu_describes_itself(void **state) {
     print_message("%s, capability %d, driver %d\n", info->name, info->arch, info->driver_version);
     assert_true(*info->name && info->arch >= 60 && info->driver_version >= 11040);
 
-    struct device *again = device_open_gpu(info->count, &error);
+    struct device *again = gpu->backend->open(info->count, &error);
     assert_non_null(again);
     assert_memory_equal(&again->info, info, sizeof *info);
     device_close(again);

@@ -12,7 +12,7 @@ struct error error;
 int status_without(const char *why) {
     struct settings settings;
     struct error unread;
-    bool required = settings_read(&settings, &unread) || settings.gpu == GPU_ON;
+    bool required = settings_read(&settings, &unread) || settings.gpu >= GPU_ON;
     fprintf(stderr, "%s: %s\n", required ? "failed" : "skipped", why);
     return required ? EXIT_FAILURE : EXIT_SKIP;
 }
@@ -47,7 +47,7 @@ static bool start_on(struct device *device) {
 }
 
 bool device_start(int local_rank) {
-    return start_on(device_open_gpu(local_rank, &error));
+    return start_on(device_open_gpu(&(struct settings){.gpu = GPU_CUDA}, local_rank, &error));
 }
 
 bool device_start_with(const struct backend *backend) {

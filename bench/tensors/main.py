@@ -5,6 +5,7 @@ the best of several rounds. A round is a dependent chain of calls, whose result 
 """
 
 import argparse
+import fnmatch
 import functools
 import os
 import pathlib
@@ -16,21 +17,23 @@ import time
 from typing import Any
 
 import numpy as np
+from operations import OPERATIONS
 from programs import PROGRAMS, Program
 from sides import SIDES, Side
 
+CASES = PROGRAMS | OPERATIONS
 SKIPPED = 77
 CALLS = {"large": 4, "tiny": 200}
-CHECKED_CALLS, SAMPLE = 2, 1 << 14
+CHECKED_CALLS, SAMPLE = 2, 1 << 12
 PEERS = ("numpy", "jax", "torch", "compile")
 TWO_RANKS = ("eager2", "jit2")
 
 # Each column is the speed of a side, relative to the best of some others.
 COLUMNS = [
     ("eager", ("numpy",)),
+    ("eager", ("torch",)),
     ("jit", ("numpy",)),
     ("jit", ("numpy", "jax")),
-    ("jit", ("torch",)),
     ("jit", ("compile",)),
     ("eager2", ("eager",)),
     ("jit2", ("jit",)),
@@ -47,7 +50,33 @@ KEEP_FREED_MEMORY = {
 # ---- In the process of one side ----
 
 
-def measure(side: Side, program: Program, size: str, rounds: int) -> dict[str, Any]:
+def samples_of(arrays: list[Any]) -> dict[str, Any]:
+    flat = [np.asarray(x).ravel() for x in arrays]
+    return {f"array{i}": x[:: x.size // SAMPLE | 1].astype(complex) for i, x in enumerate(flat)}
+
+
+def measure_operation(side: Side, program: Program, size: str, rounds: int) -> dict[str, Any]:
+    """Returns the seconds of a call, and a sample of its result."""
+    step = side.compile(functools.partial(program.step, side.xp), 0)
+    arrays = [side.asarray(x) for x in program.inputs(program.sizes[size])]
+    x, y = map(program.view, arrays) if program.view else arrays
+
+    def seconds_of(calls: int) -> float:
+        start = time.perf_counter()
+        for _ in range(calls):
+            result = step(x, y)
+        side.wait(result)
+        return (time.perf_counter() - start) / calls
+
+    # A large result is awaited each time, since one that is dropped need never be computed.
+    calls = CALLS[size] if size == "tiny" else 1
+    samples, times = samples_of([step(x, y)]), [seconds_of(calls) for _ in range(2)]
+    while len(times) < 4 * rounds and sum(times[2:]) * calls < rounds * 1e-3:
+        times.append(seconds_of(calls))
+    return samples | {"seconds": min(times)}
+
+
+def measure_chain(side: Side, program: Program, size: str, rounds: int) -> dict[str, Any]:
     """Returns the seconds of a call, and a sample of each array after the first calls."""
     source = program.functional if side.is_functional else program.step
     updated = len(source(SIDES["numpy"]().xp, *program.inputs(program.sizes["tiny"])) or ())
@@ -63,9 +92,7 @@ def measure(side: Side, program: Program, size: str, rounds: int) -> dict[str, A
         return (time.perf_counter() - start) / calls
 
     seconds_of(CHECKED_CALLS)
-    flat = [np.asarray(x).ravel() for x in arrays]
-    samples = {f"array{i}": x[:: x.size // SAMPLE | 1].astype(float) for i, x in enumerate(flat)}
-    return samples | {"seconds": min(seconds_of(CALLS[size]) for _ in range(rounds))}
+    return samples_of(arrays) | {"seconds": min(seconds_of(CALLS[size]) for _ in range(rounds))}
 
 
 def record_path(options: argparse.Namespace, side: str, name: str) -> pathlib.Path:
@@ -79,7 +106,8 @@ def run_side(options: argparse.Namespace) -> int:
         print(f"skipped: {options.child}: {error}")
         return SKIPPED
     for name in options.programs:
-        record = measure(side, PROGRAMS[name], options.size, options.rounds)
+        measure = measure_chain if CASES[name].is_chain else measure_operation
+        record = measure(side, CASES[name], options.size, options.rounds)
         if side.is_first_rank:
             np.savez(record_path(options, options.child, name), **record)
     return 0
@@ -119,7 +147,7 @@ def report(options: argparse.Namespace) -> bool:
         times[name] = {side: float(record["seconds"]) for side, record in records.items()}
         for side, record in records.items():
             first = next(iter(records))
-            if differs(record, records[first], PROGRAMS[name].tolerance):
+            if differs(record, records[first], CASES[name].tolerance):
                 wrong.append(f"WRONG: {name} differs between {side} and {first}")
 
     sides = [side for side in (*SIDES, *TWO_RANKS) if any(side in row for row in times.values())]
@@ -136,7 +164,7 @@ def report(options: argparse.Namespace) -> bool:
     def line(title: str, left: list[str], right: list[str]) -> None:
         cells = [f"{cell:>9}" for cell in left or [""] * len(sides)]
         cells += [f"{cell:>{max(len(of), 13)}}" for cell, of in zip(right, ratios, strict=True)]
-        print(f"{title:15}", *cells)
+        print(f"{title:{max(14, *map(len, times))}}", *cells)
 
     def cell(row: dict[str, float], key: str, scale: float, digits: int) -> str:
         return f"{row[key] * scale:.{digits}f}" if key in row else "-"
@@ -162,7 +190,13 @@ def main() -> int:
         epilog="programs:\n" + "".join(f"  {n:15} {p.step.__doc__}\n" for n, p in PROGRAMS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("programs", nargs="*", default=list(PROGRAMS), help="by default, all")
+    parser.add_argument(
+        "programs",
+        nargs="*",
+        default=list(PROGRAMS),
+        help="names or patterns, by default of all the programs. Single operations have names "
+        "like add:float32:strided, so '*:*' stands for them all.",
+    )
     parser.add_argument("--size", choices=list(CALLS), default="large")
     parser.add_argument(
         "--sides",
@@ -171,15 +205,17 @@ def main() -> int:
         "run on two ranks (default: %(default)s)",
     )
     parser.add_argument("--rounds", type=int, default=8)
-    parser.add_argument(
-        "--keep", help="a folder for the figures; those already there are shown too"
-    )
+    parser.add_argument("--keep", help="a folder for the figures, whose old ones are shown too")
     parser.add_argument("--launcher", default="tsr-launch")
     parser.add_argument("--child", help=argparse.SUPPRESS)
     options = parser.parse_args()
     chosen = [side for side in options.sides.split(",") if side]
-    if unknown := set(options.programs) - set(PROGRAMS) | set(chosen) - set(sides):
+    matches = {pattern: fnmatch.filter(CASES, pattern) for pattern in options.programs}
+    if unknown := {each for each in matches if not matches[each]} | set(chosen) - set(sides):
         parser.error(f"there is no such program or side: {', '.join(sorted(unknown))}")
+    options.programs = list(dict.fromkeys(name for each in matches.values() for name in each))
+    if set(chosen) & set(TWO_RANKS) and set(options.programs) & set(OPERATIONS):
+        parser.error("single operations are timed only on one rank")
     if options.child:
         return run_side(options)
     with tempfile.TemporaryDirectory() as folder:

@@ -23,6 +23,8 @@ class Program:
     inputs: Callable[[int], list[Any]]
     sizes: dict[str, int]
     tolerance: float  # of the difference from NumPy's result, relative to its norm
+    is_chain: bool = True  # otherwise it returns one array, and leaves its inputs as they are
+    view: Callable[[Any], Any] | None = None  # is applied to each input, before any timing
 
 
 PROGRAMS: dict[str, Program] = {}

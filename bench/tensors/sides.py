@@ -47,8 +47,13 @@ def torch_namespace(torch: Any) -> Any:
     """PyTorch takes NumPy's keywords, but some of its functions have other names or results."""
     renamed = {
         "astype": lambda x, dtype: x.to(dtype),
+        "copy": lambda x: x.clone(memory_format=torch.contiguous_format),
         "max": torch.amax,
         "min": torch.amin,
+        "power": torch.pow,
+        "equal": torch.eq,
+        "repeat": lambda x, count, axis: torch.repeat_interleave(x, count, axis),
+        "take_along_axis": lambda x, indices, axis: torch.gather(x, axis, indices),
         "pad": lambda x, width: torch.nn.functional.pad(x, (width,) * 2 * x.ndim),
         "roll": lambda x, shift, axis: torch.roll(x, shift, axis),
         "sort": lambda x, axis=-1: torch.sort(x, axis).values,

@@ -40,8 +40,8 @@ struct library_function {
     bool may_replay; /* `on_gpu` may be captured in a CUDA graph */
 };
 
-#define LIBRARY_KIND(name, rule)                                                                   \
-    { name, .task = library_task, .evaluate = library_evaluate, .gradient = rule }
+#define LIBRARY_KIND(name, rule, ...)                                                              \
+    { name, .task = library_task, .evaluate = library_evaluate, .gradient = rule, __VA_ARGS__ }
 
 /* ---- invocation.c ---- */
 

@@ -205,7 +205,10 @@ static void matrix_call(struct expr_builder *b, enum matrix_operation operation,
                         const expr *inputs, const struct call_result *types, int type_count,
                         expr *results) {
 #define FUNCTION(name, count)                                                                      \
-    { LIBRARY_KIND(name, gradient), count, run, run, .has_gpu = cusolver_available }
+    {                                                                                              \
+        LIBRARY_KIND(name, gradient, .can_fail = true), count, run, run,                           \
+            .has_gpu = cusolver_available                                                          \
+    }
     static const struct library_function functions[] = {
         FUNCTION("cholesky", 1), FUNCTION("lu", 1),
         FUNCTION("solve", 4),    FUNCTION("solve_triangular", 3),

@@ -13,6 +13,11 @@ typedef unsigned char bool;
 
 /* As in backends/cpu.c. */
 typedef void window_fn(void *tile, void *memory, const long *window, int dims, int size, int move);
+struct factor {
+    const void *data;
+    long pitch, is_transposed, start[2], extents[2];
+};
+int (*multiply)(void *c, const struct factor *factors, long m, long n, long k, int dtype);
 
 /* ---- Functions of libm ---- */
 

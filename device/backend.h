@@ -35,6 +35,7 @@ struct device {
     struct device_info info;
     const char *why_no_kernels; /* set if backend->kernels is NULL */
     struct table modules;       /* kept by device/device.c */
+    struct portable *portable;  /* the kernels of device/portable/, or NULL */
 };
 
 /* Runs work on one device, in order. If a queue could not be created, `native` is NULL; calls on

@@ -1,6 +1,8 @@
 /* Simplifies moves, and works out the addressing of conversions, for every back end. */
 #include "device/addressing.h"
 
+#include "base/fp.h"
+
 enum { LAST = TSR_MAX_DIMS - 1, CHUNK = 16 };
 
 struct block block_dense(void *data, const int64_t extent[TSR_MAX_DIMS], size_t element_size) {
@@ -34,6 +36,53 @@ struct move move_simplify(const struct move *move) {
         out.extent[at] *= move->extent[d];
     }
     return out;
+}
+
+static char *row_of(const struct block *block, const int64_t at[LAST]) {
+    char *data = block->data;
+    for (int d = 0; d < LAST; d++)
+        data += at[d] * block->stride[d];
+    return data;
+}
+
+static int64_t rows_at_once(const struct move *move, int64_t most_pitch, int d) {
+    int64_t least = min64(move->to.stride[d], move->from.stride[d]);
+    int64_t most = max64(move->to.stride[d], move->from.stride[d]);
+    return least >= move_row_bytes(move) && most <= most_pitch ? move->extent[d] : 1;
+}
+
+int move_each_plane(const struct move *move, int64_t most_pitch,
+                    int (*copy)(void *context, const struct plane *), void *context) {
+    if (move_is_empty(move)) return 0;
+    struct move rest = move_simplify(move);
+    int along = 0;
+    for (int d = 1; d < LAST; d++)
+        if (rows_at_once(&rest, most_pitch, d) > rows_at_once(&rest, most_pitch, along)) along = d;
+
+    int64_t height = rows_at_once(&rest, most_pitch, along);
+    struct plane plane = {.width = (size_t)move_row_bytes(&rest),
+                          .height = (size_t)height,
+                          .to_pitch = (size_t)rest.to.stride[along],
+                          .from_pitch = (size_t)rest.from.stride[along]};
+    rest.extent[along] /= height;
+
+    int result = 0;
+    for (int64_t n = 0; !result && n < move_row_count(&rest); n++) {
+        int64_t outer = n / rest.extent[2];
+        int64_t at[LAST] = {outer / rest.extent[1], outer % rest.extent[1], n % rest.extent[2]};
+        plane.to = row_of(&rest.to, at);
+        plane.from = row_of(&rest.from, at);
+        result = copy(context, &plane);
+    }
+    return result;
+}
+
+struct element op_fresh_nan(tsr_dtype dtype) {
+    FP_DEFAULT_SCOPE;
+    struct element sum = op_identity(TSR_MIN, dtype);
+    struct element minus_infinity = op_identity(TSR_MAX, dtype);
+    op_fold(TSR_SUM, dtype)(&sum, &minus_infinity, 1);
+    return sum;
 }
 
 /* This must agree with tsr_view_offset. */

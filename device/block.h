@@ -27,6 +27,34 @@ struct block block_dense(void *data, const int64_t extent[TSR_MAX_DIMS], size_t 
  */
 struct move move_simplify(const struct move *move);
 
+/* A row is along the last dimension. */
+static inline int64_t move_row_count(const struct move *move) {
+    return move->extent[0] * move->extent[1] * move->extent[2];
+}
+
+static inline int64_t move_row_bytes(const struct move *move) {
+    return move->extent[TSR_MAX_DIMS - 1] * (int64_t)tsr_dtype_size(move->dtype);
+}
+
+static inline bool move_is_empty(const struct move *move) {
+    return move_row_count(move) == 0 || move->extent[TSR_MAX_DIMS - 1] == 0;
+}
+
+/* What a driver copies with one call: `height` rows of `width` bytes. */
+struct plane {
+    char *to;
+    const char *from;
+    size_t width, height, to_pitch, from_pitch;
+};
+
+/* Cuts a move into planes, and returns the first result of `copy` that is not 0. A plane's rows are
+ * along the longest dimension whose strides are from `width` to `most_pitch`. */
+int move_each_plane(const struct move *move, int64_t most_pitch,
+                    int (*copy)(void *context, const struct plane *), void *context);
+
+/* What this host makes of infinity minus infinity. Its sign differs between x86 and Arm. */
+struct element op_fresh_nan(tsr_dtype dtype);
+
 /* Where a run of elements is on each side of a move, in bytes. */
 struct offset_pair {
     int64_t to, from;

@@ -2,6 +2,8 @@
  * parts of a table. */
 #include "device/device.h"
 
+#include <inttypes.h>
+
 struct loaded_module {
     struct device_module *module;
     struct table kernels; /* by name */
@@ -21,6 +23,7 @@ static void unload_module(void *device, void *object) {
 void device_close(struct device *device) {
     if (!device) return;
     if (device->backend->kernels) table_clear(&device->modules, unload_module, device);
+    free(device->portable);
     device->backend->close(device);
 }
 
@@ -134,6 +137,23 @@ struct device_kernel *device_load_kernel(struct device *device, struct digest mo
         device->backend->kernels->load_kernel(device, loaded->module, name, error);
     if (kernel) table_insert(&loaded->kernels, digest_string(DIGEST_EMPTY, name), kernel);
     return kernel;
+}
+
+int64_t launch_volume(const unsigned extents[3]) {
+    return min64((int64_t)extents[0] * extents[1], INT32_MAX) * extents[2];
+}
+
+tsr_status launch_check_block(const struct kernel_launch *launch, int64_t most_threads,
+                              int64_t most_shared, struct error *error) {
+    if (launch_volume(launch->block) > most_threads)
+        return error_set(error, TSR_ERROR_MEMORY,
+                         "its block has %" PRId64 " threads, and can have at most %" PRId64,
+                         launch_volume(launch->block), most_threads);
+    if (launch->shared > (size_t)most_shared)
+        return error_set(error, TSR_ERROR_MEMORY,
+                         "it asks for %zu bytes of shared memory, and can have at most %" PRId64,
+                         launch->shared, most_shared);
+    return TSR_OK;
 }
 
 /* ---- IPC ---- */

@@ -219,6 +219,12 @@ struct device_kernel *device_find_kernel(const struct device *device, struct dig
 struct device_kernel *device_load_kernel(struct device *device, struct digest module,
                                          const char *name, struct error *error);
 
+/* For back ends. The second returns TSR_ERROR_MEMORY if a block needs more than its kernel may
+ * have. */
+int64_t launch_volume(const unsigned extents[3]);
+tsr_status launch_check_block(const struct kernel_launch *launch, int64_t most_threads,
+                              int64_t most_shared, struct error *error);
+
 static inline tsr_status queue_launch(struct queue *queue, const struct kernel_launch *launch,
                                       struct error *error) {
     return queue->device->backend->kernels->launch(queue, launch, error);

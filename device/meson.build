@@ -1,5 +1,5 @@
 # The GPU back ends, in order of preference. Each has a folder of its name.
-gpu_backends = ['cuda']
+gpu_backends = ['cuda', 'opencl']
 
 library_sources += files('backends.c', 'block.c', 'described.c', 'device.c', 'numa.c', 'probe.c',
   'quota.c', 'source.c', 'topology.c')
@@ -7,6 +7,7 @@ library_sources += files('host/backend.c', 'host/convert.c', 'host/moves.c', 'ho
   'host/pool.c')
 library_deps += [hwloc, libjansson]
 subdir('jit')
+subdir('portable')
 
 locate_sources = [] # for tsr-launch
 backend_list = []

@@ -2,8 +2,6 @@
  * module's image is a cubin or PTX. */
 #include "device/cuda/private.h"
 
-#include <inttypes.h>
-
 enum { FIRST_ARCH_WITH_CLUSTERS = 90 };
 
 struct device_kernel {
@@ -82,10 +80,6 @@ static struct device_kernel *load_kernel(struct device *device, struct device_mo
     return NULL;
 }
 
-static int64_t volume(const unsigned extents[3]) {
-    return min64((int64_t)extents[0] * extents[1], INT32_MAX) * extents[2];
-}
-
 static tsr_status check_args(const struct kernel_launch *launch, struct error *error) {
     const struct device_kernel *kernel = launch->kernel;
     if (kernel->arg_sizes.count > launch->arg_count)
@@ -103,15 +97,9 @@ static tsr_status check_args(const struct kernel_launch *launch, struct error *e
 static tsr_status check_shape(const struct cuda *cuda, const struct kernel_launch *launch,
                               struct error *error) {
     const struct device_kernel *kernel = launch->kernel;
-    if (volume(launch->block) > kernel->most_threads)
-        return error_set(error, TSR_ERROR_MEMORY,
-                         "its block has %" PRId64 " threads, and can have at most %d",
-                         volume(launch->block), kernel->most_threads);
-    if (launch->shared > (size_t)kernel->most_shared)
-        return error_set(error, TSR_ERROR_MEMORY,
-                         "it asks for %zu bytes of shared memory, and can have at most %d",
-                         launch->shared, kernel->most_shared);
-    if (volume(launch->cluster) > 1 && cuda->base.info.arch < FIRST_ARCH_WITH_CLUSTERS)
+    if (launch_check_block(launch, kernel->most_threads, kernel->most_shared, error))
+        return error->status;
+    if (launch_volume(launch->cluster) > 1 && cuda->base.info.arch < FIRST_ARCH_WITH_CLUSTERS)
         return error_set(error, TSR_ERROR_MEMORY, "sm_%d has no clusters", cuda->base.info.arch);
     for (int d = 0; d < 3; d++)
         if (launch->grid[d] % launch->cluster[d])
@@ -125,8 +113,8 @@ static tsr_status check_shape(const struct cuda *cuda, const struct kernel_launc
 static tsr_status limit_to_resident(const struct cuda *cuda, const struct kernel_launch *launch,
                                     struct driver_launch *config, struct error *error) {
     struct device_kernel *kernel = launch->kernel;
-    int64_t cluster = volume(launch->cluster);
-    struct digest shape = digest_add(DIGEST_EMPTY, (uint64_t)volume(launch->block));
+    int64_t cluster = launch_volume(launch->cluster);
+    struct digest shape = digest_add(DIGEST_EMPTY, (uint64_t)launch_volume(launch->block));
     shape = digest_add(digest_add(shape, (uint64_t)cluster), launch->shared);
     if (!digest_equal(shape, kernel->shape)) {
         int count = 0;
@@ -134,7 +122,7 @@ static tsr_status limit_to_resident(const struct cuda *cuda, const struct kernel
             cluster > 1
                 ? cuda->recent.cuOccupancyMaxActiveClusters(&count, kernel->function, config)
                 : cuda->recent.cuOccupancyMaxActiveBlocksPerMultiprocessor(
-                      &count, kernel->function, (int)volume(launch->block), launch->shared);
+                      &count, kernel->function, (int)launch_volume(launch->block), launch->shared);
         if (result) return cuda_check(cuda, result, "find how many of its blocks fit", error);
         kernel->shape = shape;
         kernel->resident_blocks =
@@ -154,7 +142,7 @@ static tsr_status launch_checked(struct cuda *cuda, struct CUstream_st *stream,
     struct driver_launch config = {.shared = (unsigned)launch->shared,
                                    .stream = stream,
                                    .attributes = attributes,
-                                   .attribute_count = volume(launch->cluster) > 1};
+                                   .attribute_count = launch_volume(launch->cluster) > 1};
     memcpy(attributes->extents, launch->cluster, sizeof attributes->extents);
     memcpy(config.grid, launch->grid, sizeof config.grid);
     memcpy(config.block, launch->block, sizeof config.block);

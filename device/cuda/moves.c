@@ -11,79 +11,49 @@ enum {
     LARGE_COPY = 1 << 20 /* bytes; a kernel starts sooner than one of the driver's copies */
 };
 
-static int64_t row_count(const struct move *move) {
-    return move->extent[0] * move->extent[1] * move->extent[2];
-}
-
-static int64_t row_bytes(const struct move *move) {
-    return move->extent[LAST] * (int64_t)tsr_dtype_size(move->dtype);
-}
-
-static bool is_empty(const struct move *move) {
-    return row_count(move) == 0 || move->extent[LAST] == 0;
-}
-
 /* ---- By the driver ---- */
 
-static struct driver_copy_side copy_side(const struct block *block, const int64_t at[LAST],
-                                         int along, bool on_host) {
-    const char *data = block->data;
-    for (int d = 0; d < LAST; d++)
-        data += at[d] * block->stride[d];
+struct crossing {
+    struct queue *queue;
+    bool to_host;
+};
+
+static struct driver_copy_side copy_side(const char *data, size_t pitch, bool on_host) {
     return (struct driver_copy_side){
         .memory = on_host ? DRIVER_MEMORY_HOST : DRIVER_MEMORY_DEVICE,
         .host = data,
         .device = data,
-        .pitch = (size_t)block->stride[along],
+        .pitch = pitch,
     };
 }
 
-static int copy_rows(struct cuda *cuda, struct CUstream_st *stream,
-                     const struct driver_copy *copy) {
-    if (copy->height > 1) return cuda->driver.cuMemcpy2DAsync_v2(copy, stream);
-    return cuda->driver.cuMemcpyAsync((uintptr_t)copy->to.device, (uintptr_t)copy->from.device,
-                                      copy->width, stream);
+static int copy_plane(void *context, const struct plane *plane) {
+    const struct crossing *crossing = context;
+    const struct driver *cu = &cuda_of(crossing->queue->device)->driver;
+    struct CUstream_st *stream = crossing->queue->native;
+    if (plane->height == 1)
+        return cu->cuMemcpyAsync((uintptr_t)plane->to, (uintptr_t)plane->from, plane->width,
+                                 stream);
+    struct driver_copy copy = {copy_side(plane->from, plane->from_pitch, !crossing->to_host),
+                               copy_side(plane->to, plane->to_pitch, crossing->to_host),
+                               plane->width, plane->height};
+    return cu->cuMemcpy2DAsync_v2(&copy, stream);
 }
 
-/* How many rows along a dimension one call of the driver can take. */
-static int64_t rows_at_once(const struct cuda *cuda, const struct move *move, int d) {
-    int64_t least = min64(move->to.stride[d], move->from.stride[d]);
-    int64_t most = max64(move->to.stride[d], move->from.stride[d]);
-    return least >= row_bytes(move) && most <= cuda->max_pitch ? move->extent[d] : 1;
-}
-
-/* The driver takes two dimensions a call: the rows, and the longest of the others. */
-static tsr_status copy_with_host(struct cuda *cuda, struct CUstream_st *stream,
-                                 const struct move *whole, bool to_host, struct error *error) {
-    if (is_empty(whole)) return TSR_OK;
-    struct move move = move_simplify(whole);
-    int along = 0;
-    for (int d = 1; d < LAST; d++)
-        if (rows_at_once(cuda, &move, d) > rows_at_once(cuda, &move, along)) along = d;
-
-    int64_t height = rows_at_once(cuda, &move, along);
-    struct driver_copy copy = {.width = (size_t)row_bytes(&move), .height = (size_t)height};
-    move.extent[along] /= height;
-
-    int result = 0;
-    for (int64_t n = 0; !result && n < row_count(&move); n++) {
-        int64_t plane = n / move.extent[2];
-        int64_t at[LAST] = {plane / move.extent[1], plane % move.extent[1], n % move.extent[2]};
-        copy.to = copy_side(&move.to, at, along, to_host);
-        copy.from = copy_side(&move.from, at, along, !to_host);
-        result = copy_rows(cuda, stream, &copy);
-    }
+static tsr_status copy_with_host(struct queue *queue, const struct move *move, bool to_host,
+                                 struct error *error) {
+    const struct cuda *cuda = cuda_of(queue->device);
+    int result =
+        move_each_plane(move, cuda->max_pitch, copy_plane, &(struct crossing){queue, to_host});
     return cuda_check(cuda, result, to_host ? "copy to the host" : "copy to the GPU", error);
 }
 
 tsr_status cuda_upload(struct queue *queue, const struct move *move, struct error *error) {
-    struct cuda *cuda = cuda_of(queue->device);
-    return copy_with_host(cuda, queue->native, move, false, error);
+    return copy_with_host(queue, move, false, error);
 }
 
 tsr_status cuda_download(struct queue *queue, const struct move *move, struct error *error) {
-    struct cuda *cuda = cuda_of(queue->device);
-    return copy_with_host(cuda, queue->native, move, true, error);
+    return copy_with_host(queue, move, true, error);
 }
 
 /* ---- By a kernel ---- */
@@ -118,7 +88,7 @@ static int64_t chunks_per_row(const struct move *move) {
     for (int d = 0; d < LAST; d++)
         if (move->extent[d] > 1 && move->to.stride[d] % KERNEL_CHUNK)
             lead = KERNEL_CHUNK - (int64_t)tsr_dtype_size(move->dtype);
-    return divide_up(lead + row_bytes(move), KERNEL_CHUNK);
+    return divide_up(lead + move_row_bytes(move), KERNEL_CHUNK);
 }
 
 /* The move is simplified and not empty. `element` is a fill's, and otherwise NULL. */
@@ -126,8 +96,8 @@ static tsr_status launch_on_rows(struct queue *queue, struct CUfunc_st *kernel, 
                                  const struct move *move, const char *element,
                                  struct error *error) {
     struct kernel_args args = {
-        .rows = row_count(move),
-        .row_bytes = row_bytes(move),
+        .rows = move_row_count(move),
+        .row_bytes = move_row_bytes(move),
         .to.data = move->to.data,
         .from.data = move->from.data,
     };
@@ -156,18 +126,18 @@ static tsr_status launch_action(struct queue *queue, int action, const struct mo
 /* In a command graph, only a kernel can be given new addresses. */
 tsr_status cuda_copy(struct queue *queue, const struct move *move, struct error *error) {
     struct cuda *cuda = cuda_of(queue->device);
-    if (is_empty(move)) return TSR_OK;
+    if (move_is_empty(move)) return TSR_OK;
     struct move simple = move_simplify(move);
-    if (row_count(&simple) > 1 || row_bytes(&simple) < LARGE_COPY || cuda->capture)
+    if (move_row_count(&simple) > 1 || move_row_bytes(&simple) < LARGE_COPY || cuda->capture)
         return launch_action(queue, KERNEL_COPY, &simple, NULL, error);
 
     int result = cuda->driver.cuMemcpyAsync((uintptr_t)simple.to.data, (uintptr_t)simple.from.data,
-                                            (size_t)row_bytes(&simple), queue->native);
+                                            (size_t)move_row_bytes(&simple), queue->native);
     return cuda_check(cuda, result, "copy within the GPU", error);
 }
 
 tsr_status cuda_fill(struct queue *queue, const struct move *move, struct error *error) {
-    if (is_empty(move)) return TSR_OK;
+    if (move_is_empty(move)) return TSR_OK;
     struct move onto_itself = *move;
     onto_itself.from = move->to;
     struct move simple = move_simplify(&onto_itself);
@@ -176,10 +146,11 @@ tsr_status cuda_fill(struct queue *queue, const struct move *move, struct error 
 
 tsr_status cuda_fold(struct queue *queue, const struct move *move, tsr_op op, struct error *error) {
     const struct cuda_operator *own = &cuda_of(queue->device)->operators[op];
-    if (is_empty(move)) return TSR_OK;
+    if (move_is_empty(move)) return TSR_OK;
     struct move simple = move_simplify(move);
     if (!own->module) return launch_action(queue, (int)op, &simple, NULL, error);
-    return launch_on_rows(queue, own->rows, row_bytes(&simple) / own->size, &simple, NULL, error);
+    return launch_on_rows(queue, own->rows, move_row_bytes(&simple) / own->size, &simple, NULL,
+                          error);
 }
 
 /* The type of what one thread moves, unless the operator is the program's. */

@@ -41,10 +41,7 @@ static void load_library(int driver_version, struct error *error) {
     nvrtc.calls.nvrtcVersion(&release[0], &release[1]);
     nvrtc.key =
         disk_digest_bytes(disk_digest_string(DIGEST_EMPTY, "cubin"), release, sizeof release);
-    for (const tsr_include *header = standard_headers; header->name; header++)
-        nvrtc.key = jit_digest_include(nvrtc.key, header);
-    for (const tsr_include *header = device_headers; header->name; header++)
-        nvrtc.key = jit_digest_include(nvrtc.key, header);
+    nvrtc.key = jit_digest_headers(nvrtc.key, standard_headers);
 }
 
 static tsr_status load(int driver_version, struct error *error) {
@@ -56,66 +53,34 @@ static tsr_status load(int driver_version, struct error *error) {
     return nvrtc.failure.status;
 }
 
-struct headers {
-    VEC(const char *) names, texts;
-};
-
-/* If two headers have the same name, the first is used. */
-static void add_header(struct headers *headers, const tsr_include *include) {
-    VEC_EACH(name, &headers->names)
-        if (!strcmp(*name, include->name)) return;
-    VEC_PUSH(&headers->names, include->name);
-    VEC_PUSH(&headers->texts, jit_unmarked(include->text));
-}
-
 static int create_program(const struct jit_source *source, void **program) {
-    struct headers headers = {0};
-    for (size_t i = 0; i < source->include_count; i++)
-        add_header(&headers, &source->includes[i]);
-    for (const tsr_include *header = standard_headers; header->name; header++)
-        add_header(&headers, header);
-    for (const tsr_include *header = device_headers; header->name; header++)
-        add_header(&headers, header);
+    include_list headers = jit_headers(source, standard_headers);
+    const char **names = NEW_ARRAY(const char *, 2 * headers.count),
+               **texts = names + headers.count;
+    for (size_t h = 0; h < headers.count; h++) {
+        names[h] = headers.at[h].name;
+        texts[h] = headers.at[h].text;
+    }
     int result = nvrtc.calls.nvrtcCreateProgram(program, jit_unmarked(source->text), source->name,
-                                                (int)headers.names.count, headers.texts.at,
-                                                headers.names.at);
-    VEC_FREE(&headers.names);
-    VEC_FREE(&headers.texts);
+                                                (int)headers.count, texts, names);
+    free((void *)names);
+    VEC_FREE(&headers);
     return result;
 }
 
-/* Copies an option. A relative path to search for headers becomes absolute in the copy. */
-static char *copy_option(const char *word, const char *previous, const char *directory) {
-    static const char *const flags[] = {"-I", "--include-path"};
-    const char *path = NULL;
-    for (size_t f = 0; f < COUNT_OF(flags); f++) {
-        size_t length = strlen(flags[f]);
-        if (!strcmp(previous, flags[f])) path = word;
-        if (!strncmp(word, flags[f], length) && word[length])
-            path = word + length + (word[length] == '=');
-    }
-    if (!directory || !path || *path == '/') return memory_string(word);
-    return memory_format("%.*s%s/%s", (int)(path - word), word, directory, path);
-}
-
 static int compile_program(const struct jit_source *source, void *program) {
-    VEC(char *) options = {0};
+    option_list options = {0};
     VEC_PUSH(&options, memory_format("-arch=sm_%d%s", source->arch,
                                      source->arch >= FIRST_ARCH_WITH_OWN_FEATURES ? "a" : ""));
     /* Otherwise NVRTC looks for headers in the current folder too. */
     if (!jit_may_read_files(source)) VEC_PUSH(&options, memory_string("--no-source-include"));
-    char *words = memory_string(source->options ? source->options : "");
-    for (char *rest = words, *word; (word = strsep(&rest, " \t\r\n"));) {
-        const char *previous = options.at[options.count - 1];
-        if (*word) VEC_PUSH(&options, copy_option(word, previous, source->directory));
-    }
+    jit_add_options(&options, source);
     hold_standard_descriptors();
     int result = nvrtc.calls.nvrtcCompileProgram(program, (int)options.count,
                                                  (const char *const *)options.at);
     VEC_EACH(option, &options)
         free(*option);
     VEC_FREE(&options);
-    free(words);
     return result;
 }
 
@@ -124,18 +89,7 @@ static char *log_of(void *program) {
     if (program) nvrtc.calls.nvrtcGetProgramLogSize(program, &size);
     char *log = memory_zeroed(size + 1, 1);
     if (size) nvrtc.calls.nvrtcGetProgramLog(program, log);
-    for (size = strlen(log); size && log[size - 1] == '\n';)
-        log[--size] = '\0';
     return log;
-}
-
-/* Warnings must not crowd the first error out of the message. */
-static const char *from_first_error(const char *log) {
-    const char *at = strstr(log, "error");
-    if (!at || at - log < ERROR_TEXT / 4) return log;
-    while (at > log && at[-1] != '\n')
-        at--;
-    return at;
 }
 
 static tsr_status build(const struct jit_source *source, struct blob *cubin, char **log, char **ptx,
@@ -156,11 +110,12 @@ static tsr_status build(const struct jit_source *source, struct blob *cubin, cha
     if (!result && ptx)
         result = nvrtc.calls.nvrtcGetPTX(program, *ptx = memory_zeroed(size + 1, 1));
     char *text = log_of(program);
+    const char *excerpt = jit_log_excerpt(text);
     if (program) nvrtc.calls.nvrtcDestroyProgram(&program);
 
     if (result == NVRTC_ABI_BAD_SOURCE || result == NVRTC_ABI_BAD_OPTION)
         status = error_set(error, TSR_ERROR_ARGUMENT, "it does not compile for sm_%d:\n%s",
-                           source->arch, from_first_error(text));
+                           source->arch, excerpt);
     else if (result)
         status = error_set(error, TSR_ERROR_SYSTEM, "NVRTC fails with %s: %s",
                            nvrtc.calls.nvrtcGetErrorString(result), text);

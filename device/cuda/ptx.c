@@ -39,14 +39,6 @@ static uint64_t bits_of(struct element element) {
     return bits;
 }
 
-/* What this host makes of infinity minus infinity. Its sign differs between x86 and Arm. */
-static uint64_t fresh_nan(tsr_dtype dtype) {
-    struct element sum = op_identity(TSR_MIN, dtype);
-    struct element minus_infinity = op_identity(TSR_MAX, dtype);
-    op_fold(TSR_SUM, dtype)(&sum, &minus_infinity, 1);
-    return bits_of(sum);
-}
-
 /* An 8-bit float goes by way of f16. An e5m2 is the upper half of one, and the bits of an e4m3,
  * moved into place, give 1/256 of its value. */
 static void put_widen(struct writer *out, char name) {
@@ -100,7 +92,7 @@ static void put_narrow(struct writer *out) {
 /* The result's bits if it is a NaN are those of the first operand that is one. */
 static void put_real_arithmetic(struct writer *out) {
     put(out, "setp.nan.f# $p, $fb, $fb; selp.b# $nan, $b, 0x%" PRIx64 ", $p;",
-        fresh_nan(out->dtype));
+        bits_of(op_fresh_nan(out->dtype)));
     put(out, "setp.nan.f# $p, $fa, $fa; selp.b# $nan, $a, $nan, $p;");
     put(out, "%s.rn.f# $fr, $fa, $fb;", out->action == TSR_SUM ? "add" : "mul");
     put_narrow(out);

@@ -12,7 +12,21 @@ extern const tsr_include device_headers[];
 /* Skips the byte order mark with which some editors start a file. The compilers refuse it. */
 const char *jit_unmarked(const char *text);
 
-struct digest jit_digest_include(struct digest key, const tsr_include *include);
+typedef VEC(tsr_include) include_list;
+typedef VEC(char *) option_list;
+
+/* All that a source may include: its own headers, those that stand in for the C library, and the
+ * device headers. Of two with the same name, the first is used. The caller frees the list. */
+include_list jit_headers(const struct jit_source *source, const tsr_include *standard);
+
+/* Adds the standard headers and the device headers to a key. */
+struct digest jit_digest_headers(struct digest key, const tsr_include *standard);
+
+/* Adds a copy of each of the source's options. Paths to search for headers become absolute. */
+void jit_add_options(option_list *options, const struct jit_source *source);
+
+/* Cuts the blank lines off a compiler's log, and returns the part that an error should show. */
+const char *jit_log_excerpt(char *log);
 
 /* Whether the source may include files from disk. Such a source is never cached, because its key
  * would not change when those files do. */

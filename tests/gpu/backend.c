@@ -312,13 +312,19 @@ static void an_operator_is_compiled_and_folds(void **state) {
         return;
     }
     char *text = backend->kernels->operator_source(
-        "__device__ void fold(void *to, const void *from, int64_t count) {\n"
-        "    for (int64_t b = 0; b < 6 * count; b++) ((char *)to)[b] ^= ((const char *)from)[b];\n"
-        "}",
+        backend->processor == TSR_PROCESSOR_OPENCL
+            ? "void fold(__global void *to, __global const void *from, long count) {\n"
+              "    for (long b = 0; b < 6 * count; b++)\n"
+              "        ((__global char *)to)[b] ^= ((__global const char *)from)[b];\n"
+              "}"
+            : "__device__ void fold(void *to, const void *from, int64_t count) {\n"
+              "    for (int64_t b = 0; b < 6 * count; b++)\n"
+              "        ((char *)to)[b] ^= ((const char *)from)[b];\n"
+              "}",
         XOR_SIZE);
     struct blob image;
-    assert_ok(backend->compiler->compile(&(struct jit_source){"xor", text, .arch = gpu->info.arch},
-                                         &image, NULL, &error));
+    struct jit_source source = {"xor", text, .arch = gpu->info.arch, .device = gpu};
+    assert_ok(backend->compiler->compile(&source, &image, NULL, &error));
     assert_ok(backend->kernels->load_operator(gpu, XOR_OP, XOR_SIZE, image.data, &error));
     free(image.data);
     free(text);
@@ -427,7 +433,7 @@ static void a_finished_queue_has_notified_and_is_idle(void **state) {
     assert_ok(queue_notify(queue, count_call, &calls, &error));
     assert_ok(queue_finish(queue, &error));
     assert_int_equal(calls, 1);
-    assert_false(queue_is_busy(queue));
+    if (gpu->backend->is_busy) assert_false(queue_is_busy(queue));
 }
 
 static void a_timer_measures_work(void **state) {

@@ -42,10 +42,7 @@ test('jit', gpu_tests['jit'], suite: 'kernels', timeout: 60)
 test('openblas', gpu_tests['blas'], suite: 'kernels', timeout: 30)
 subdir('openblas')
 
-foreach backend : gpu_backends
-  test('backend-' + backend, gpu_tests['backend'], args: [backend, 'large'], suite: 'gpu',
-    timeout: 180)
-endforeach
+test('backend-cuda', gpu_tests['backend'], args: ['cuda', 'large'], suite: 'gpu', timeout: 180)
 # It takes all of the GPU's memory.
 test('device', gpu_tests['device'], suite: 'gpu', timeout: 180, is_parallel: false, priority: -1)
 test('code', gpu_tests['code'], suite: 'gpu', timeout: 120,

@@ -1,0 +1,1 @@
+library_sources += files('backend.c', 'memory.c', 'program.c')

@@ -3,17 +3,25 @@
  * A fast product copies its operands into panels that fit the caches, so widening them costs
  * nothing more. A block of B stays in the L2 cache, as panels of a few vectors' width. A few rows
  * of A stay in L1, and meet each panel in turn, with their part of C in registers. Each element of
- * C is summed in the same order however C is divided. */
+ * C is summed in the same order however C is divided.
+ *
+ * Where the processor multiplies pairs of bf16 twice as fast, they are not widened. An element of a
+ * panel is then two neighbours along K. */
 #include "kernels/product.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
 
 enum {
     ROWS = 6,              /* of C in registers */
     MOST_WIDTH = 64,       /* of a panel */
-    BLOCK_ROWS = 4 * ROWS, /* of A, which are widened at once */
+    BLOCK_ROWS = 8 * ROWS, /* of A, which are widened at once */
     BLOCK_DEPTH = 256,
     BLOCK_COLUMNS = 512,
     A_PITCH = BLOCK_DEPTH + 16, /* spreads the rows over the sets of the cache */
     LINE_FLOATS = 16,
+    SQUARE = 16, /* pairs are copied in squares of this side */
 };
 
 /* c = alpha ab + beta c, for up to ROWS rows of whole vectors. With a beta of 0, c is not read. */
@@ -27,14 +35,19 @@ struct step {
 struct multiplier {
     void (*run)(const struct step *step, int rows, int vectors);
     int lanes, vectors; /* across a whole panel */
+    /* If this is given, elements are pairs. It copies `lines` rows of A, or columns of B up to a
+     * panel's width, and adds zeros up to whole squares. */
+    void (*pack_pairs)(float *to, struct matrix from, int64_t lines, int64_t depth, bool is_a);
 };
 
 #define UNROLL _Pragma("GCC unroll 6")
 
 #define INLINE static inline __attribute__((always_inline))
 
+#define MULTIPLY_ADD(sum, a, b) ((sum) + *(a) * (b))
+
 /* The step is compiled for each even number of rows, and each number of vectors. */
-#define DEFINE_MULTIPLIER(name, target, LANES, VECTORS)                                            \
+#define DEFINE_MULTIPLIER(name, target, LANES, VECTORS, multiply_add, pack)                        \
     target INLINE void name##_step(const struct step *s, int rows, int vectors) {                  \
         typedef float vector __attribute__((vector_size(4 * (LANES)), aligned(4), may_alias));     \
         vector sums[ROWS][VECTORS];                                                                \
@@ -45,7 +58,7 @@ struct multiplier {
         }                                                                                          \
         for (int64_t l = s->depth; l; l--, a++, b += (LANES) * (VECTORS))                          \
             UNROLL for (int i = 0; i < rows; i++) UNROLL for (int v = 0; v < vectors; v++)         \
-                sums[i][v] += a[i * A_PITCH] * ((const vector *)b)[v];                             \
+                sums[i][v] = multiply_add(sums[i][v], a + i * A_PITCH, ((const vector *)b)[v]);    \
         const struct step given = *s;                                                              \
         UNROLL for (int i = 0; i < rows; i++) UNROLL for (int v = 0; v < vectors; v++) {           \
             vector *c = (vector *)(given.c + i * given.c_pitch) + v, old = {0};                    \
@@ -64,18 +77,89 @@ struct multiplier {
         if (rows == 4) name##_rows(s, 4, vectors);                                                 \
         if (rows == ROWS) name##_rows(s, ROWS, vectors);                                           \
     }                                                                                              \
-    static const struct multiplier name = {name##_run, LANES, VECTORS};
+    static const struct multiplier name = {name##_run, LANES, VECTORS, pack};
 
 #ifdef __x86_64__
-DEFINE_MULTIPLIER(portable, , 4, 2)
-DEFINE_MULTIPLIER(avx2, __attribute__((target("avx2,fma"))), 8, 2)
-DEFINE_MULTIPLIER(avx512, __attribute__((target("avx512f"))), 16, 4)
+#define AVX512 __attribute__((target("avx512f")))
+#define AVX512_BF16 __attribute__((target("avx512f,avx512bw,avx512vl,avx512bf16")))
+
+#define MULTIPLY_PAIRS(sum, a, b)                                                                  \
+    _mm512_dpbf16_ps(sum, (__m512bh)_mm512_set1_ps(*(a)), (__m512bh)(b))
+
+AVX512 INLINE void transpose_square(__m512 *x) {
+    __m512 y[SQUARE];
+#define EACH_PAIR(to, from, distance, low, high)                                                   \
+    _Pragma("GCC unroll 8") for (int n = 0; n < 8; n++) {                                          \
+        int r = n / (distance)*2 * (distance) + n % (distance);                                    \
+        __m512 p = (from)[r], q = (from)[r + (distance)];                                          \
+        (to)[r] = low, (to)[r + (distance)] = high;                                                \
+    }
+    EACH_PAIR(y, x, 1, _mm512_mask_moveldup_ps(p, 0xaaaa, q), _mm512_mask_movehdup_ps(q, 0x5555, p))
+    EACH_PAIR(x, y, 2, _mm512_shuffle_ps(p, q, 0x44), _mm512_shuffle_ps(p, q, 0xee))
+    EACH_PAIR(y, x, 4, _mm512_shuffle_f32x4(p, q, 0x88), _mm512_shuffle_f32x4(p, q, 0xdd))
+    EACH_PAIR(x, y, 8, _mm512_shuffle_f32x4(p, q, 0x88), _mm512_shuffle_f32x4(p, q, 0xdd))
+}
+
+static inline uint32_t first_bits(int64_t count) {
+    return (uint32_t)((UINT64_C(1) << min64(max64(count, 0), 32)) - 1);
+}
+
+/* Row `r` of a square of pairs, whose rows run as those of the matrix do. That has `rows` x
+ * `length` numbers from `from` on, and zeros stand for any others. */
+AVX512_BF16 INLINE __m512 load_pairs(const char *from, int64_t pitch, int64_t rows, int64_t length,
+                                     int r, bool is_along_k) {
+    uint32_t all = first_bits(length);
+    if (is_along_k) return (__m512)_mm512_maskz_loadu_epi16(r < rows ? all : 0, from + r * pitch);
+    __m512i halves[2];
+    for (int h = 0; h < 2; h++)
+        halves[h] = _mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16(
+            2 * r + h < rows ? (__mmask16)all : 0, from + (2 * r + h) * pitch));
+    return (__m512)(halves[0] | _mm512_slli_epi32(halves[1], 16));
+}
+
+/* `is_along_k` says whether the rows of the matrix, as it is stored, run along K. */
+AVX512_BF16 INLINE void pack_squares(float *to, struct matrix from, int64_t lines, int64_t depth,
+                                     bool is_a, bool is_along_k) {
+    int64_t pitch = 2 * from.pitch, to_pitch = is_a ? A_PITCH : MOST_WIDTH;
+    int64_t rows = is_along_k ? lines : depth, length = is_along_k ? depth : lines;
+    for (int64_t i = 0; i < rows; i += SQUARE << !is_along_k)
+        for (int64_t j = 0; j < length; j += SQUARE << is_along_k) {
+            __m512 x[SQUARE];
+#pragma GCC unroll 16
+            for (int r = 0; r < SQUARE; r++)
+                x[r] = load_pairs(from.data + i * pitch + 2 * j, pitch, rows - i, length - j, r,
+                                  is_along_k);
+            if (is_along_k != is_a) transpose_square(x);
+            int64_t line = is_along_k ? i : j, l = (is_along_k ? j : i) / 2;
+            float *square = to + (is_a ? line * A_PITCH + l : l * MOST_WIDTH + line);
+#pragma GCC unroll 16
+            for (int r = 0; r < SQUARE; r++)
+                _mm512_store_ps(square + r * to_pitch, x[r]);
+        }
+}
+
+AVX512_BF16 static void pack_bf16(float *to, struct matrix from, int64_t lines, int64_t depth,
+                                  bool is_a) {
+    if (from.transposed != is_a)
+        pack_squares(to, from, lines, depth, is_a, true);
+    else
+        pack_squares(to, from, lines, depth, is_a, false);
+}
+
+DEFINE_MULTIPLIER(portable, , 4, 2, MULTIPLY_ADD, NULL)
+DEFINE_MULTIPLIER(avx2, __attribute__((target("avx2,fma"))), 8, 2, MULTIPLY_ADD, NULL)
+DEFINE_MULTIPLIER(avx512, AVX512, 16, 4, MULTIPLY_ADD, NULL)
+DEFINE_MULTIPLIER(pairs, AVX512_BF16, 16, 4, MULTIPLY_PAIRS, pack_bf16)
 #else
-DEFINE_MULTIPLIER(portable, , 4, 4)
+DEFINE_MULTIPLIER(portable, , 4, 4, MULTIPLY_ADD, NULL)
 #endif
 
-static const struct multiplier *best_multiplier(void) {
+/* Pairs have been measured only on AMD's processors. */
+static const struct multiplier *best_multiplier(tsr_dtype dtype) {
+    (void)dtype;
 #ifdef __x86_64__
+    if (dtype == TSR_BF16 && __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512bf16"))
+        return &pairs;
     if (__builtin_cpu_supports("avx512f")) return &avx512;
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return &avx2;
 #endif
@@ -83,25 +167,49 @@ static const struct multiplier *best_multiplier(void) {
 }
 
 bool panels_suit_f32(void) {
-    return best_multiplier()->lanes == LINE_FLOATS;
+    return best_multiplier(TSR_F32)->lanes == LINE_FLOATS;
 }
 
 size_t panels_scratch_floats(const struct product *p) {
     size_t columns = round_up((size_t)min64(p->n, BLOCK_COLUMNS), MOST_WIDTH);
-    return LINE_FLOATS + BLOCK_ROWS * A_PITCH + (size_t)min64(p->k, BLOCK_DEPTH) * columns;
+    return LINE_FLOATS + BLOCK_ROWS * A_PITCH +
+           round_up((size_t)min64(p->k, BLOCK_DEPTH), SQUARE) * columns;
+}
+
+/* The floats from one panel to the next, for each of its columns. */
+static int64_t panel_pitch(const struct multiplier *by, int64_t k) {
+    return by->pack_pairs ? (int64_t)round_up((size_t)k, 2 * SQUARE) / 2 : k;
 }
 
 /* A B that is not transposed is read a few rows at a time, so that the reads stay sequential. */
-static void pack_b(const struct product *block, int64_t width, float *panels) {
-    int64_t rows = block->b.transposed ? block->k : 8;
-    if (block->n % width)
-        memset(panels + block->n / width * width * block->k, 0,
-               (size_t)(width * block->k) * sizeof *panels);
+static void pack_b(const struct multiplier *by, const struct product *block, float *panels) {
+    int64_t width = (int64_t)by->lanes * by->vectors, pitch = panel_pitch(by, block->k);
+    int64_t rows = block->b.transposed ? block->k : by->pack_pairs ? 2 * SQUARE : 8;
+    if (block->n % width && !by->pack_pairs)
+        memset(panels + block->n / width * width * pitch, 0,
+               (size_t)(width * pitch) * sizeof *panels);
     for (int64_t l = 0; l < block->k; l += rows)
-        for (int64_t j = 0; j < block->n; j += width)
-            matrix_widen(panels + j * block->k + l * width, width,
-                         matrix_at(block->b, block->input, l, j), block->input,
-                         min64(rows, block->k - l), min64(width, block->n - j));
+        for (int64_t j = 0; j < block->n; j += width) {
+            float *to = panels + j * pitch + panel_pitch(by, l) * width;
+            struct matrix from = matrix_at(block->b, block->input, l, j);
+            int64_t depth = min64(rows, block->k - l), columns = min64(width, block->n - j);
+            if (by->pack_pairs)
+                by->pack_pairs(to, from, columns, depth, false);
+            else
+                matrix_widen(to, width, from, block->input, depth, columns);
+        }
+}
+
+/* An odd number of rows is followed by one of zeros. */
+static void pack_a(const struct multiplier *by, const struct product *block, int64_t top,
+                   int64_t rows, float *a) {
+    struct matrix from = matrix_at(block->a, block->input, top, 0);
+    if (by->pack_pairs) {
+        by->pack_pairs(a, from, rows, block->k, true);
+        return;
+    }
+    matrix_widen(a, A_PITCH, from, block->input, rows, block->k);
+    if (rows % 2) memset(a + rows * A_PITCH, 0, (size_t)block->k * sizeof *a);
 }
 
 /* At C's edges, the step works on a copy. */
@@ -123,20 +231,19 @@ static void run_step(const struct multiplier *by, struct step step, int64_t rows
         memcpy(step.c + i * step.c_pitch, copy[i], bytes);
 }
 
-static void multiply_block(const struct product *block, float *a, float *panels) {
-    const struct multiplier *by = best_multiplier();
-    int64_t width = (int64_t)by->lanes * by->vectors;
-    pack_b(block, width, panels);
+static void multiply_block(const struct multiplier *by, const struct product *block, float *a,
+                           float *panels) {
+    int64_t width = (int64_t)by->lanes * by->vectors, pitch = panel_pitch(by, block->k);
+    int64_t depth = by->pack_pairs ? (block->k + 1) / 2 : block->k;
+    pack_b(by, block, panels);
     for (int64_t top = 0; top < block->m; top += BLOCK_ROWS) {
         int64_t rows = min64(BLOCK_ROWS, block->m - top);
-        matrix_widen(a, A_PITCH, matrix_at(block->a, block->input, top, 0), block->input, rows,
-                     block->k);
-        if (rows % 2) memset(a + rows * A_PITCH, 0, (size_t)block->k * sizeof *a);
+        pack_a(by, block, top, rows, a);
         for (int64_t i = 0; i < rows; i += ROWS)
             for (int64_t j = 0; j < block->n; j += width) {
                 float *c = (float *)(void *)block->c.data + (top + i) * block->c.pitch + j;
                 run_step(by,
-                         (struct step){a + i * A_PITCH, panels + j * block->k, c, block->k,
+                         (struct step){a + i * A_PITCH, panels + j * pitch, c, depth,
                                        block->c.pitch, (float)block->alpha, (float)block->beta},
                          min64(ROWS, rows - i), min64(width, block->n - j));
             }
@@ -146,14 +253,16 @@ static void multiply_block(const struct product *block, float *a, float *panels)
 void panels_multiply(const struct product *p, float *scratch) {
     float *a = scratch + -(uintptr_t)scratch / sizeof(float) % LINE_FLOATS;
     struct product block = *p;
+    const struct multiplier *by = best_multiplier(p->input);
+    int64_t depth = by->pack_pairs ? 2 * BLOCK_DEPTH : BLOCK_DEPTH;
     for (int64_t j = 0; j < p->n; j += BLOCK_COLUMNS)
-        for (int64_t l = 0; l < p->k; l += BLOCK_DEPTH) {
+        for (int64_t l = 0; l < p->k; l += depth) {
             block.n = min64(BLOCK_COLUMNS, p->n - j);
-            block.k = min64(BLOCK_DEPTH, p->k - l);
+            block.k = min64(depth, p->k - l);
             block.a = matrix_at(p->a, p->input, 0, l);
             block.b = matrix_at(p->b, p->input, l, j);
             block.c = matrix_at(p->c, TSR_F32, 0, j);
             block.beta = l ? 1 : p->beta;
-            multiply_block(&block, a, a + BLOCK_ROWS * A_PITCH);
+            multiply_block(by, &block, a, a + BLOCK_ROWS * A_PITCH);
         }
 }

@@ -12,8 +12,10 @@
 
 enum {
     LANES = 8,
-    GROUP = 4,    /* rows of B that are read side by side */
-    CHUNK = 4096, /* elements of each row of A that are widened at once */
+    GROUP = 4,    /* vectors of B that are read together */
+    CHUNK = 8192, /* elements of each row of A that are widened at once */
+    A_PITCH = CHUNK + 16,
+    AHEAD = 4096, /* the bytes by which prefetching leads */
 };
 
 typedef float floats __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
@@ -135,12 +137,13 @@ INLINE void narrow_with(store_fn *store, uint16_t *to, const float *from, tsr_dt
         to[j] = (dtype == TSR_F16 ? tsr_f16_from_float : tsr_bf16_from_float)(from[j]);
 }
 
-/* One row of A and of C, and one to GROUP rows of B as it is stored. */
+/* Some rows of B as it is stored, and what they meet of the widened rows of A and of C. */
 struct strip {
     const float *a;
     const char *b;
     float *c;
-    int64_t rows, length, pitch; /* of B; the pitch is in bytes */
+    int64_t count, length, pitch; /* of B's rows; the pitch is in bytes */
+    int64_t c_pitch;
     float alpha;
 };
 
@@ -148,8 +151,21 @@ typedef void strip_fn(load_fn *load, struct strip s, tsr_dtype dtype, int rows);
 
 #define UNROLL _Pragma("GCC unroll 4")
 
-/* combine does c += alpha (a[0] b[0] + a[1] b[1] + ...), and dot does c[r] += alpha (a . b[r]), for
- * a B that is transposed. `load` fills a vector of WIDTH floats. */
+INLINE float sum_of_lanes(const floats *vectors, int count) {
+    typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
+    floats x = vectors[0];
+    if (count > 1) x += vectors[1];
+    quad y = (quad){x[0], x[1], x[2], x[3]} + (quad){x[4], x[5], x[6], x[7]};
+    y += (quad){y[2], y[3], y[2], y[3]};
+    return y[0] + y[1];
+}
+
+/* `load` fills a vector of WIDTH floats.
+ *
+ * combine does c += alpha (a[0] b[0] + a[1] b[1] + ...), for one row of C and `rows` of B.
+ *
+ * dot does c[i][r] += alpha (a[i] . b[r]), for `rows` of C and a B that is transposed. It reads B
+ * strictly in order, since memory is slower for several streams than for one. */
 #define DEFINE_STRIPS(WIDTH)                                                                       \
     typedef float floats_##WIDTH __attribute__((vector_size(4 * (WIDTH)), aligned(4), may_alias)); \
     INLINE void combine_##WIDTH(load_fn *load, struct strip s, tsr_dtype dtype, int rows) {        \
@@ -159,6 +175,7 @@ typedef void strip_fn(load_fn *load, struct strip s, tsr_dtype dtype, int rows);
         for (; j + (WIDTH) <= s.length; j += (WIDTH)) {                                            \
             floats_##WIDTH sum = {0}, b;                                                           \
             UNROLL for (int r = 0; r < rows; r++) {                                                \
+                if (size == 2) __builtin_prefetch(s.b + (r + rows) * s.pitch + j * size);          \
                 load(&b, s.b + r * s.pitch + j * size);                                            \
                 sum += a[r] * b;                                                                   \
             }                                                                                      \
@@ -169,57 +186,60 @@ typedef void strip_fn(load_fn *load, struct strip s, tsr_dtype dtype, int rows);
                 s.c[j] += s.alpha * (a[r] * element_at(s.b + r * s.pitch, dtype, j));              \
     }                                                                                              \
     INLINE void dot_##WIDTH(load_fn *load, struct strip s, tsr_dtype dtype, int rows) {            \
-        int64_t size = dtype == TSR_F32 ? 4 : 2, l = 0;                                            \
-        floats_##WIDTH sums[GROUP] = {0}, b;                                                       \
-        for (; l + (WIDTH) <= s.length; l += (WIDTH))                                              \
-            UNROLL for (int r = 0; r < rows; r++) {                                                \
-                load(&b, s.b + r * s.pitch + l * size);                                            \
-                sums[r] += *(const floats_##WIDTH *)(s.a + l) * b;                                 \
+        int64_t size = dtype == TSR_F32 ? 4 : 2;                                                   \
+        for (int64_t r = 0, l = 0; r < s.count; r++, s.b += s.pitch, l = 0) {                      \
+            floats_##WIDTH sums[FEW_ROWS][GROUP] = {0}, b;                                         \
+            for (; l + GROUP * (WIDTH) <= s.length; l += GROUP * (WIDTH))                          \
+                UNROLL for (int u = 0; u < GROUP; u++) {                                           \
+                    const char *from = s.b + (l + u * (WIDTH)) * size;                             \
+                    if (u * (WIDTH)*size % CACHE_LINE == 0) __builtin_prefetch(from + AHEAD);      \
+                    load(&b, from);                                                                \
+                    UNROLL for (int i = 0; i < rows; i++) sums[i][u] +=                            \
+                        ((const floats_##WIDTH *)(s.a + i * A_PITCH + l))[u] * b;                  \
+                }                                                                                  \
+            for (; l + (WIDTH) <= s.length; l += (WIDTH)) {                                        \
+                load(&b, s.b + l * size);                                                          \
+                UNROLL for (int i = 0; i < rows; i++) sums[i][0] +=                                \
+                    *(const floats_##WIDTH *)(s.a + i * A_PITCH + l) * b;                          \
             }                                                                                      \
-        UNROLL for (int r = 0; r < rows; r++) {                                                    \
-            union {                                                                                \
-                floats_##WIDTH whole;                                                              \
-                floats parts[(WIDTH) / LANES];                                                     \
-            } lanes = {sums[r]};                                                                   \
-            floats x = lanes.parts[0];                                                             \
-            if ((WIDTH) > LANES) x += lanes.parts[(WIDTH) / LANES - 1];                            \
-            float sum = ((x[0] + x[1]) + (x[2] + x[3])) + ((x[4] + x[5]) + (x[6] + x[7]));         \
-            for (int64_t rest = l; rest < s.length; rest++)                                        \
-                sum += s.a[rest] * element_at(s.b + r * s.pitch, dtype, rest);                     \
-            s.c[r] += s.alpha * sum;                                                               \
+            UNROLL for (int i = 0; i < rows; i++) {                                                \
+                b = (sums[i][0] + sums[i][1]) + (sums[i][2] + sums[i][3]);                         \
+                float sum = sum_of_lanes((const floats *)&b, (WIDTH) / LANES);                     \
+                for (int64_t rest = l; rest < s.length; rest++)                                    \
+                    sum += s.a[i * A_PITCH + rest] * element_at(s.b, dtype, rest);                 \
+                s.c[i * s.c_pitch + r] += s.alpha * sum;                                           \
+            }                                                                                      \
         }                                                                                          \
     }
 
 DEFINE_STRIPS(8)
 
-/* Each row of B goes with the next element of C if it is transposed, or else of A. */
-INLINE void strip_with(strip_fn *run, load_fn *load, struct strip s, tsr_dtype dtype,
-                       bool transposed) {
-    if (s.rows == GROUP) run(load, s, dtype, GROUP);
-    for (int r = 0; s.rows < GROUP && r < s.rows;
-         r++, s.b += s.pitch, s.c += transposed, s.a += !transposed)
-        run(load, s, dtype, 1);
-}
-
 /* Adds the product of `depth` widened elements of each row of A, and B from its row `first` on. */
 INLINE void rows_with(strip_fn *combine, strip_fn *dot, load_fn *load, const struct product *p,
                       const float *a, int64_t first, int64_t depth, tsr_dtype dtype) {
-    const char *b = matrix_at(p->b, dtype, first, 0).data;
-    int64_t pitch = p->b.pitch * (dtype == TSR_F32 ? 4 : 2), rows = p->b.transposed ? p->n : depth;
-    float alpha = (float)p->alpha;
-    for (int64_t row = 0; row < rows; row += GROUP, b += GROUP * pitch)
-        for (int64_t i = 0; i < p->m; i++) {
-            float *c = (float *)(void *)p->c.data + i * p->c.pitch;
-            int64_t count = min64(GROUP, rows - row);
-            if (p->b.transposed)
-                strip_with(dot, load,
-                           (struct strip){a + i * CHUNK, b, c + row, count, depth, pitch, alpha},
-                           dtype, true);
-            else
-                strip_with(combine, load,
-                           (struct strip){a + i * CHUNK + row, b, c, count, p->n, pitch, alpha},
-                           dtype, false);
+    struct strip s = {a,
+                      matrix_at(p->b, dtype, first, 0).data,
+                      (float *)(void *)p->c.data,
+                      .pitch = p->b.pitch * (dtype == TSR_F32 ? 4 : 2),
+                      p->c.pitch,
+                      (float)p->alpha};
+    if (p->b.transposed) {
+        s.count = p->n, s.length = depth;
+        UNROLL for (int rows = 1; rows <= FEW_ROWS; rows++) {
+            if (p->m == rows) dot(load, s, dtype, rows);
         }
+        return;
+    }
+    for (int64_t row = 0; row < depth; row += s.count, s.b += s.count * s.pitch) {
+        s.count = depth - row < GROUP ? 1 : GROUP, s.length = p->n;
+        for (int64_t i = 0; i < p->m; i++) {
+            s.a = a + i * A_PITCH + row, s.c = (float *)(void *)p->c.data + i * s.c_pitch;
+            if (s.count == GROUP)
+                combine(load, s, dtype, GROUP);
+            else
+                combine(load, s, dtype, 1);
+        }
+    }
 }
 
 /* ---- The loops for each kind of processor ---- */
@@ -316,10 +336,10 @@ void row_narrow(void *to, const float *from, tsr_dtype dtype, int64_t count) {
 }
 
 void rows_accumulate(const struct product *p) {
-    _Alignas(64) float a[FEW_ROWS][CHUNK];
+    _Alignas(64) float a[FEW_ROWS][A_PITCH];
     for (int64_t first = 0; first < p->k; first += CHUNK) {
         int64_t depth = min64(CHUNK, p->k - first);
-        matrix_widen(*a, CHUNK, matrix_at(p->a, p->input, 0, first), p->input, p->m, depth);
+        matrix_widen(*a, A_PITCH, matrix_at(p->a, p->input, 0, first), p->input, p->m, depth);
         best_loops()->rows(p, *a, first, depth);
     }
 }

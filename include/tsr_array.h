@@ -136,6 +136,10 @@ TSR_API_ tsr_status tsr_array_flush(tsr_runtime *rt, tsr_site site);
 TSR_API_ tsr_status tsr_array_read(tsr_array *array, const tsr_strided *to, tsr_site site);
 #define tsr_array_read(array, ...) tsr_array_read(array, __VA_ARGS__, TSR_SITE)
 
+/* The dense elements of a small tensor that is no view, if they are in host memory now; or else
+ * NULL. They last until the next call on tensors. Local, and it never blocks. */
+TSR_API_ const void *tsr_array_peek(const tsr_array *array);
+
 /* Whether every rank holds the values, or is due to receive them. That is so of a computed tensor
  * of up to TSR_SMALL_TENSOR bytes that is not split, and a small reduction is computed at once.
  * Local, and the same on every rank. */

@@ -79,6 +79,7 @@ typedef struct tsr_function_call_desc {
      * result, and gives a gradient for each argument. Neither function may assign to what it is
      * given. */
     tsr_function *gradient TSR_ZERO_;
+    bool never_blocks TSR_ZERO_; /* as in tsr_array_op_desc */
 } tsr_function_call_desc;
 
 /* Launches the function, which is compiled for each new set of layouts. Assignments to arguments

@@ -91,6 +91,10 @@ typedef struct tsr_array_op_desc {
     tsr_array *out TSR_ZERO_;
     /* Room for TSR_MAX_RESULTS. It gets the results after the first, and then NULL. */
     tsr_array **more TSR_ZERO_;
+    /* The call is made only if it needs neither the runtime nor its site, as is so of most views
+     * and of repeated calls on small tensors. If not, it does nothing, and returns NULL or
+     * TSR_ERROR_ARGUMENT with no error standing. It is for a caller that holds a lock. */
+    bool never_blocks TSR_ZERO_;
 } tsr_array_op_desc;
 
 /* Applies a function of the Python array API standard, or another that docs/tensors.md lists, and
@@ -137,6 +141,7 @@ typedef struct tsr_array_index_desc {
     tsr_header header;
     tsr_list subscripts TSR_ZERO_;
     tsr_operand value TSR_ZERO_; /* for tsr_array_set */
+    bool never_blocks TSR_ZERO_; /* as in tsr_array_op_desc */
 } tsr_array_index_desc;
 
 /* The result is a view, unless a subscript is a tensor or all are integers. A mask makes the call

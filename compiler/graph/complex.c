@@ -166,6 +166,7 @@ static pair z_log1p(builder *b, pair z) {
 
 static pair z_pow(builder *b, pair z, pair w) {
     double real, imaginary;
+    if (!w.re->shape.count) expr_would_inspect(b, w.re);
     if (!w.re->shape.count && expr_is_number(w.re, &real) && expr_is_number(w.im, &imaginary) &&
         real == 2 && imaginary == 0)
         return z_square(b, z);

@@ -38,16 +38,19 @@ static expr apply_to_complex(struct expr_builder *b, const char *name, const exp
 }
 
 /* A weak integer is compared by its value, even with a type that cannot hold it. */
-static bool overflows_comparison(const struct expr *x, tsr_dtype dtype) {
+static bool overflows_comparison(struct expr_builder *b, const struct expr *x, tsr_dtype dtype) {
     if (!(x->flags & EXPR_IS_WEAK) || !dtype_is_integer(x->dtype) || !dtype_is_integer(dtype) ||
         x->dtype == dtype)
         return false;
+    expr_would_inspect(b, x);
     return !x->data || x->dtype == TSR_U64 ||
            !tile_dtype_holds(dtype, dtype_read_integer(x->dtype, x->data));
 }
 
 static void check_exponents(struct expr_builder *b, expr y) {
-    if (kind_of(y->dtype) != KIND_SIGNED || !expr_on_host(y, &(tsr_strided){0})) return;
+    if (kind_of(y->dtype) != KIND_SIGNED) return;
+    expr_would_inspect(b, y);
+    if (!expr_on_host(y, &(tsr_strided){0})) return;
     expr least = expr_reduce(b, y, FN_MINIMUM, ~0U);
     if (expr_on_host(least, &(tsr_strided){0}) && expr_read_integer(b, least) < 0)
         EXPR_FAIL(VALUE, "integers cannot be raised to a negative power");
@@ -57,7 +60,9 @@ static void check_exponents(struct expr_builder *b, expr y) {
 static expr small_power(struct expr_builder *b, expr x, expr y) {
     double exponent;
     check_exponents(b, y);
-    if (y->shape.count || !expr_is_number(y, &exponent)) return NULL;
+    if (y->shape.count) return NULL;
+    expr_would_inspect(b, y);
+    if (!expr_is_number(y, &exponent)) return NULL;
     if (exponent == 2) return EXPR2(MULTIPLY, x, x);
     bool is_cube = exponent == 3 && dtype_is_c_floating(x->dtype);
     return is_cube ? EXPR2(MULTIPLY, EXPR2(MULTIPLY, x, x), x) : NULL;
@@ -74,7 +79,7 @@ expr expr_map(struct expr_builder *b, enum tile_function function, expr x, expr 
 
     tsr_dtype dtype = tile_working_type(function, type);
     for (int i = 0; gives_bool && i < count; i++)
-        if (overflows_comparison(operands[i], dtype))
+        if (overflows_comparison(b, operands[i], dtype))
             dtype = tile_promote((tsr_tile_type){.dtype = dtype},
                                  (tsr_tile_type){.dtype = operands[i]->dtype})
                         .dtype;

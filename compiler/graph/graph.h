@@ -98,7 +98,7 @@ enum mark {
     MARK_RECOMPUTE      /* what uses it is never merged with what uses its input; see remat */
 };
 
-/* EXPR_IS_TRACED and EXPR_IS_TRACKED pass from inputs to results. */
+/* EXPR_IS_TRACED, EXPR_IS_TRACKED and EXPR_IS_STAND_IN pass from inputs to results. */
 enum {
     /* A leaf's value is part of the program's text, so code may be specialized on it. Other leaves
      * are run-time inputs. What is folded from literals is a literal. */
@@ -108,7 +108,9 @@ enum {
     /* It depends on a variable of an open tape, so it keeps its inputs even once it is computed. */
     EXPR_IS_TRACKED = 8,
     EXPR_OWNS_DATA_ = 16,
-    EXPR_IS_TARGET_ = 32
+    EXPR_IS_TARGET_ = 32,
+    /* It is traced, and stands for values on the host; see expr_would_inspect. */
+    EXPR_IS_STAND_IN = 64
 };
 
 struct expr {
@@ -151,6 +153,9 @@ extern const char *const expr_op_names[EXPR_OP_COUNT];
 /* On any thread. Both ignore NULL. Releasing a long chain takes no more stack than a short one. */
 expr expr_retain(expr x);
 void expr_release(expr x);
+
+/* A leaf with one reference, whose elements the caller sets. It needs no builder. */
+expr expr_allocate(tsr_dtype dtype, const tsr_coords *shape, int64_t size);
 
 /* These give x its value. Unless x is tracked, it becomes a leaf. The first retains the buffer,
  * and the second copies the values. Each is called at most once for a node. */
@@ -222,6 +227,10 @@ expr expr_keep(struct expr_builder *b, expr x); /* retains x until the builder e
 /* An axis that may count from the end, and a list of such axes as a bit set. */
 int expr_axis(struct expr_builder *b, int64_t axis, int dims);
 unsigned expr_axes(struct expr_builder *b, const tsr_coords *axes, int dims);
+
+/* A builder calls this where it would check x's values, or choose by them, if they were on the
+ * host. It fails for a stand-in, so that what is built from one serves for any values. */
+void expr_would_inspect(struct expr_builder *b, const struct expr *x);
 
 /* The value of a bool or an integer that has one element. It may block; see `read`. */
 int64_t expr_read_integer(struct expr_builder *b, expr x);

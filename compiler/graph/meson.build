@@ -1,6 +1,6 @@
 library_sources += files('calls.c', 'complex.c', 'contract.c', 'elementwise.c', 'evaluate.c',
-  'function.c', 'gradient.c', 'linalg.c', 'maps.c', 'node.c', 'primitives.c', 'rewrite.c',
-  'text.c', 'views.c')
+  'function.c', 'gradient.c', 'linalg.c', 'maps.c', 'node.c', 'passes.c', 'primitives.c',
+  'rewrite.c', 'text.c', 'views.c')
 
 # The precompiled loops have the options of generated code, which are in backends/cc.c.
 add_languages('c', native: true)

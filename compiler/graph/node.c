@@ -178,12 +178,24 @@ expr expr_new(struct expr_builder *b, const struct expr *prototype, size_t size,
     return hold(b, x);
 }
 
+expr expr_allocate(tsr_dtype dtype, const tsr_coords *shape, int64_t size) {
+    static const struct expr blank = {.references = 1};
+    size_t start = round_up(sizeof blank, 16);
+    expr x = memory_resize(NULL, start + (size_t)size * dtype_table[dtype].size, 1);
+    memcpy(x, &blank, sizeof blank);
+    x->dtype = dtype;
+    x->shape = *shape;
+    x->size = size;
+    x->data = (char *)x + start;
+    return x;
+}
+
 expr expr_new_leaf(struct expr_builder *b, const struct expr *prototype, void **data) {
-    struct expr leaf = {.flags = prototype->flags & (EXPR_IS_LITERAL | EXPR_IS_WEAK),
-                        .dtype = prototype->dtype,
-                        .shape = prototype->shape,
-                        .size = prototype->size};
-    return expr_new(b, &leaf, expr_bytes(&leaf), data);
+    expr leaf = expr_allocate(prototype->dtype, &prototype->shape, prototype->size);
+    leaf->flags = prototype->flags & (EXPR_IS_LITERAL | EXPR_IS_WEAK);
+    leaf->site = b->site;
+    *data = (void *)leaf->data;
+    return hold(b, leaf);
 }
 
 /* ---- Folding ---- */
@@ -215,7 +227,7 @@ static void inherit_flags(struct expr *x) {
     bool is_literal = true;
     x->flags &= EXPR_IS_WEAK;
     for (int i = 0; i < x->input_count; i++) {
-        x->flags |= x->inputs[i]->flags & EXPR_IS_TRACED;
+        x->flags |= x->inputs[i]->flags & (EXPR_IS_TRACED | EXPR_IS_STAND_IN);
         is_literal = is_literal && x->inputs[i]->flags & EXPR_IS_LITERAL;
         x->tape = x->tape ?: x->inputs[i]->tape;
     }
@@ -303,6 +315,11 @@ bool expr_is_number(const struct expr *x, double *value) {
     if (!x->data || x->shape.count || x->tape || dtype_is_complex(x->dtype)) return false;
     dtype_table[x->dtype].to_doubles(value, x->data, 1);
     return true;
+}
+
+void expr_would_inspect(struct expr_builder *b, const struct expr *x) {
+    if (x->flags & EXPR_IS_STAND_IN)
+        EXPR_FAIL(TYPE, "the operation depends on an operand's values");
 }
 
 int64_t expr_read_integer(struct expr_builder *b, expr x) {

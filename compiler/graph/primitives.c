@@ -89,9 +89,11 @@ expr expr_iota(struct expr_builder *b, int64_t count) {
 /* ---- Types ---- */
 
 static void check_fit(struct expr_builder *b, const struct expr *x, tsr_dtype dtype) {
-    if (!(x->flags & EXPR_IS_WEAK) || !x->data || !dtype_is_integer(x->dtype) ||
-        !dtype_is_integer(dtype) || x->dtype == dtype)
+    if (!(x->flags & EXPR_IS_WEAK) || !dtype_is_integer(x->dtype) || !dtype_is_integer(dtype) ||
+        x->dtype == dtype)
         return;
+    expr_would_inspect(b, x);
+    if (!x->data) return;
     int64_t value = dtype_read_integer(x->dtype, x->data);
     if (x->dtype == TSR_U64 && value < 0)
         EXPR_FAIL(OVERFLOW, "%" PRIu64 " does not fit in %s", value, dtype_table[dtype].name);

@@ -172,11 +172,82 @@ static void apply(struct expr_builder *b, void *argument) {
     give_results(b, application, row, results);
 }
 
-tsr_array *(tsr_array_op)(tsr_runtime *rt, const tsr_array_op_desc *given) {
-    struct application application;
-    tsr_array_op_desc *desc = &application.desc;
-    if (array_read_desc(rt, desc, sizeof *desc, given)) return NULL;
-    if (desc->more) memset(desc->more, 0, TSR_MAX_RESULTS * sizeof(tsr_array *));
-    application.result = desc->out;
+static tsr_array *apply_by_building(tsr_runtime *rt, const tsr_array_op_desc *desc) {
+    struct application application = {*desc, desc->out};
     return array_run(rt, desc->header.site, apply, &application) ? NULL : application.result;
+}
+
+/* ---- Shortcuts ---- */
+
+/* Names are short, so this is quicker than digest_string. */
+static inline struct digest add_text(struct digest key, const char *text) {
+    uint64_t word = 1;
+    for (; text && *text; word = word << 8 | (unsigned char)*text++)
+        if (word >> 56) key = digest_add(key, word), word = 1;
+    return digest_add(key, word << 1 | (text != NULL));
+}
+
+static inline struct digest add_coords(struct digest key, const tsr_coords *coords) {
+    key = digest_add(key, (uint64_t)coords->count);
+    for (int d = 0; d < coords->count && d < TSR_MAX_AXES; d++)
+        key = digest_add(key, (uint64_t)coords->at[d]);
+    return key;
+}
+
+static struct digest key_of(const tsr_array_op_desc *desc) {
+    struct digest key = add_text(DIGEST_EMPTY, desc->name);
+    key = digest_add(key, desc->options.count << 40 | (uint64_t)desc->dtype << 8 |
+                              (unsigned)(desc->keepdims << 2 | !desc->out << 1 | !desc->more));
+    if (desc->shape.count || desc->axes.count)
+        key = add_coords(add_coords(key, &desc->shape), &desc->axes);
+    const tsr_option *options = desc->options.items;
+    for (size_t o = 0; o < desc->options.count; o++) {
+        key = add_text(add_text(key, options[o].name), options[o].text);
+        key = add_coords(digest_add(key, (uint64_t)options[o].integer), &options[o].integers);
+        key = digest_add(key, (uint64_t)(tsr_tile_number){.real = options[o].real}.integer);
+    }
+    return key;
+}
+
+/* `out` is the last operand. */
+static bool repeat(tsr_runtime *rt, const void *given, const tsr_operand *operands,
+                   tsr_array **results) {
+    tsr_array_op_desc desc = *(const tsr_array_op_desc *)given;
+    desc.operands.items = operands;
+    desc.out = desc.out ? operands[desc.operands.count].array : NULL;
+    desc.more = results + 1;
+    return (*results = apply_by_building(rt, &desc));
+}
+
+tsr_array *(tsr_array_op)(tsr_runtime *rt, const tsr_array_op_desc *desc) {
+    tsr_array_op_desc copy;
+    if (!(desc = array_current_desc(rt, &copy, sizeof copy, desc))) return NULL;
+    if (desc->more) memset(desc->more, 0, TSR_MAX_RESULTS * sizeof(tsr_array *));
+    struct context *context = context_for_shortcuts(rt);
+    if (!context || !list_holds(&desc->operands, sizeof(tsr_operand), MOST_SHORTCUT_OPERANDS - 1) ||
+        !list_holds(&desc->options, sizeof(tsr_option), MAX_OPTIONS))
+        return desc->never_blocks ? NULL : apply_by_building(rt, desc);
+
+    tsr_operand operands[MOST_SHORTCUT_OPERANDS];
+    tsr_array *results[TSR_MAX_RESULTS + 1];
+    struct shortcut_call call = {key_of(desc), desc->operands.items, (int)desc->operands.count,
+                                 results,      .repeat = repeat,     desc};
+    results[0] = desc->out;
+    memset(results + 1, 0, TSR_MAX_RESULTS * sizeof *results);
+    if (desc->out) {
+        for (int o = 0; o < call.count; o++)
+            operands[o] = call.operands[o];
+        operands[call.count++] = TSR_INPUT(desc->out);
+        call.operands = operands;
+    }
+    if (shortcut_take(context, &call)) {
+        if (results[1]) memcpy(desc->more, results + 1, TSR_MAX_RESULTS * sizeof *results);
+        return results[0];
+    }
+    if (desc->never_blocks || !(results[0] = apply_by_building(rt, desc))) return NULL;
+    int count = !desc->out;
+    for (; count && desc->more && desc->more[count - 1]; count++)
+        results[count] = desc->more[count - 1];
+    shortcut_note(context, &call, count);
+    return results[0];
 }

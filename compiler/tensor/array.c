@@ -8,21 +8,27 @@ enum { MOST_PENDING_BYTES = 64 << 20 };
 
 /* ---- Life ---- */
 
-tsr_array *array_blank(struct expr_builder *b, tsr_dtype dtype, const tsr_coords *shape,
-                       int steps) {
-    struct array_call *call = CALL;
+tsr_array *array_alone(struct context *context, const tsr_array_info *info, int steps) {
+    static const tsr_array blank = {.references = 1};
     tsr_array *array =
         memory_resize(NULL, sizeof *array + (size_t)steps * sizeof(struct view_step), 1);
-    *array = (tsr_array){.info = {dtype, *shape, .size = shape_elements(shape)},
-                         .references = 1,
-                         .context = call->context,
-                         .next_made = call->made,
-                         .trace = call->trace ? trace_serial(call->trace) : 0};
+    array->info = *info;
+    memcpy((char *)array + sizeof *info, (const char *)&blank + sizeof *info,
+           sizeof blank - sizeof *info);
+    array->context = context;
+    return array;
+}
+
+tsr_array *array_adopt(struct expr_builder *b, tsr_array *array) {
+    struct array_call *call = CALL;
+    array->next_made = call->made;
+    array->trace = call->trace ? trace_serial(call->trace) : 0;
     return call->made = array;
 }
 
 tsr_array *array_new(struct expr_builder *b, expr x) {
-    tsr_array *array = array_blank(b, x->dtype, &x->shape, 0);
+    tsr_array_info info = {x->dtype, x->shape, .size = x->size};
+    tsr_array *array = array_adopt(b, array_alone(CALL->context, &info, 0));
     array_store(b, array, x);
     return array;
 }
@@ -46,7 +52,7 @@ void tsr_array_release(tsr_array *array) {
     if (array->base) tsr_array_release(array->base);
     for (int s = 0; array->has_index && s < array->step_count; s++)
         tsr_array_release(array->steps[s].index);
-    free(array->stated);
+    if (array->stated) free(array->stated);
     free(array);
 }
 
@@ -230,12 +236,10 @@ static bool is_laid_out(const struct expr *x, const struct expr *old,
     return x == old || ((x->op == EXPR_UPDATE || x->op == EXPR_SCATTER) && x->inputs[0] == old);
 }
 
-/* Values on the host that nothing else refers to can be changed where they are. */
 static bool assign_on_host(const tsr_array *array, const tsr_array *root, const struct expr *x) {
     const struct expr *old = root->value;
     tsr_strided from, to;
-    if (old->op != EXPR_VALUE || old->flags & (EXPR_IS_LITERAL | EXPR_IS_WEAK) || is_tracked(x) ||
-        atomic_load(&old->references) > 1 || x == old || !expr_on_host(old, &to) ||
+    if (!may_change_data(old) || is_tracked(x) || x == old || !expr_on_host(old, &to) ||
         !expr_on_host(x, &from))
         return false;
     to.read_only = false;
@@ -412,6 +416,12 @@ expr array_copy_of_view(struct expr_builder *b, tsr_array *view) {
                  !tsr_has_gpu(CALL->context->rt);
     if (reads && read_around(b, view, root->value, &memory)) return expr_from_host(b, &memory, 0);
     return array_value(b, view);
+}
+
+const void *tsr_array_peek(const tsr_array *array) {
+    if (!array || array->base || array->shared || array_thread.trace) return NULL;
+    return is_plain_data(array->value) && !tsr_error(array->context->rt) ? array->value->data
+                                                                         : NULL;
 }
 
 struct reading {

@@ -7,7 +7,8 @@
  *
  * Small expressions are folded as they are built. The others are *pending* (pending.c) until a
  * *flush* runs them as one *plan* (plan.c), and gives each that is still in use its value. A trace
- * (trace.c) collects expressions into a function instead.
+ * (trace.c) collects expressions into a function instead. A call on small tensors that keeps coming
+ * builds nothing, and takes a *shortcut* (shortcut.c).
  *
  * On several ranks, each must launch the same work, although one rank may keep a tensor that the
  * others have dropped, or compute with small values alone. Two rules ensure that:
@@ -19,7 +20,7 @@
  * or a refusal. What they make or allocate lasts until the call ends. */
 #pragma once
 
-#include "compiler/graph/graph.h"
+#include "compiler/graph/passes.h"
 
 #include <tsr_tensor.h>
 
@@ -53,6 +54,12 @@ struct tsr_array {
     struct context *context;
     bool is_read_only;
     tsr_array *next_made, **destination; /* during the call that makes it */
+
+    /* Once a shortcut has asked: a digest of its type, shape and strides, and where it starts in
+     * its base, in bytes. */
+    bool has_form;
+    struct digest form;
+    int64_t offset;
 
     /* Of a base. */
     expr value;                   /* NULL if its memory is imported */
@@ -96,7 +103,7 @@ struct context {
     struct compiler *compiler; /* NULL until it is needed */
     struct pending pending;
     VEC(struct unreported_error *) unreported; /* oldest first */
-    struct cache plans;
+    struct cache plans, shortcuts;
     struct table operations; /* by name */
     uint64_t serial;         /* the last that was given to a trace, a visit or an origin */
     int64_t launches_recorded;
@@ -133,6 +140,9 @@ extern _Thread_local struct thread_state array_thread;
 
 typedef void array_body(struct expr_builder *b, void *argument);
 
+/* The context, if a call may take a shortcut: no error stands, and this thread is in no trace. */
+struct context *context_for_shortcuts(tsr_runtime *rt);
+
 /* Runs the body of a public call, and reports any mistake. */
 tsr_status array_run(tsr_runtime *rt, tsr_site site, array_body *body, void *argument);
 
@@ -151,6 +161,17 @@ struct nested_run {
 
 /* Copies a descriptor, or refuses it. Also returns any error that stands. */
 tsr_status array_read_desc(tsr_runtime *rt, void *desc, size_t size, const void *given);
+
+/* The descriptor itself if it is of this release, or else a copy of it in `room`, or NULL. */
+static inline const void *array_current_desc(tsr_runtime *rt, void *room, size_t size,
+                                             const void *given) {
+    if (given && ((const tsr_header *)given)->size == size) return given;
+    return array_read_desc(rt, room, size, given) ? NULL : room;
+}
+
+static inline bool list_holds(const tsr_list *list, size_t item_size, size_t most) {
+    return !list->count || (list->items && list->item_size == item_size && list->count <= most);
+}
 
 /* Leaves the call if the runtime has refused something. */
 void array_check_runtime(struct expr_builder *b);
@@ -183,8 +204,21 @@ static inline bool is_tracked(const struct expr *x) {
     return x->flags & EXPR_IS_TRACKED;
 }
 
-/* A handle with nothing in it, and room for some steps. */
-tsr_array *array_blank(struct expr_builder *b, tsr_dtype dtype, const tsr_coords *shape, int steps);
+/* Whether x's values are on the host, and nothing but those values matters about it. */
+static inline bool is_plain_data(const struct expr *x) {
+    return x->data && !(x->flags & (EXPR_IS_WEAK | EXPR_IS_TRACED | EXPR_IS_TRACKED));
+}
+
+/* Values on the host that nothing else refers to can be changed where they are. */
+static inline bool may_change_data(const struct expr *x) {
+    return is_plain_data(x) && x->op == EXPR_VALUE && !(x->flags & EXPR_IS_LITERAL) &&
+           atomic_load(&x->references) == 1;
+}
+
+/* A handle with nothing in it, and room for some steps. It is the caller's, until array_adopt
+ * makes it last as long as the call. */
+tsr_array *array_alone(struct context *context, const tsr_array_info *info, int steps);
+tsr_array *array_adopt(struct expr_builder *b, tsr_array *array);
 tsr_array *array_new(struct expr_builder *b, expr x);
 
 /* An operation first notes each operand, and then begins, which may flush. */
@@ -246,6 +280,13 @@ expr leaf_of_local_parts(struct expr_builder *b, tsr_array_desc *desc, struct sh
 /* A view of `array`, or a copy where NumPy makes one. `step` may be NULL. */
 tsr_array *view_create(struct expr_builder *b, tsr_array *array, const struct view_step *step,
                        enum complex_part part);
+
+/* The same for the caller to release. Any reshape among the steps must need no copy. */
+tsr_array *view_alone(tsr_array *array, const struct view_step *steps, int count);
+
+/* Where a tensor's elements are among its base's dense values. It returns false unless folding
+ * would read them there too, and with the same strides. */
+bool view_place(const tsr_array *array, struct place *place);
 
 /* The elements of `base` that a tensor has; and `base` with those replaced by x. */
 expr view_read(struct expr_builder *b, const tsr_array *array, expr base);
@@ -339,14 +380,45 @@ struct function function_of(const expr *parameters, int parameter_count, const e
 enum { TINY_WORK = 16384 };
 
 /* Prepares to run a simplified function on the precompiled loops. Returns NULL if it has a layout,
- * a call that they lack, or more work than `most`. Work is counted in elements. */
-struct interpreter *interpreter_create(const struct function *function, int64_t most);
+ * a call that they lack, or more work than `most`. Work is counted in elements. `parameters` has
+ * their strides, and `destinations` has for each result the parameter that it replaces, or -1. With
+ * NULL for those two, parameters are dense and are only read. */
+struct interpreter *interpreter_create(const struct function *function, int64_t most,
+                                       const struct place *parameters, const int *destinations);
 void interpreter_free(struct interpreter *interpreter); /* it ignores NULL */
 int64_t interpreter_work(const struct interpreter *interpreter);
 
 /* Each input has a value. The results are new leaves. */
 void interpreter_run(struct expr_builder *b, struct interpreter *interpreter, const expr *inputs,
                      expr *results);
+
+/* As passes_run. The bases of the parameters, and then of the results, follow its own. */
+const struct expr *interpreter_run_on(const struct interpreter *interpreter, uintptr_t *bases,
+                                      struct error *error);
+
+/* ---- shortcut.c ---- */
+
+enum { MOST_SHORTCUT_OPERANDS = 64 }; /* and results */
+
+struct shortcut_call {
+    struct digest key; /* of all that the call is given, but its operands */
+    const tsr_operand *operands;
+    int count;
+    tsr_array **results;
+
+    /* Either it is a call of this function, or `repeat` makes it again with other operands. */
+    const tsr_function *function;
+    bool (*repeat)(tsr_runtime *rt, const void *desc, const tsr_operand *operands,
+                   tsr_array **results);
+    const void *desc;
+};
+
+/* Returns whether it has made the call. It never blocks. */
+bool shortcut_take(struct context *context, const struct shortcut_call *call);
+
+/* Is told of a call that has succeeded in the usual way. */
+void shortcut_note(struct context *context, const struct shortcut_call *call, int result_count);
+void shortcut_free(void *unused, void *value);
 
 /* ---- share.c ---- */
 

@@ -5,7 +5,7 @@
 
 #include <stdio.h>
 
-enum { PLAN_CACHE_LIMIT = 32 };
+enum { PLAN_CACHE_LIMIT = 32, SHORTCUT_CACHE_LIMIT = 512 };
 
 _Thread_local struct thread_state array_thread;
 
@@ -19,6 +19,7 @@ static void context_destroy(void *state) {
     failures_forget(context);
     pending_clear(&context->pending);
     cache_clear(&context->plans);
+    cache_clear(&context->shortcuts);
     table_clear(&context->operations, table_free_value, NULL);
     if (context->compiler) compiler_destroy(context->compiler);
     free(context);
@@ -35,7 +36,12 @@ static struct context *context_of(tsr_runtime *rt) {
     context->is_reproducible = settings.reproducible;
     context->delivers = context->has_peers || settings.reproducible;
     context->plans = (struct cache){.limit = PLAN_CACHE_LIMIT, .drop = plan_release};
+    context->shortcuts = (struct cache){.limit = SHORTCUT_CACHE_LIMIT, .drop = shortcut_free};
     return context;
+}
+
+struct context *context_for_shortcuts(tsr_runtime *rt) {
+    return array_thread.trace || tsr_error(rt) ? NULL : context_of(rt);
 }
 
 struct compiler *array_compiler(struct expr_builder *b) {
@@ -98,7 +104,7 @@ void array_fail_traced(struct expr_builder *b, const char *what) {
 }
 
 const void *array_items(struct expr_builder *b, const tsr_list *list, size_t item_size) {
-    if (list->count && (!list->items || list->item_size != item_size || list->count > INT32_MAX))
+    if (!list_holds(list, item_size, INT32_MAX))
         EXPR_FAIL(VALUE, "a list is NULL, or has items of another type");
     return list->items;
 }

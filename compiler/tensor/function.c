@@ -281,13 +281,49 @@ static void invoke(struct expr_builder *b, void *argument) {
     }
 }
 
-tsr_status(tsr_function_call)(tsr_function *function, const tsr_function_call_desc *given) {
+/* Returns whether the call may have a shortcut. A view's strides could change how it rounds. */
+static bool list_small_operands(const tsr_function *function, const tsr_function_call_desc *desc,
+                                tsr_operand *operands) {
+    if (!function->interpreter || function->has_layouts ||
+        function->input_count > MOST_SHORTCUT_OPERANDS ||
+        function->result_count > (desc->results ? MOST_SHORTCUT_OPERANDS : 0) ||
+        desc->arguments.count != (size_t)function->argument_count ||
+        !list_holds(&desc->arguments, sizeof *operands, MOST_SHORTCUT_OPERANDS) ||
+        !context_for_shortcuts(function->context->rt))
+        return false;
+    for (int i = 0; i < function->input_count; i++) {
+        operands[i] = i < function->argument_count ? ((const tsr_operand *)desc->arguments.items)[i]
+                                                   : TSR_INPUT(function->inputs[i].captured);
+        const tsr_array *array = operands[i].array;
+        struct place place;
+        if (array ? array->base && !(view_place(array, &place) &&
+                                     place_is_dense(&place, &array->info.shape, array->info.dtype))
+                  : operands[i].dtype == TSR_BOOL)
+            return false;
+    }
+    return true;
+}
+
+tsr_status(tsr_function_call)(tsr_function *function, const tsr_function_call_desc *desc) {
     if (!function) return TSR_ERROR_ARGUMENT;
-    struct invocation call;
-    call.function = function;
     tsr_runtime *rt = function->context->rt;
-    return array_read_desc(rt, &call.desc, sizeof call.desc, given)
-               ?: array_run(rt, call.desc.header.site, invoke, &call);
+    tsr_function_call_desc copy;
+    if (!(desc = array_current_desc(rt, &copy, sizeof copy, desc))) return tsr_error(rt);
+    tsr_operand operands[MOST_SHORTCUT_OPERANDS];
+    struct shortcut_call call = {digest_add(digest_add(DIGEST_EMPTY, 0), function->serial),
+                                 operands, function->input_count, desc->results,
+                                 .function = function};
+    bool may_have_shortcut = list_small_operands(function, desc, operands);
+    if (may_have_shortcut && shortcut_take(function->context, &call)) {
+        if (desc->fit) *desc->fit = TSR_FIT;
+        return TSR_OK;
+    }
+    if (desc->never_blocks) return TSR_ERROR_ARGUMENT;
+    tsr_status status =
+        array_run(rt, desc->header.site, invoke, &(struct invocation){*desc, .function = function});
+    if (!status && may_have_shortcut && !(desc->fit && *desc->fit))
+        shortcut_note(function->context, &call, function->result_count);
+    return status;
 }
 
 static void explain(struct expr_builder *b, void *argument) {

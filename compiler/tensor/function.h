@@ -22,6 +22,7 @@ struct tsr_function {
     char *name;
     struct function graph;
     struct digest digest;
+    uint64_t serial; /* of its trace */
     struct function_input *inputs;
     int input_count, argument_count, result_count;
     bool *gives_scalar; /* by result */

@@ -12,8 +12,10 @@
 #include <inttypes.h>
 #include <math.h>
 
+enum { MOST_SUBSCRIPTS = 3 * TSR_MAX_AXES };
+
 struct indexing {
-    tsr_array_index_desc desc;
+    const tsr_array_index_desc *desc;
     tsr_array *array, *result;
     const tsr_subscript *subscripts;
     int count;
@@ -31,11 +33,10 @@ static bool is_mask(const tsr_subscript *subscript) {
 }
 
 static void count_subscripts(struct expr_builder *b, struct indexing *all) {
-    all->subscripts = ITEMS(tsr_subscript, all->desc.subscripts);
-    all->count = (int)all->desc.subscripts.count;
+    all->subscripts = ITEMS(tsr_subscript, all->desc->subscripts);
+    all->count = (int)all->desc->subscripts.count;
     all->has_ellipsis = all->has_tensor = false;
-    if (all->count > 3 * TSR_MAX_AXES) EXPR_FAIL(INDEX, "there are too many subscripts");
-    array_note(b, all->array);
+    if (all->count > MOST_SUBSCRIPTS) EXPR_FAIL(INDEX, "there are too many subscripts");
     int used = 0, dims = all->array->info.shape.count;
     for (const tsr_subscript *each = all->subscripts; each < all->subscripts + all->count; each++) {
         if (each->kind == TSR_SUBSCRIPT_ARRAY) {
@@ -84,14 +85,16 @@ static void add_slice(struct expr_builder *b, struct indexing *all, const tsr_su
     if (!step) EXPR_FAIL(VALUE, "the step of a slice cannot be zero");
     int64_t start = clipped(slice->start, extent, step), stop = clipped(slice->stop, extent, step);
     int64_t span = step < 0 ? start - stop : stop - start;
-    int64_t count = span > 0 ? (span - 1) / max64(step, -step) + 1 : 0;
+    int64_t count = span <= 0 ? 0 : step == 1 ? span : (span - 1) / max64(step, -step) + 1;
     int loop = add_dimension(b, &all->step.shape, count);
     map->at[map->count++] = (struct index){loop, count ? start : 0, count > 1 ? step : 1};
 }
 
 static void add_whole(struct expr_builder *b, struct indexing *all, int count) {
-    while (count--)
-        add_slice(b, all, &(tsr_subscript)TSR_SLICE(0, TSR_END, 1));
+    for (struct index_map *map = &all->step.map; count--; map->count++) {
+        int loop = add_dimension(b, &all->step.shape, all->array->info.shape.at[map->count]);
+        map->at[map->count] = (struct index){loop, 0, 1};
+    }
 }
 
 static void add_indices(struct expr_builder *b, struct indexing *all, expr x) {
@@ -227,6 +230,7 @@ static tsr_array *view_at_scalars(struct expr_builder *b, const struct indexing 
 
 static void get(struct expr_builder *b, void *argument) {
     struct indexing *all = argument;
+    array_note(b, all->array);
     count_subscripts(b, all);
     if (all->has_tensor) array_begin(b);
     build_map(b, all);
@@ -247,25 +251,19 @@ static void get(struct expr_builder *b, void *argument) {
     result->destination = &all->result;
 }
 
-tsr_array *(tsr_array_get)(tsr_array *array, const tsr_array_index_desc *given) {
-    if (!array) return NULL;
-    struct indexing all;
-    all.array = array;
-    tsr_runtime *rt = array->context->rt;
-    if (array_read_desc(rt, &all.desc, sizeof all.desc, given)) return NULL;
-    return array_run(rt, all.desc.header.site, get, &all) ? NULL : all.result;
-}
-
 /* ---- Writing ---- */
 
 /* The value may have more dimensions than its place, if their extents are 1. */
 static expr value_for(struct expr_builder *b, const struct indexing *all, const tsr_coords *shape) {
-    const tsr_operand *value = &all->desc.value;
+    const tsr_operand *value = &all->desc->value;
     tsr_dtype dtype = all->array->info.dtype;
-    if (!value->array && value->dtype == TSR_F64 && dtype_is_integer(dtype) &&
-        !isfinite(value->real))
-        EXPR_FAIL(VALUE, "cannot assign %g to a tensor of integers", value->real);
-    expr x = expr_convert(b, array_operand(b, value), dtype);
+    expr x = array_operand(b, value);
+    if (x->flags & EXPR_IS_WEAK && x->dtype == TSR_F64 && dtype_is_integer(dtype)) {
+        expr_would_inspect(b, x);
+        if (!value->array && !isfinite(value->real))
+            EXPR_FAIL(VALUE, "cannot assign %g to a tensor of integers", value->real);
+    }
+    x = expr_convert(b, x, dtype);
     int extra = 0;
     while (extra < x->shape.count - shape->count && x->shape.at[extra] == 1)
         extra++;
@@ -290,7 +288,7 @@ static bool set_where(struct expr_builder *b, struct indexing *all) {
     }
     if (!mask || !mask->array->info.size) return false;
     const tsr_coords *shape = &all->array->info.shape, *masked = &mask->array->info.shape;
-    const tsr_array *value = all->desc.value.array;
+    const tsr_array *value = all->desc->value.array;
     tsr_coords rest = {shape->count - first - masked->count, {0}};
     if (value && value->info.size != 1 && value->info.shape.count > rest.count) return false;
     check_mask(b, masked, shape, first);
@@ -304,8 +302,9 @@ static bool set_where(struct expr_builder *b, struct indexing *all) {
 
 static void set(struct expr_builder *b, void *argument) {
     struct indexing *all = argument;
+    array_note(b, all->array);
     count_subscripts(b, all);
-    array_note_operand(b, &all->desc.value);
+    array_note_operand(b, &all->desc->value);
     array_check_writable(b, all->array);
     array_begin(b);
     if (all->has_tensor && set_where(b, all)) return;
@@ -320,15 +319,142 @@ static void set(struct expr_builder *b, void *argument) {
     }
     /* Python ends `x[i] += y` by assigning the view, which is already updated, to itself. */
     tsr_array *view = view_create(b, all->array, step, PART_BOTH);
-    if (!all->desc.value.array || !views_equal(view, all->desc.value.array))
+    if (!all->desc->value.array || !views_equal(view, all->desc->value.array))
         array_assign(b, view, value_for(b, all, &step->shape));
+}
+
+/* ---- Shortcuts ---- */
+
+static bool has_tensor(const tsr_list *list) {
+    const tsr_subscript *subscripts = list->items;
+    for (size_t s = 0; s < list->count; s++)
+        if (subscripts[s].kind == TSR_SUBSCRIPT_ARRAY) return true;
+    return false;
+}
+
+static void build_basic_map(struct expr_builder *b, void *argument) {
+    count_subscripts(b, argument);
+    build_map(b, argument);
+}
+
+/* With no tensor among the subscripts, the step needs no call around it. */
+static bool find_basic_step(struct indexing *all) {
+    struct error ignored;
+    struct expr_builder builder;
+    builder.error = &ignored;
+    return expr_build(&builder, build_basic_map, all);
+}
+
+static bool is_on_host(const tsr_array *array) {
+    const tsr_array *root = array->base ?: array;
+    return !root->shared && is_plain_data(root->value);
+}
+
+/* A view, or one element that is on the host; or else NULL. */
+static tsr_array *get_basic(struct indexing *all) {
+    tsr_array *array = all->array;
+    if (array->info.is_scalar || !find_basic_step(all)) return NULL;
+    if (all->step.shape.count || all->has_ellipsis) return view_alone(array, &all->step, 1);
+    struct place place;
+    if (!is_on_host(array) || !view_place(array, &place)) return NULL;
+    tsr_array_info info = {array->info.dtype, .size = 1, .is_scalar = true};
+    tsr_array *element = array_alone(array->context, &info, 0);
+    element->value = expr_allocate(info.dtype, &info.shape, 1);
+    const char *data = (array->base ?: array)->value->data;
+    memcpy((void *)element->value->data, data + place_index(&place, &all->step.map).offset,
+           dtype_table[info.dtype].size);
+    return element;
+}
+
+/* The operands are the tensor, the value if it is assigned one, and the tensors among subscripts.
+ */
+struct indexing_call {
+    struct shortcut_call call;
+    tsr_list subscripts;
+    bool assigns;
+    tsr_operand operands[2 + MOST_SUBSCRIPTS];
+};
+
+static bool repeat(tsr_runtime *rt, const void *given, const tsr_operand *operands,
+                   tsr_array **results) {
+    const struct indexing_call *call = given;
+    const tsr_operand *next = operands + 1 + call->assigns;
+    tsr_subscript subscripts[MOST_SUBSCRIPTS];
+    for (size_t s = 0; s < call->subscripts.count; s++) {
+        subscripts[s] = ((const tsr_subscript *)call->subscripts.items)[s];
+        if (subscripts[s].kind == TSR_SUBSCRIPT_ARRAY) subscripts[s].array = (next++)->array;
+    }
+    tsr_array_index_desc desc = {.subscripts = TSR_ARRAY(subscripts, call->subscripts.count),
+                                 .value = operands[call->assigns]};
+    struct indexing all = {&desc, .array = operands->array};
+    bool is_done = !array_run(rt, desc.header.site, call->assigns ? set : get, &all);
+    *results = all.result;
+    return is_done;
+}
+
+static void describe_call(struct indexing_call *call, struct indexing *all, tsr_array *array,
+                          tsr_list subscripts, bool assigns) {
+    struct digest key = digest_add(DIGEST_EMPTY, UINT64_MAX - assigns);
+    int count = 0;
+    call->operands[count++] = TSR_INPUT(array);
+    if (assigns) call->operands[count++] = all->desc->value;
+    for (size_t s = 0; s < subscripts.count; s++) {
+        const tsr_subscript *each = (const tsr_subscript *)subscripts.items + s;
+        key = digest_add(digest_add(key, each->kind), (uint64_t)each->start);
+        key = digest_add(digest_add(key, (uint64_t)each->stop), (uint64_t)each->step);
+        if (each->kind == TSR_SUBSCRIPT_ARRAY) call->operands[count++] = TSR_INPUT(each->array);
+    }
+    call->call =
+        (struct shortcut_call){key, call->operands, count, &all->result, .repeat = repeat, call};
+    call->subscripts = subscripts;
+    call->assigns = assigns;
+}
+
+/* An assignment with basic subscripts has the shortcut of an assignment to all of a view, so one
+ * serves every place of that form. */
+static tsr_status get_or_set(struct indexing *all, bool assigns) {
+    const tsr_array_index_desc *desc = all->desc;
+    tsr_array *array = all->array, *view = NULL;
+    tsr_runtime *rt = array->context->rt;
+    struct context *context = context_for_shortcuts(rt);
+    bool is_valid =
+        context && list_holds(&desc->subscripts, sizeof(tsr_subscript), MOST_SUBSCRIPTS);
+    bool is_basic = is_valid && !has_tensor(&desc->subscripts);
+    if (is_basic && !assigns && (all->result = get_basic(all))) return TSR_OK;
+
+    bool may_have_shortcut =
+        is_valid && is_on_host(array) && (!is_basic || (assigns && find_basic_step(all)));
+    struct indexing_call call;
+    if (may_have_shortcut) {
+        view = is_basic ? view_alone(array, &all->step, 1) : NULL;
+        describe_call(&call, all, view ?: array, view ? (tsr_list){0} : desc->subscripts, assigns);
+    }
+    tsr_status status = TSR_OK;
+    if (!may_have_shortcut || !shortcut_take(context, &call.call)) {
+        status = desc->never_blocks ? TSR_ERROR_ARGUMENT
+                                    : array_run(rt, desc->header.site, assigns ? set : get, all);
+        if (!status && may_have_shortcut) shortcut_note(context, &call.call, !assigns);
+    }
+    tsr_array_release(view);
+    return status;
+}
+
+/* ---- The calls ---- */
+
+tsr_array *(tsr_array_get)(tsr_array *array, const tsr_array_index_desc *given) {
+    if (!array) return NULL;
+    tsr_array_index_desc copy;
+    struct indexing all;
+    all.array = array;
+    all.desc = array_current_desc(array->context->rt, &copy, sizeof copy, given);
+    return all.desc && !get_or_set(&all, false) ? all.result : NULL;
 }
 
 tsr_status(tsr_array_set)(tsr_array *array, const tsr_array_index_desc *given) {
     if (!array) return TSR_ERROR_ARGUMENT;
+    tsr_array_index_desc copy;
     struct indexing all;
     all.array = array;
-    tsr_runtime *rt = array->context->rt;
-    return array_read_desc(rt, &all.desc, sizeof all.desc, given)
-               ?: array_run(rt, all.desc.header.site, set, &all);
+    all.desc = array_current_desc(array->context->rt, &copy, sizeof copy, given);
+    return all.desc ? get_or_set(&all, true) : tsr_error(array->context->rt);
 }

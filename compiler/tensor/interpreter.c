@@ -1,28 +1,31 @@
-/* Runs a function on the precompiled loops, one node at a time, in host memory.
+/* Runs a function on the precompiled loops, in host memory, as one list of passes.
  *
- * Each node that is computed has a slot in one block of memory, and passes that on after its last
- * use. A view only has other strides on its input's memory. */
+ * Each node that is computed has a slot in scratch memory, and passes that on after its last use,
+ * unless it is written straight to a result. A view only has other strides on its input's memory.
+ */
 #include "compiler/tensor/array.h"
 
 enum { NODE_WORK = 64 }; /* the elements that could be computed while a node is being set up */
 
-struct step {
-    const struct expr *x;
-    int *inputs;
-    int owner;    /* the step whose memory it uses */
-    int last_use; /* of an owner's memory */
-    bool is_computed;
-    size_t slot, bytes; /* where an owner's memory is in the block, if it is there */
-    int64_t offset;     /* in bytes, from the start of the owner's memory */
-    tsr_strided memory; /* `data` is set in each run */
-};
-
 struct interpreter {
     struct function function;
-    struct step *steps;
-    int count, most_inputs, *results;
+    struct passes passes;
     int64_t work;
-    size_t bytes;
+    bool *is_read; /* by parameter */
+};
+
+/* What is known of a node while the passes are made. */
+struct step {
+    const struct expr *x;
+    int owner; /* the step whose memory it uses */
+    bool is_computed;
+    struct place place; /* from the start of the owner's memory */
+
+    /* Of an owner. An update may take over the memory of its base. */
+    int last_use, first_owner;
+    int end; /* the last use of the memory, if it is the first owner */
+    int base;
+    int64_t start;
 };
 
 static size_t bytes_of(tsr_dtype dtype, const tsr_coords *shape) {
@@ -51,72 +54,169 @@ static double work_of(const struct expr *x) {
     return work + iterations + (x->input_count ? NODE_WORK : 0);
 }
 
-static void describe(struct interpreter *interpreter, int n, const struct expr *x) {
-    struct step *step = &interpreter->steps[n];
-    *step = (struct step){x, NEW_ARRAY(int, (size_t)x->input_count + 1), n,
-                          .memory = {.dtype = x->dtype, .shape = x->shape}};
-    step->memory = strided_with_strides(&step->memory);
-    for (int i = 0; i < x->input_count; i++) {
-        step->inputs[i] = x->inputs[i]->position;
-        interpreter->steps[interpreter->steps[step->inputs[i]].owner].last_use = n;
-    }
-    interpreter->most_inputs = (int)max64(interpreter->most_inputs,
-                                          x->input_count + (x->call ? x->call->result_count : 0));
-    const struct step *first = &interpreter->steps[step->inputs[0]];
-    if (x->data || x->op == EXPR_PARAMETER) return;
-    if (x->op == EXPR_VIEW) {
-        step->memory = first->memory;
-        step->offset = first->offset;
-        for (int d = 0; d < x->maps->count; d++)
-            step->offset += x->maps->at[d].offset * first->memory.strides.at[d] *
-                            (int64_t)dtype_table[x->dtype].size;
-        strided_index(&step->memory, &x->shape, x->maps);
+static size_t slot_bytes(const struct expr *x) {
+    return x->call ? result_offset(x->call, x->call->result_count) : bytes_of(x->dtype, &x->shape);
+}
+
+/* ---- Memory ---- */
+
+static void describe(struct step *steps, const struct expr *x, const struct place *parameters) {
+    int n = x->position;
+    struct step *step = &steps[n];
+    *step = (struct step){x, n, .place = place_dense(0, 0, &x->shape, x->dtype), .first_owner = n};
+    for (int i = 0; i < x->input_count; i++)
+        steps[steps[x->inputs[i]->position].owner].last_use = n;
+    const struct step *first = x->input_count ? &steps[x->inputs[0]->position] : step;
+    if (x->data) {
+        step->base = BASE_ABSOLUTE;
+        step->start = (int64_t)(uintptr_t)x->data;
+    } else if (x->op == EXPR_PARAMETER) {
+        step->base = BASE_COUNT + x->number;
+        if (parameters) step->place = parameters[x->number];
+        step->place.offset = 0;
+    } else if (x->op == EXPR_VIEW) {
+        step->place = place_index(&first->place, x->maps);
+        step->owner = first->owner;
     } else if (x->op == EXPR_RESULT) {
-        step->offset = (int64_t)result_offset(first->x->call, x->number);
+        step->place.offset = (int64_t)result_offset(first->x->call, x->number);
+        step->owner = first->owner;
+    } else if (x->op == EXPR_RESHAPE && place_is_dense(&first->place, &first->x->shape, x->dtype)) {
+        step->place.offset = first->place.offset;
+        step->owner = first->owner;
     } else {
         step->is_computed = true;
-        step->bytes =
-            x->call ? result_offset(x->call, x->call->result_count) : bytes_of(x->dtype, &x->shape);
-        return;
+        step->base = BASE_SCRATCH;
     }
-    step->owner = first->owner;
 }
 
-/* An update takes over the slot of its base, if nothing else is to read that. */
-static bool is_in_place(const struct interpreter *interpreter, int n) {
-    const struct step *steps = interpreter->steps, *step = &steps[n],
-                      *base = &steps[step->inputs[0]];
-    if (step->x->op != EXPR_UPDATE && step->x->op != EXPR_SCATTER) return false;
-    for (int i = 1; i < step->x->input_count; i++)
-        if (steps[step->inputs[i]].owner == step->inputs[0]) return false;
-    return base->is_computed && base->last_use == n;
+/* An update takes over the memory of its base, if nothing else is to read that. */
+static void join_updates(struct step *steps, int count) {
+    for (int n = 0; n < count; n++) {
+        const struct expr *x = steps[n].x;
+        bool joins = steps[n].is_computed && (x->op == EXPR_UPDATE || x->op == EXPR_SCATTER);
+        const struct step *base = joins ? &steps[x->inputs[0]->position] : NULL;
+        for (int i = 1; joins && i < x->input_count; i++)
+            joins = steps[x->inputs[i]->position].owner != base->x->position;
+        if (joins && base->is_computed && base->last_use == n)
+            steps[n].first_owner = base->first_owner;
+        steps[steps[n].first_owner].end = steps[n].last_use;
+    }
 }
 
-static void assign_slots(struct interpreter *interpreter) {
-    VEC(struct step *) holders = {0}; /* the latest of each slot */
-    for (int n = 0; n < interpreter->count; n++) {
-        struct step *step = &interpreter->steps[n];
-        if (!step->is_computed) continue;
-        const struct step *base =
-            is_in_place(interpreter, n) ? &interpreter->steps[step->inputs[0]] : NULL;
-        size_t h = 0;
+static size_t assign_slots(struct step *steps, int count) {
+    VEC(const struct step *) holders = {0}; /* the latest of each slot */
+    size_t total = 0;
+    for (int n = 0; n < count; n++) {
+        struct step *step = &steps[n];
+        if (step->base != BASE_SCRATCH || step->first_owner != n) continue;
+        size_t h = 0, bytes = slot_bytes(step->x);
         while (h < holders.count &&
-               (base ? holders.at[h] != base
-                     : holders.at[h]->last_use >= n || holders.at[h]->bytes != step->bytes))
+               (holders.at[h]->end >= n || slot_bytes(holders.at[h]->x) != bytes))
             h++;
         if (h < holders.count) {
-            step->slot = holders.at[h]->slot;
+            step->start = holders.at[h]->start;
             holders.at[h] = step;
         } else {
-            step->slot = interpreter->bytes;
-            interpreter->bytes += step->bytes;
+            step->start = (int64_t)total;
+            total += bytes;
             VEC_PUSH(&holders, step);
         }
     }
     VEC_FREE(&holders);
+    return total;
 }
 
-struct interpreter *interpreter_create(const struct function *function, int64_t most) {
+static struct step *memory_of(struct step *steps, const struct expr *x) {
+    return &steps[steps[steps[x->position].owner].first_owner];
+}
+
+static struct place place_of(struct step *steps, const struct expr *x) {
+    struct place place = steps[x->position].place;
+    place.base = memory_of(steps, x)->base;
+    place.offset += memory_of(steps, x)->start;
+    return place;
+}
+
+/* ---- Passes ---- */
+
+static void add_nodes(struct passes *passes, struct step *steps, int count) {
+    VEC(struct place) places = {0};
+    for (const struct step *step = steps; step < steps + count; step++) {
+        const struct expr *x = step->x;
+        if (!step->is_computed) continue;
+        places.count = 0;
+        for (int i = 0; i < x->input_count; i++)
+            VEC_PUSH(&places, place_of(steps, x->inputs[i]));
+        struct place own = place_of(steps, x);
+        if (!x->call) VEC_PUSH(&places, own);
+        for (int r = 0; x->call && r < x->call->result_count; r++)
+            VEC_PUSH(&places, place_dense(own.base, own.offset + (int64_t)result_offset(x->call, r),
+                                          &x->call->results[r].shape, x->call->results[r].dtype));
+        passes_add_node(passes, x, places.at);
+    }
+    VEC_FREE(&places);
+}
+
+/* Parameters are written last, and what goes to one from another is first set aside. */
+static void add_results(struct passes *passes, struct step *steps, const struct function *function,
+                        const struct place *parameters, const int *destinations) {
+    struct place *sources = NEW_ARRAY(struct place, (size_t)function->result_count);
+    size_t end = 0;
+    for (int r = 0; r < function->result_count; r++) {
+        const struct expr *x = function->results[r], *owner = memory_of(steps, x)->x;
+        struct place from = sources[r] = place_of(steps, x);
+        if (!destinations || destinations[r] < 0) {
+            sources[r] =
+                place_dense(BASE_COUNT + function->parameter_count + r, 0, &x->shape, x->dtype);
+            if (from.base == sources[r].base) continue;
+        } else if (owner->op == EXPR_PARAMETER && !(owner->flags & EXPR_IS_WEAK)) {
+            sources[r] = place_dense(BASE_SCRATCH, (int64_t)(passes->scratch_kept + end), &x->shape,
+                                     x->dtype);
+            end += bytes_of(x->dtype, &x->shape);
+        } else {
+            continue;
+        }
+        passes_add_copy(passes, x->dtype, &x->shape, &sources[r], &from);
+    }
+    if (end > passes->scratch_size) passes->scratch_size = end;
+    for (int r = 0; destinations && r < function->result_count; r++) {
+        const struct expr *x = function->results[r];
+        if (destinations[r] < 0) continue;
+        struct place to = parameters[destinations[r]];
+        to.base = BASE_COUNT + destinations[r];
+        to.offset = 0;
+        passes_add_copy(passes, x->dtype, &x->shape, &to, &sources[r]);
+    }
+    free(sources);
+}
+
+static void add_passes(struct passes *passes, const struct function *function,
+                       const struct expr_order *order, const struct place *parameters,
+                       const int *destinations) {
+    struct step *steps = NEW_ARRAY(struct step, (size_t)order->count);
+    for (int n = 0; n < order->count; n++)
+        describe(steps, order->at[n], parameters);
+    for (int r = 0; r < function->result_count; r++)
+        steps[steps[function->results[r]->position].owner].last_use = order->count;
+    join_updates(steps, order->count);
+    for (int r = 0; r < function->result_count; r++) {
+        const struct expr *x = function->results[r];
+        struct step *memory = memory_of(steps, x);
+        if (memory->base == BASE_SCRATCH && !memory->x->call && memory->x->size == x->size &&
+            (!destinations || destinations[r] < 0) &&
+            place_is_dense(&steps[x->position].place, &x->shape, x->dtype))
+            memory->base = BASE_COUNT + function->parameter_count + r;
+    }
+    passes->scratch_kept = assign_slots(steps, order->count);
+    add_nodes(passes, steps, order->count);
+    add_results(passes, steps, function, parameters, destinations);
+    free(steps);
+}
+
+/* ---- Interpreters ---- */
+
+struct interpreter *interpreter_create(const struct function *function, int64_t most,
+                                       const struct place *parameters, const int *destinations) {
     struct expr_order order = expr_sort(function->results, function->result_count, NULL);
     double work = 0;
     for (int n = 0; n < order.count; n++) {
@@ -128,18 +228,13 @@ struct interpreter *interpreter_create(const struct function *function, int64_t 
         work += (double)function->results[r]->size;
     struct interpreter *interpreter = work <= (double)most ? NEW(struct interpreter) : NULL;
     if (interpreter) {
-        *interpreter = (struct interpreter){
-            function_of(function->parameters, function->parameter_count, function->results,
-                        function->result_count),
-            NEW_ARRAY(struct step, (size_t)order.count + 1), order.count,
-            .results = NEW_ARRAY(int, (size_t)function->result_count + 1), .work = (int64_t)work};
+        interpreter->function = function_of(function->parameters, function->parameter_count,
+                                            function->results, function->result_count);
+        interpreter->work = (int64_t)work;
+        interpreter->is_read = NEW_ARRAY(bool, (size_t)function->parameter_count);
         for (int n = 0; n < order.count; n++)
-            describe(interpreter, n, order.at[n]);
-        for (int r = 0; r < function->result_count; r++) {
-            int n = interpreter->results[r] = function->results[r]->position;
-            interpreter->steps[interpreter->steps[n].owner].last_use = order.count;
-        }
-        assign_slots(interpreter);
+            if (order.at[n]->op == EXPR_PARAMETER) interpreter->is_read[order.at[n]->number] = true;
+        add_passes(&interpreter->passes, function, &order, parameters, destinations);
     }
     free(order.at);
     return interpreter;
@@ -147,11 +242,9 @@ struct interpreter *interpreter_create(const struct function *function, int64_t 
 
 void interpreter_free(struct interpreter *interpreter) {
     if (!interpreter) return;
-    for (int n = 0; n < interpreter->count; n++)
-        free(interpreter->steps[n].inputs);
+    passes_free(&interpreter->passes);
     function_free(&interpreter->function);
-    free(interpreter->steps);
-    free(interpreter->results);
+    free(interpreter->is_read);
     free(interpreter);
 }
 
@@ -159,44 +252,39 @@ int64_t interpreter_work(const struct interpreter *interpreter) {
     return interpreter->work;
 }
 
-static void *data_of(struct expr_builder *b, expr input) {
-    if (!input->buffer) return (void *)input->data;
+const struct expr *interpreter_run_on(const struct interpreter *interpreter, uintptr_t *bases,
+                                      struct error *error) {
+    return passes_run(&interpreter->passes, bases, error);
+}
+
+static const void *data_of(struct expr_builder *b, expr input) {
+    if (!input->buffer) return input->data;
     void *data = array_allocate(b, bytes_of(input->dtype, &input->shape));
     array_read_dense(b, input, data);
     return data;
 }
 
-static void evaluate(struct expr_builder *b, const struct step *steps, const struct step *step,
-                     tsr_strided *operands) {
-    const struct expr *x = step->x;
-    for (int i = 0; i < x->input_count; i++)
-        operands[i] = steps[step->inputs[i]].memory;
-    tsr_strided *results = operands + x->input_count;
-    for (int r = 0; x->call && r < x->call->result_count; r++)
-        results[r] = (tsr_strided){(char *)step->memory.data + result_offset(x->call, r),
-                                   x->call->results[r].dtype, .shape = x->call->results[r].shape};
-    if (!expr_evaluate(x, operands, x->call ? results : &step->memory, b->error)) return;
-    b->site = x->site;
-    array_fail_again(b, x->call ? MISTAKE_VALUE : MISTAKE_INDEX);
-}
-
 void interpreter_run(struct expr_builder *b, struct interpreter *interpreter, const expr *inputs,
                      expr *results) {
-    char *block = array_allocate(b, interpreter->bytes);
-    tsr_strided *operands = ALLOCATE(tsr_strided, interpreter->most_inputs);
-    struct step *steps = interpreter->steps;
-    for (struct step *step = steps; step < steps + interpreter->count; step++) {
-        const struct expr *x = step->x;
-        if (step->is_computed) {
-            step->memory.data = block + step->slot;
-            evaluate(b, steps, step, operands);
-        } else if (x->op == EXPR_PARAMETER) {
-            step->memory.data = data_of(b, inputs[x->number]);
-        } else {
-            step->memory.data =
-                x->data ? (void *)x->data : (char *)steps[step->owner].memory.data + step->offset;
-        }
+    const struct function *function = &interpreter->function;
+    uintptr_t *bases =
+        ALLOCATE(uintptr_t, BASE_COUNT + function->parameter_count + function->result_count);
+    uintptr_t *next = bases + BASE_COUNT;
+    for (int i = 0; i < function->parameter_count; i++)
+        *next++ = interpreter->is_read[i] ? (uintptr_t)data_of(b, inputs[i]) : 0;
+    for (int r = 0; r < function->result_count; r++) {
+        const struct expr *x = function->results[r];
+        results[r] = expr_keep(b, expr_allocate(x->dtype, &x->shape, x->size));
+        expr_release(results[r]);
+        *next++ = (uintptr_t)results[r]->data;
     }
-    for (int r = 0; r < interpreter->function.result_count; r++)
-        results[r] = leaf_of_host(b, &steps[interpreter->results[r]].memory);
+    const struct expr *failed = interpreter_run_on(interpreter, bases, b->error);
+    if (failed) {
+        b->site = failed->site;
+        array_fail_again(b, failed->call ? MISTAKE_VALUE : MISTAKE_INDEX);
+    }
+    for (expr *x = results; x < results + function->result_count; x++)
+        if ((*x)->size > EXPR_FOLDED_SIZE)
+            *x = leaf_of_host(
+                b, &(tsr_strided){(void *)(*x)->data, (*x)->dtype, .shape = (*x)->shape});
 }

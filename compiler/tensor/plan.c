@@ -148,7 +148,7 @@ static struct plan *find_plan(struct expr_builder *b, const struct plan_request 
     plan->can_fail = can_fail(&plan->function);
     if (may_interpret(b, request))
         plan->interpreter = interpreter_create(
-            &plan->function, request->listing ? MOST_INTERPRETED_WORK : TINY_WORK);
+            &plan->function, request->listing ? MOST_INTERPRETED_WORK : TINY_WORK, NULL, NULL);
     plan->runs = 0;
     return plan;
 }

@@ -143,7 +143,8 @@ static void import(struct expr_builder *b, void *argument) {
         EXPR_FAIL(VALUE, "cannot make a tensor of shape %s: %s", coords_text(&memory->shape).text,
                   error.text);
     array_compiler(b);
-    tsr_array *array = array_blank(b, memory->dtype, &memory->shape, 0);
+    tsr_array_info info = {memory->dtype, memory->shape, .size = shape_elements(&memory->shape)};
+    tsr_array *array = array_adopt(b, array_alone(CALL->context, &info, 0));
     array->shared = NEW(struct shared_memory);
     *array->shared = (struct shared_memory){strided_with_strides(memory), .is_imported = true,
                                             import->desc.on_release, import->desc.user};

@@ -205,7 +205,7 @@ static void prepare_interpreter(struct expr_builder *b, tsr_function *function) 
     struct function simple =
         function_of(graph->parameters, graph->parameter_count, graph->results, graph->result_count);
     function_simplify(b, &simple);
-    function->interpreter = interpreter_create(&simple, TINY_WORK);
+    function->interpreter = interpreter_create(&simple, TINY_WORK, NULL, NULL);
     function_free(&simple);
 }
 
@@ -250,6 +250,7 @@ static void end(struct expr_builder *b, void *argument) {
     for (int r = 0; r < count; r++)
         function->gives_scalar[r] = arrays[r]->info.is_scalar;
     function->graph = function_of(parameters, function->input_count, results, all);
+    function->serial = trace->serial;
     function->digest = function_digest_with_lines(&function->graph);
     prepare_interpreter(b, function);
 }

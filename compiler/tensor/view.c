@@ -104,23 +104,49 @@ static void add_step(tsr_array *view, const struct view_step *step) {
     if (!step->is_reshape) last->map = index_map_compose(&last->map, &step->map);
 }
 
+tsr_array *view_alone(tsr_array *array, const struct view_step *steps, int count) {
+    tsr_array *view = array_alone(array->context, &array->info, array->step_count + count);
+    tsr_array_info *info = &view->info;
+    if (count) info->shape = steps[count - 1].shape;
+    if (count) info->size = shape_elements(&info->shape);
+    info->is_view = true;
+    info->is_scalar = info->was_assigned = info->is_number = false;
+    view->base = tsr_array_retain(array->base ?: array);
+    view->part = array->part;
+    view->is_read_only = array->base && array->is_read_only;
+    for (; view->step_count < array->step_count; view->step_count++)
+        view->steps[view->step_count] = array->steps[view->step_count];
+    for (int s = 0; s < count; s++)
+        add_step(view, &steps[s]);
+    for (int s = 0; s < view->step_count; s++)
+        if (view->steps[s].index) view->has_index = tsr_array_retain(view->steps[s].index);
+    return view;
+}
+
 tsr_array *view_create(struct expr_builder *b, tsr_array *array, const struct view_step *step,
                        enum complex_part part) {
     if (step && step->is_reshape && !can_reshape(array, &step->shape))
         return array_new(b, expr_reshape(b, array_value(b, array), step->shape));
-    tsr_dtype dtype = part ? dtype_table[array->info.dtype].part : array->info.dtype;
-    tsr_array *view =
-        array_blank(b, dtype, step ? &step->shape : &array->info.shape, array->step_count + 1);
-    view->info.is_view = true;
-    view->base = tsr_array_retain(array->base ?: array);
-    view->part = part ?: array->part;
-    view->is_read_only = array->base && array->is_read_only;
-    view->step_count = array->step_count;
-    memcpy(view->steps, array->steps, (size_t)array->step_count * sizeof *view->steps);
-    if (step) add_step(view, step);
-    for (int s = 0; s < view->step_count; s++)
-        if (view->steps[s].index) view->has_index = tsr_array_retain(view->steps[s].index);
+    tsr_array *view = array_adopt(b, view_alone(array, step, step != NULL));
+    if (part) view->info.dtype = dtype_table[array->info.dtype].part;
+    if (part) view->part = part;
     return view;
+}
+
+/* Folding copies a part, and a reshape of strided elements. It keeps a repeated scalar a scalar. */
+bool view_place(const tsr_array *array, struct place *place) {
+    const tsr_array_info *base = &(array->base ?: array)->info;
+    if (array->has_index || array->part || (!base->shape.count && array->info.size > 1))
+        return false;
+    const tsr_coords *shape = &base->shape;
+    *place = place_dense(0, 0, shape, base->dtype);
+    for (int s = 0; s < array->step_count; shape = &array->steps[s++].shape) {
+        const struct view_step *step = &array->steps[s];
+        if (step->is_reshape && !place_is_dense(place, shape, base->dtype)) return false;
+        *place = step->is_reshape ? place_dense(0, place->offset, &step->shape, base->dtype)
+                                  : place_index(place, &step->map);
+    }
+    return true;
 }
 
 bool views_equal(const tsr_array *x, const tsr_array *y) {

@@ -158,11 +158,11 @@ static PyObject *leave_with_text(struct entry *entry, char *text) {
     return string;
 }
 
-static PyObject *leave_with_results(struct entry *entry, PyObject *version, tsr_array **results,
-                                    int count) {
-    if (count == 1 && number_at(FIELD(RESULT), 0) == NODE_TENSOR)
-        return leave_with_tensor(entry, results[0]);
-    PyObject *leaves = leave_with_tensors(entry, results, count);
+/* As tensors_wrap, but it gives the function's own structure. */
+static PyObject *wrap_results(tsr_runtime *rt, PyObject *version, tsr_array **results, int count) {
+    if (rt && count == 1 && number_at(FIELD(RESULT), 0) == NODE_TENSOR)
+        return tensor_wrap(rt, results[0]);
+    PyObject *leaves = tensors_wrap(rt, results, count);
     PyObject *result = leaves ? assemble(FIELD(RESULT), leaves) : NULL;
     Py_XDECREF(leaves);
     return result;
@@ -173,7 +173,8 @@ static PyObject *call_function(PyObject *version, const struct operands *all,
                                struct changes *changes, struct attempt *attempt) {
     const Function *function = (Function *)FIELD(FUNCTION), *gradient = (Function *)FIELD(GRADIENT);
     tsr_array *few[FEW_OPERANDS] = {0};
-    tsr_function_call_desc desc = {.arguments = TSR_ARRAY(all->at, all->count),
+    tsr_function_call_desc desc = {.header.size = sizeof desc,
+                                   .arguments = TSR_ARRAY(all->at, all->count),
                                    .fit = &attempt->fit,
                                    .recompute = FIELD(RECOMPUTES) == Py_True};
     desc.gradient = (PyObject *)gradient == Py_None ? NULL : gradient->function;
@@ -181,8 +182,13 @@ static PyObject *call_function(PyObject *version, const struct operands *all,
         function->result_count <= FEW_OPERANDS ? few : new_array_list(function->result_count);
     struct entry entry;
     PyObject *result = NULL;
-    if (desc.results && enter(&entry)) {
-        desc.header = (tsr_header){sizeof desc, entry.site};
+    desc.never_blocks = true;
+    if (desc.results && !changes->count && !attempt->stage && idle_runtime() &&
+        !(tsr_function_call)(function->function, &desc)) {
+        result = wrap_results(function->rt, version, desc.results, function->result_count);
+    } else if (desc.results && enter(&entry)) {
+        desc.header.site = entry.site;
+        desc.never_blocks = false;
         bool is_recaptured =
             !changes->count ||
             (!desc.gradient && tsr_function_recapture(function->function, changes->from,
@@ -193,7 +199,8 @@ static PyObject *call_function(PyObject *version, const struct operands *all,
                 &entry, (tsr_function_explain)(function->function,
                                                *attempt->stage ? attempt->stage : NULL, &desc));
         else if (is_recaptured && !(tsr_function_call)(function->function, &desc) && !attempt->fit)
-            result = leave_with_results(&entry, version, desc.results, function->result_count);
+            result = wrap_results(leave(&entry) ? entry.rt : NULL, version, desc.results,
+                                  function->result_count);
         else
             leave(&entry);
         if (changes->count) PyList_SetSlice(FIELD(TENSORS), 0, PY_SSIZE_T_MAX, changes->now);

@@ -37,6 +37,10 @@ struct entry {
 bool enter(struct entry *entry);
 bool leave(struct entry *entry);
 
+/* The runtime, if it has started and no thread is in it; or else NULL. While the caller holds the
+ * GIL, it may then make calls that never block, with no `enter`. */
+tsr_runtime *idle_runtime(void);
+
 bool runtime_has_started(void);
 
 /* The innermost line that is not the package's own. Its file lasts as long as the process. */
@@ -101,8 +105,10 @@ tsr_dtype widest_of_kind(tsr_dtype dtype);
 
 int to_array(PyObject *object, void *array); /* a tsr_array *, for "O&" */
 
-/* These take over the references, even if they fail. The last returns a tuple. */
+/* These take over the references, even if they fail. Those for several return a tuple,
+ * and the first of them fails if `rt` is NULL. */
 PyObject *tensor_wrap(tsr_runtime *rt, tsr_array *array);
+PyObject *tensors_wrap(tsr_runtime *rt, tsr_array *const *arrays, int count);
 PyObject *leave_with_tensor(struct entry *entry, tsr_array *array);
 PyObject *leave_with_tensors(struct entry *entry, tsr_array *const *arrays, int count);
 

@@ -90,20 +90,28 @@ static bool integers_fit(const struct operands *all) {
 
 /* `out` is the tensor of `desc->out`, or NULL. */
 static PyObject *run(tsr_array_op_desc *desc, const struct operands *all, PyObject *out) {
-    struct entry entry;
-    if (!integers_fit(all) || !enter(&entry)) return NULL;
+    if (!integers_fit(all)) return NULL;
     tsr_array *results[TSR_MAX_RESULTS + 1];
-    desc->header = (tsr_header){sizeof *desc, entry.site};
+    desc->header.size = sizeof *desc;
     desc->operands = TSR_ARRAY(all->at, all->count);
     desc->more = results + 1;
-    results[0] = (tsr_array_op)(entry.rt, desc);
+    desc->never_blocks = true;
+    struct entry entry = {.rt = idle_runtime()};
+    results[0] = entry.rt ? (tsr_array_op)(entry.rt, desc) : NULL;
+    bool is_good = results[0] || enter(&entry);
+    if (!results[0] && is_good) {
+        desc->header.site = entry.site;
+        desc->never_blocks = false;
+        results[0] = (tsr_array_op)(entry.rt, desc);
+        is_good = leave(&entry);
+    }
     desc->more = NULL;
-    if (out) return leave(&entry) ? Py_NewRef(out) : NULL;
+    if (out) return is_good ? Py_NewRef(out) : NULL;
     int count = results[0] ? 1 : 0;
     while (count && results[count])
         count++;
-    return count > 1 ? leave_with_tensors(&entry, results, count)
-                     : leave_with_tensor(&entry, results[0]);
+    if (is_good && count == 1) return tensor_wrap(entry.rt, results[0]);
+    return tensors_wrap(is_good ? entry.rt : NULL, results, count);
 }
 
 /* y is NULL for an operator of one operand. */
@@ -362,14 +370,19 @@ static bool read_subscripts(struct operands *all, PyObject *key, tsr_subscript *
 
 static PyObject *get_item(PyObject *self, PyObject *key) {
     tsr_subscript subscripts[MOST_SUBSCRIPTS];
-    tsr_array_index_desc desc = {.header.size = sizeof desc};
+    tsr_array_index_desc desc = {.header.size = sizeof desc, .never_blocks = true};
     struct operands all;
     struct entry entry;
     PyObject *result = NULL;
     operands_init(&all, 1);
-    if (operands_add(&all, self) && read_subscripts(&all, key, subscripts, &desc.subscripts) &&
-        enter(&entry)) {
+    bool is_good =
+        operands_add(&all, self) && read_subscripts(&all, key, subscripts, &desc.subscripts);
+    tsr_array *array = is_good && idle_runtime() ? (tsr_array_get)(all.at[0].array, &desc) : NULL;
+    if (array) {
+        result = tensor_wrap(((Tensor *)self)->rt, array);
+    } else if (is_good && enter(&entry)) {
         desc.header.site = entry.site;
+        desc.never_blocks = false;
         result = leave_with_tensor(&entry, (tsr_array_get)(all.at[0].array, &desc));
     }
     operands_free(&all);
@@ -382,15 +395,17 @@ static int set_item(PyObject *self, PyObject *key, PyObject *value) {
         return -1;
     }
     tsr_subscript subscripts[MOST_SUBSCRIPTS];
-    tsr_array_index_desc desc = {.header.size = sizeof desc};
+    tsr_array_index_desc desc = {.header.size = sizeof desc, .never_blocks = true};
     struct operands all;
     struct entry entry;
     operands_init(&all, 2);
     bool is_good = operands_add(&all, self) && operands_add(&all, value) && integers_fit(&all) &&
-                   read_subscripts(&all, key, subscripts, &desc.subscripts) && enter(&entry);
-    if (is_good) {
+                   read_subscripts(&all, key, subscripts, &desc.subscripts);
+    if (is_good) desc.value = all.at[1];
+    if (is_good && (!idle_runtime() || (tsr_array_set)(all.at[0].array, &desc)) &&
+        (is_good = enter(&entry))) {
         desc.header.site = entry.site;
-        desc.value = all.at[1];
+        desc.never_blocks = false;
         (tsr_array_set)(all.at[0].array, &desc);
         is_good = leave(&entry);
     }

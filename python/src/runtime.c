@@ -14,6 +14,7 @@ static _Atomic(tsr_runtime *) runtime;
 static atomic_bool has_started, has_ended, is_abandoned;
 static atomic_int running_tasks;
 static long forks;
+static int entered; /* threads between enter and leave; the GIL protects it */
 static PyObject *task_error, *index_error, *matrix_error, *traced_error;
 static tsr_array_error mistake; /* of the call that holds the lock */
 
@@ -179,6 +180,10 @@ static void start(tsr_site site) {
     has_started = rt != NULL;
 }
 
+tsr_runtime *idle_runtime(void) {
+    return entered || (running_tasks && thread.is_inside) ? NULL : runtime;
+}
+
 bool enter(struct entry *entry) {
     if (thread.is_inside) {
         PyErr_SetString(PyExc_RuntimeError,
@@ -188,6 +193,7 @@ bool enter(struct entry *entry) {
     entry->site = user_site();
     if (PyErr_Occurred()) return false;
     thread.is_inside = true;
+    entered++;
     entry->thread = PyEval_SaveThread();
     pthread_mutex_lock(&lock);
     if (!runtime && !has_ended) start(entry->site);
@@ -199,6 +205,7 @@ static bool return_to_python(struct entry *entry, bool has_failed) {
     pthread_mutex_unlock(&lock);
     PyEval_RestoreThread(entry->thread);
     thread.is_inside = false;
+    entered--;
     if (thread.deferred[0]) {
         PyErr_Restore(thread.deferred[0], thread.deferred[1], thread.deferred[2]);
         thread.deferred[0] = NULL;
@@ -305,7 +312,7 @@ static void after_fork_in_child(void) {
     pthread_mutex_init(&lock, NULL);
     runtime = NULL;
     has_started = false;
-    running_tasks = 0;
+    running_tasks = entered = 0;
     forks++;
 }
 

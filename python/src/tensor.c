@@ -5,7 +5,7 @@ PyTypeObject *parts_type;
 struct package package;
 
 tsr_dtype widest_of_kind(tsr_dtype dtype) {
-    if (dtype == TSR_BOOL || dtype == TSR_U64) return dtype;
+    if (dtype == TSR_BOOL || dtype == TSR_U64 || dtype == TSR_I64 || dtype == TSR_F64) return dtype;
     if (dtype == TSR_COMPLEX64 || dtype == TSR_COMPLEX128) return TSR_COMPLEX128;
     return strchr("iu", *tsr_dtype_name(dtype)) ? TSR_I64 : TSR_F64;
 }
@@ -43,14 +43,18 @@ PyObject *leave_with_tensor(struct entry *entry, tsr_array *array) {
     return NULL;
 }
 
-PyObject *leave_with_tensors(struct entry *entry, tsr_array *const *arrays, int count) {
-    PyObject *tuple = leave(entry) ? PyTuple_New(count) : NULL;
+PyObject *tensors_wrap(tsr_runtime *rt, tsr_array *const *arrays, int count) {
+    PyObject *tuple = rt ? PyTuple_New(count) : NULL;
     for (int a = 0; a < count; a++) {
         if (!tuple) tsr_array_release(arrays[a]);
-        PyObject *tensor = tuple ? tensor_wrap(entry->rt, arrays[a]) : NULL;
+        PyObject *tensor = tuple ? tensor_wrap(rt, arrays[a]) : NULL;
         if (!tensor || PyTuple_SetItem(tuple, a, tensor)) Py_CLEAR(tuple);
     }
     return tuple;
+}
+
+PyObject *leave_with_tensors(struct entry *entry, tsr_array *const *arrays, int count) {
+    return tensors_wrap(leave(entry) ? entry->rt : NULL, arrays, count);
 }
 
 static void tensor_dealloc(PyObject *object) {
@@ -116,9 +120,16 @@ static PyObject *tensor_item(PyObject *self, PyObject *unused) {
     tsr_dtype dtype = widest_of_kind(info->dtype);
     tsr_array *array;
     struct entry entry;
-    if (!to_array(self, &array) || !enter(&entry)) return NULL;
-    (tsr_array_read)(array, &(tsr_strided){&value, dtype, .shape = info->shape}, entry.site);
-    if (!leave(&entry)) return NULL;
+    if (!to_array(self, &array)) return NULL;
+    const void *data = idle_runtime() ? tsr_array_peek(array) : NULL;
+    if (data && info->dtype == TSR_F32) return PyFloat_FromDouble(*(const float *)data);
+    if (data && info->dtype == dtype) {
+        memcpy(&value, data, tsr_dtype_size(dtype));
+    } else {
+        if (!enter(&entry)) return NULL;
+        (tsr_array_read)(array, &(tsr_strided){&value, dtype, .shape = info->shape}, entry.site);
+        if (!leave(&entry)) return NULL;
+    }
     if (dtype == TSR_F64) return PyFloat_FromDouble(value.parts[0]);
     if (dtype == TSR_BOOL) return PyBool_FromLong(value.truth);
     if (dtype == TSR_I64) return PyLong_FromLongLong(value.integer);

@@ -75,6 +75,7 @@ typedef struct tsr_array_desc {
      * mesh has one point for each rank, rank r gives the block of point r. Otherwise `spec` must
      * split one dimension by all axes, and the parts are joined along it in the order of ranks. */
     const tsr_strided *local TSR_ZERO_;
+    bool never_blocks TSR_ZERO_; /* as in tsr_array_op_desc */
 } tsr_array_desc;
 
 /* Makes a tensor with values of its own. It blocks until the program's memory has been copied. It

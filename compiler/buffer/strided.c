@@ -109,6 +109,13 @@ bool tsr_strided_copy(const tsr_strided *to, const tsr_strided *from) {
         (to->dtype != from->dtype && !dtype_converts(to->dtype, from->dtype)))
         return false;
     if (is_empty(to)) return true;
+    if (to->dtype == from->dtype && strided_is_dense(to) && strided_is_dense(from)) {
+        size_t size = dtype_table[to->dtype].size;
+        for (int d = 0; d < to->shape.count; d++)
+            size *= (size_t)to->shape.at[d];
+        memcpy(to->data, from->data, size);
+        return true;
+    }
     tsr_strided target = strided_with_strides(to), source = strided_with_strides(from);
     if (!target.shape.count) target.shape.at[0] = 1;
     FP_DEFAULT_SCOPE;

@@ -137,8 +137,46 @@ static void create(struct expr_builder *b, void *argument) {
     array->destination = &((struct creation *)argument)->result;
 }
 
-tsr_array *(tsr_array_create)(tsr_runtime *rt, const tsr_array_desc *given) {
+/* Finds a tensor's values, if they are on the host, and it has no layout to pass on. */
+static bool find_on_host(const struct context *context, const tsr_array *array,
+                         tsr_strided *values) {
+    const tsr_array *root = array->base ?: array;
+    return array->context == context && !root->shared && !root->stated &&
+           is_plain_data(root->value) && expr_on_host(root->value, values) &&
+           view_narrow(array, values);
+}
+
+/* Zeros, or a plain copy of a few values on the host, need no call around them. */
+static tsr_array *create_at_once(tsr_runtime *rt, const tsr_array_desc *desc) {
+    struct context *context = context_for_shortcuts(rt);
+    if (!context || desc->name || desc->mesh || desc->spec || desc->order || desc->path ||
+        desc->local || (desc->values && desc->source))
+        return NULL;
+    tsr_strided source;
+    const tsr_strided *from = desc->source ? &source : desc->values;
+    if (desc->source ? !find_on_host(context, desc->source, &source)
+                     : from && (!strided_is_valid(from) || from->on_gpu))
+        return NULL;
+    tsr_array_info info = {from ? from->dtype : desc->dtype,
+                           .shape = from ? from->shape : desc->shape};
+    struct error ignored;
+    if ((desc->dtype && desc->dtype != info.dtype) || (unsigned)info.shape.count > TSR_MAX_AXES ||
+        buffer_check(info.dtype, &info.shape, &info.size, &ignored) || info.size > EXPR_FOLDED_SIZE)
+        return NULL;
+    tsr_array *array = array_alone(context, &info, 0);
+    array->value = expr_allocate(info.dtype, &info.shape, info.size);
+    void *data = (void *)array->value->data;
+    if (from)
+        tsr_strided_copy(&(tsr_strided){data, info.dtype, .shape = info.shape}, from);
+    else
+        memset(data, 0, (size_t)info.size * dtype_table[info.dtype].size);
+    return array;
+}
+
+tsr_array *(tsr_array_create)(tsr_runtime *rt, const tsr_array_desc *desc) {
     struct creation creation;
-    if (array_read_desc(rt, &creation.desc, sizeof creation.desc, given)) return NULL;
-    return array_run(rt, creation.desc.header.site, create, &creation) ? NULL : creation.result;
+    if (!(desc = array_current_desc(rt, &creation.desc, sizeof *desc, desc))) return NULL;
+    if ((creation.result = create_at_once(rt, desc)) || desc->never_blocks) return creation.result;
+    memmove(&creation.desc, desc, sizeof *desc);
+    return array_run(rt, desc->header.site, create, &creation) ? NULL : creation.result;
 }

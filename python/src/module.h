@@ -94,6 +94,7 @@ extern struct package {
     PyObject *dtype_of;  /* as in _dtypes.py */
     PyObject *to_tensor; /* it converts an operand, or returns NotImplemented */
     PyObject *numpy_bool;
+    PyTypeObject *numpy_array, *numpy_scalar;
 } package;
 
 static inline bool is_tensor(PyObject *object) {
@@ -111,6 +112,10 @@ PyObject *tensor_wrap(tsr_runtime *rt, tsr_array *array);
 PyObject *tensors_wrap(tsr_runtime *rt, tsr_array *const *arrays, int count);
 PyObject *leave_with_tensor(struct entry *entry, tsr_array *array);
 PyObject *leave_with_tensors(struct entry *entry, tsr_array *const *arrays, int count);
+
+/* A copy of a small tensor, NumPy array or NumPy scalar, if that can be made at once. If not, it
+ * returns NULL and raises nothing. */
+PyObject *copy_at_once(PyObject *object);
 
 /* With `spec`, it also gives a copy of the layout's spec, for the caller to free. */
 bool find_layout(PyObject *tensor, bool compute, tsr_array_layout *layout, char **spec);
@@ -144,6 +149,8 @@ bool operands_add(struct operands *all, PyObject *object);
 void operands_free(struct operands *all);
 
 extern const PyType_Slot operator_slots[];
+
+PyObject *tensor_transposed(PyObject *self, void *unused);
 
 /* ---- traces.c ---- */
 

@@ -41,7 +41,9 @@ void operands_free(struct operands *all) {
 
 /* Returns a tensor that lasts as long as the operands, or NotImplemented, or NULL. */
 static PyObject *converted(struct operands *all, PyObject *object) {
-    PyObject *tensor = PyObject_CallFunctionObjArgs(package.to_tensor, object, NULL);
+    PyObject *tensor = copy_at_once(object);
+    if (!tensor && !PyErr_Occurred())
+        tensor = PyObject_CallFunctionObjArgs(package.to_tensor, object, NULL);
     if (tensor && !all->kept) all->kept = PyList_New(0);
     bool is_kept = tensor && all->kept && !PyList_Append(all->kept, tensor);
     Py_XDECREF(tensor);
@@ -162,6 +164,10 @@ static PyObject *plain_divmod(PyObject *x, PyObject *y) {
     return Py_BuildValue("NN", quotient, plain_remainder(x, y));
 }
 
+PyObject *tensor_transposed(PyObject *self, void *unused) {
+    return operate("permute_dims", self, NULL, false);
+}
+
 static PyObject *compare(PyObject *x, PyObject *y, int relation) {
     static const char *const names[] = {
         [Py_LT] = "less",      [Py_LE] = "less_equal", [Py_EQ] = "equal",
@@ -180,6 +186,9 @@ static bool is_sequence(PyObject *object) {
 }
 
 static bool read_integers(PyObject *object, tsr_coords *coords) {
+    if (PyAnySet_Check(object))
+        return PyErr_Format(PyExc_TypeError, "a shape or a list of axes cannot be a set, whose "
+                                             "order differs between ranks; use a tuple");
     if (!PyLong_Check(object) && is_sequence(object)) return to_coords(object, coords);
     *coords = (tsr_coords){1, {PyLong_AsLongLong(object)}};
     return !PyErr_Occurred();

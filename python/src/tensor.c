@@ -78,6 +78,68 @@ static PyObject *tensor_create(PyObject *type, PyObject *args, PyObject *keyword
     return leave_with_tensor(&entry, (tsr_array_create)(entry.rt, &desc));
 }
 
+/* Returns NULL, and raises nothing, if the call would block or fail. */
+static PyObject *create_at_once(tsr_array_desc *desc) {
+    tsr_runtime *rt = idle_runtime();
+    desc->header.size = sizeof *desc;
+    desc->never_blocks = true;
+    tsr_array *array = rt ? (tsr_array_create)(rt, desc) : NULL;
+    return array ? tensor_wrap(rt, array) : NULL;
+}
+
+/* The type of a buffer's elements, if they are aligned and in the machine's order; or else 0. */
+static tsr_dtype dtype_of_format(const char *format) {
+    static const char letters[] = "dfl?iebhqBHILQ";
+    static const tsr_dtype types[] = {TSR_F64, TSR_F32, TSR_I64, TSR_BOOL, TSR_I32,
+                                      TSR_F16, TSR_I8,  TSR_I16, TSR_I64,  TSR_U8,
+                                      TSR_U16, TSR_U32, TSR_U64, TSR_U64};
+    const char *found = *format && !format[1] ? strchr(letters, *format) : NULL;
+    return found ? types[found - letters] : 0;
+}
+
+PyObject *copy_at_once(PyObject *object) {
+    if (is_tensor(object)) {
+        const Tensor *source = (Tensor *)object;
+        return is_current(source->rt) ? create_at_once(&(tsr_array_desc){.source = source->array})
+                                      : NULL;
+    }
+    Py_buffer buffer;
+    if (!Py_IS_TYPE(object, package.numpy_array) &&
+        !PyObject_TypeCheck(object, package.numpy_scalar))
+        return NULL;
+    if (PyObject_GetBuffer(object, &buffer, PyBUF_RECORDS_RO)) {
+        PyErr_Clear();
+        return NULL;
+    }
+    /* A scalar that is no number, such as a date, gives its bytes. */
+    int dims = Py_IS_TYPE(object, package.numpy_array) ? buffer.ndim : 0;
+    tsr_strided values = {
+        buffer.buf, dtype_of_format(buffer.format), {.count = dims}, .strides.count = dims};
+    bool is_plain = values.dtype && dims == buffer.ndim && dims <= TSR_MAX_AXES;
+    for (int d = 0; is_plain && d < dims; d++) {
+        values.shape.at[d] = buffer.shape[d];
+        values.strides.at[d] = buffer.strides[d] / buffer.itemsize;
+        is_plain = buffer.strides[d] % buffer.itemsize == 0;
+    }
+    PyObject *copy = is_plain ? create_at_once(&(tsr_array_desc){.values = &values}) : NULL;
+    PyBuffer_Release(&buffer);
+    return copy;
+}
+
+static PyObject *or_none(PyObject *made) {
+    return made || PyErr_Occurred() ? made : Py_NewRef(Py_None);
+}
+
+static PyObject *small_copy(PyObject *module, PyObject *object) {
+    return or_none(copy_at_once(object));
+}
+
+static PyObject *small_zeros(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    if (count != 2) return PyErr_Format(PyExc_TypeError, "expected a shape and a type's code");
+    tsr_array_desc desc = {.dtype = (tsr_dtype)PyLong_AsLong(args[1])};
+    return to_coords(args[0], &desc.shape) ? or_none(create_at_once(&desc)) : NULL;
+}
+
 static PyObject *tensor_share(PyObject *type, PyObject *memory) {
     tsr_share_desc desc = {
         .header.size = sizeof desc, .on_release = release_object, .user = memory};
@@ -95,7 +157,12 @@ static PyObject *tensor_read(PyObject *self, PyObject *memory) {
     tsr_array *array;
     const tsr_strided *to;
     struct entry entry;
-    if (!to_array(self, &array) || !to_memory(memory, &to) || !enter(&entry)) return NULL;
+    if (!to_array(self, &array) || !to_memory(memory, &to)) return NULL;
+    const tsr_array_info *info = ((Tensor *)self)->info;
+    void *data = idle_runtime() ? (void *)tsr_array_peek(array) : NULL;
+    if (data && tsr_strided_copy(to, &(tsr_strided){data, info->dtype, .shape = info->shape}))
+        Py_RETURN_NONE;
+    if (!enter(&entry)) return NULL;
     (tsr_array_read)(array, to, entry.site);
     return leave(&entry) ? Py_NewRef(Py_None) : NULL;
 }
@@ -256,6 +323,11 @@ static PyObject *tensor_is_tracked(PyObject *self, void *unused) {
     return tensor_test(self, tsr_array_is_tracked);
 }
 
+static PyObject *tensor_is_on_host(PyObject *self, void *unused) {
+    return PyBool_FromLong(is_current(((Tensor *)self)->rt) && idle_runtime() &&
+                           tsr_array_peek(((Tensor *)self)->array));
+}
+
 static PyObject *tensor_shares_gpu(PyObject *self, void *unused) {
     tsr_strided memory;
     if (!tsr_array_memory(((Tensor *)self)->array, &memory)) Py_RETURN_NONE;
@@ -309,9 +381,10 @@ static PyObject *parts_halo(PyObject *self, void *unused) {
 /* ---- The module ---- */
 
 static PyObject *set_package(PyObject *module, PyObject *args) {
-    if (!PyArg_ParseTuple(args, "O!O!OOO!", &PyType_Type, &package.tensor_class, &PyList_Type,
+    if (!PyArg_ParseTuple(args, "O!O!OOO!O!O!", &PyType_Type, &package.tensor_class, &PyList_Type,
                           &package.dtypes, &package.dtype_of, &package.to_tensor, &PyType_Type,
-                          &package.numpy_bool))
+                          &package.numpy_bool, &PyType_Type, &package.numpy_array, &PyType_Type,
+                          &package.numpy_scalar))
         return NULL;
     Py_INCREF(args);
     Py_RETURN_NONE;
@@ -332,7 +405,9 @@ static PyTypeObject *add_tensor_type(PyObject *module) {
         {"ndim", tensor_ndim, .doc = "The number of its dimensions."},
         {"size", tensor_size, .doc = "The number of its elements."},
         {"dtype", tensor_dtype, .doc = "The type of its elements."},
+        {"T", tensor_transposed, .doc = "A view with the dimensions in reverse order."},
         {"is_replicated", tensor_is_replicated, .doc = "Whether one rank alone may read it."},
+        {"_is_on_host", .get = tensor_is_on_host},
         {"_is_tracked", .get = tensor_is_tracked},
         {"_shares_gpu", .get = tensor_shares_gpu},
         {"__class__", .get = tensor_class},
@@ -357,7 +432,10 @@ static PyTypeObject *add_tensor_type(PyObject *module) {
 }
 
 int tensor_add(PyObject *module) {
-    static PyMethodDef functions[] = {{"set_package", set_package, METH_VARARGS, NULL}, {0}};
+    static PyMethodDef functions[] = {{"set_package", set_package, METH_VARARGS, NULL},
+                                      {"small_copy", small_copy, METH_O, NULL},
+                                      {"small_zeros", METHOD(small_zeros), METH_FASTCALL, NULL},
+                                      {0}};
     static PyGetSetDef parts_properties[] = {
         {"tensor", parts_tensor, .doc = "The tensor that these are parts of."},
         {"shape", parts_shape, .doc = "The shape of the first and largest part, without its halo."},

@@ -79,6 +79,7 @@ from ._launch import (
     write,
 )
 from ._mapper import Mapper
+from ._methods import bind_methods as _bind_methods
 from ._products import *
 from ._searching import *
 from ._shapes import *
@@ -88,6 +89,8 @@ from ._tensor import Tensor, asarray, from_dlpack, zeros
 from ._types import *
 from .dist import ShardSpec
 from .runtime import print
+
+_bind_methods()
 
 newaxis = None
 ndarray = Tensor

@@ -73,7 +73,7 @@ def full_like(x: Any, /, fill_value: Any, dtype: Any = None, *, device: Any = No
     """
     x = tensor_of(x)
     made = full(x.shape, fill_value, x.dtype if dtype is None else dtype, device=device)
-    like = None if _core.is_tracing() else x._placement(compute=False)
+    like = None if x._is_on_host or _core.is_tracing() else x._placement(compute=False)
     if not like or not like.is_stated or not like.spec.strip("*,"):
         return made
     return Tensor._create(mesh=like.mesh, spec=like.spec, order=like.order, source=made)

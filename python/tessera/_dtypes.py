@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,12 +73,17 @@ class TensorType(NamedTuple):
     is_mutable: builtins.bool = False
 
 
+@functools.lru_cache(maxsize=64)
+def _of_numpy(dtype: np.dtype[Any]) -> DType | None:
+    """NumPy is slow to give a type's name."""
+    return _by_name.get(dtype.name)
+
+
 def dtype_of(given: Any) -> DType:
     """The type that a DType, a name, or anything that np.dtype takes stands for."""
     if isinstance(given, DType):
         return given
-    found = _by_name.get(given) if isinstance(given, str) else None
-    found = found or _by_name.get(np.dtype(given).name)
+    found = (_by_name.get(given) if isinstance(given, str) else None) or _of_numpy(np.dtype(given))
     if found is None:
         raise TypeError(f"a tensor holds numbers or bools, not {np.dtype(given)}")
     return found

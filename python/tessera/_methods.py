@@ -10,11 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from . import _core
+
 DEVICE = "tessera"
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
 
 # NumPy's own function may take a snapshot of a tensor of up to this many elements.
 MOST_GATHERED = 1 << 20
+
+_BORROWED: list[str] = []
 
 _FOLDS = {
     ("add", "reduce"): "sum",
@@ -43,11 +47,14 @@ def _namespace() -> ModuleType:
 
 
 def _method(name: str) -> Callable[..., Any]:
-    def method(self: Any, /, *args: Any, **options: Any) -> Any:
-        return getattr(_namespace(), name)(self, *args, **options)
+    """Stands for the namespace's function of that name, until `bind_methods` puts that in."""
+    _BORROWED.append(name)
+    return NotImplemented
 
-    method.__name__, method.__doc__ = name, f"The same as `tessera.{name}`."
-    return method
+
+def bind_methods() -> None:
+    for name in _BORROWED:
+        setattr(Methods, name, getattr(_namespace(), name))
 
 
 def _snapshots(name: str, value: Any) -> Any:
@@ -128,9 +135,12 @@ class Methods:
     take = _method("take")
     trace = _method("trace")
     var = _method("var")
-    T = property(_method("permute_dims"))
-    mT = property(_method("matrix_transpose"))  # noqa: N815 - the standard's name
     device = DEVICE
+
+    @property
+    def mT(self: Any) -> Any:  # noqa: N802 - the standard's name
+        """A view with the last two dimensions swapped."""
+        return _core.apply("swapaxes", self)
 
     @property
     def real(self: Any) -> Any:
@@ -164,7 +174,10 @@ class Methods:
 
     def reshape(self, *shape: Any, copy: bool | None = None) -> Any:
         """`tessera.reshape`, with the shape or its extents."""
-        return _namespace().reshape(self, shape[0] if len(shape) == 1 else shape, copy=copy)
+        extents = shape[0] if len(shape) == 1 else shape
+        if copy is None and extents is not None:
+            return _core.apply("reshape", self, shape=extents)
+        return _namespace().reshape(self, extents, copy=copy)
 
     def transpose(self, *axes: Any) -> Any:
         """`tessera.permute_dims`, with the axes in a tuple or one by one."""
@@ -175,10 +188,6 @@ class Methods:
         return _namespace().conj(self) if self.dtype.kind == "c" else self
 
     conjugate = conj
-
-    def copy(self: Any) -> Any:
-        """A tensor of its own with the same values."""
-        return self[()] if self._is_scalar else self._create(source=self)
 
     def __contains__(self: Any, value: Any) -> bool:
         return bool(_namespace().any(self == value))

@@ -31,6 +31,8 @@ def in_order(items: Any, what: str) -> tuple[Any, ...]:
 
 
 def shape_of(shape: Shape) -> tuple[int, ...]:
+    if type(shape) is int:
+        return (shape,)
     extents = in_order(shape, "a shape") if np.iterable(shape) else (shape,)
     return tuple(map(operator.index, extents))
 
@@ -135,6 +137,13 @@ class Tensor(Methods, _core.Tensor):
     def __dlpack_device__(self) -> tuple[int, int]:
         return _dlpack.device_of(self)
 
+    def copy(self) -> Tensor:
+        """A tensor of its own with the same values."""
+        if self._is_scalar:
+            return self[()]
+        small: Tensor | None = _core.small_copy(self)
+        return self._create(source=self) if small is None else small
+
     def __complex__(self) -> complex:
         return complex(self.item())
 
@@ -194,6 +203,12 @@ def _has_tensor(values: Sequence[Any]) -> bool:
 
 def copy_of(values: Any, dtype: Any, mesh: Mesh | None, **options: Any) -> Tensor:
     """A new tensor, from anything that `asarray` takes."""
+    if dtype is None and mesh is None and not any(options.values()):
+        is_plain = type(values) in (list, tuple) and not _has_tensor(values)
+        values = np.asarray(values) if is_plain else values
+        small: Tensor | None = _core.small_copy(values)
+        if small is not None:
+            return small
     if is_foreign(values):
         memory = _dlpack.borrow(values)
         if memory.on_gpu:
@@ -220,7 +235,9 @@ def zeros(
      [0 0 0]]
     """
     check_device(device)
-    return Tensor._make(None, float64 if dtype is None else dtype, shape=shape_of(shape), name=name)
+    extents, dtype = shape_of(shape), float64 if dtype is None else dtype_of(dtype)
+    small: Tensor | None = None if name else _core.small_zeros(extents, dtype.code)
+    return Tensor._make(None, dtype, shape=extents, name=name) if small is None else small
 
 
 def asarray(
@@ -289,4 +306,4 @@ def _to_tensor(values: Any) -> Any:
     return asarray(values) if isinstance(values, kinds) else NotImplemented
 
 
-_core.set_package(Tensor, dtypes_by_code(), dtype_of, _to_tensor, np.bool_)
+_core.set_package(Tensor, dtypes_by_code(), dtype_of, _to_tensor, np.bool_, np.ndarray, np.generic)

@@ -16,6 +16,7 @@ foreach name, args : {
   'tensors': files('test_tensors.py'),
   'functions': files('test_functions.py'),
   'laziness': files('test_laziness.py'),
+  'shortcuts': files('test_shortcuts.py'),
   'one-rank': files('test_one_rank.py'),
   'docstrings': files('test_docstrings.py'),
   'networks': files('test_networks.py'),

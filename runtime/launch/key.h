@@ -103,6 +103,9 @@ __attribute__((always_inline)) static inline struct digest access_key(struct dig
     uint64_t which = purpose == KEY_OF_RECORDING  ? root->recording_key
                      : purpose == KEY_OF_CALL_LOG ? root->serial
                                                   : 0;
+    /* The log keeps only 64 bits of a key. */
+    if (purpose == KEY_OF_CALL_LOG)
+        return digest_add(key, handle.a + which * 0x9e3779b97f4a7c15U + how);
     return digest_add(digest_add(key, handle.a + which), handle.b + how);
 }
 

@@ -19,7 +19,7 @@
 struct replay_state {
     bool is_enabled;
     bool has_shortcut;
-    void *last_written[2];       /* the shortcut's last two regions, as the program names them */
+    void *last_written[4];       /* the shortcut's last few regions, as the program names them */
     struct cache repeated_calls; /* by the key of their recordings */
     uint64_t last_serial;        /* of a recording */
     struct loops loops;

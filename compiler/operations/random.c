@@ -87,6 +87,7 @@ BUILDER(build_integers) {
     expr least = expr_convert(b, call->operands[2], dtype);
     expr most = expr_convert(b, call->operands[3], dtype);
     expr is_empty = expr_reduce(b, EXPR2(LESS, most, least), FN_OR, ~0U);
+    expr_would_inspect(b, is_empty);
     if (is_empty->data && expr_read_integer(b, is_empty))
         EXPR_FAIL(VALUE, "there is no integer between these bounds");
     least = expr_convert(b, least, TSR_U64);

@@ -107,15 +107,27 @@ BUILDER(build_searchsorted) {
     results[0] = expr_search(b, sorted, tensor_operand(b, call, 1), goes_after);
 }
 
-void expr_nonzero(struct expr_builder *b, expr x, expr *coordinates) {
-    expr ones = expr_convert(b, expr_flatten(b, expr_convert(b, x, TSR_BOOL)), TSR_I64);
+/* The places of the true elements of a vector. */
+static expr true_places(struct expr_builder *b, expr x) {
+    if (x->data && !(x->flags & EXPR_IS_TRACKED)) {
+        int64_t *found = expr_scratch(b, (size_t)x->size + 1, sizeof *found), count = 0;
+        for (int64_t i = 0; i < x->size; count += ((const uint8_t *)x->data)[i++] != 0)
+            found[count] = i;
+        return expr_from_host(b, &(tsr_strided){found, TSR_I64, .shape = TSR_SHAPE(count)},
+                              x->flags & EXPR_IS_LITERAL);
+    }
+    expr ones = expr_convert(b, x, TSR_I64);
     int64_t count = expr_read_integer(b, expr_sum(b, ones, 1));
 
     /* The elements that are zero all go to place 0, which is then cut off. */
     expr places = EXPR2(MULTIPLY, expr_scan(b, ones, FN_ADD, 0), ones);
     expr flat = expr_scatter(b, expr_full(b, 0, TSR_I64, TSR_SHAPE(count + 1)),
                              expr_iota(b, x->size), &by_data, &places, 1, FN_NONE);
-    flat = expr_slice(b, flat, 0, 1, count, 1);
+    return expr_slice(b, flat, 0, 1, count, 1);
+}
+
+void expr_nonzero(struct expr_builder *b, expr x, expr *coordinates) {
+    expr flat = true_places(b, expr_flatten(b, expr_convert(b, x, TSR_BOOL)));
     for (int d = x->shape.count - 1; d > 0; d--) {
         coordinates[d] = EXPR2(REMAINDER, flat, INTEGER(x->shape.at[d]));
         flat = EXPR2(FLOOR_DIVIDE, flat, INTEGER(x->shape.at[d]));

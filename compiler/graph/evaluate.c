@@ -237,6 +237,7 @@ static struct place as_f32(struct passes *passes, tsr_dtype dtype, const tsr_coo
 
 static void add_map(struct passes *passes, const struct expr *x, const struct place *places) {
     const struct place *result = &places[x->input_count];
+    if (x->input_count < 1) __builtin_unreachable();
     struct row_operands all;
     all.count = x->input_count + 1;
     all.types[0] = widened(x->dtype);
@@ -507,8 +508,10 @@ tsr_status expr_evaluate(const struct expr *x, const tsr_strided *inputs,
         return x->call->kind->evaluate(x->call, inputs, results, error);
     }
     struct place places[2 + TSR_MAX_AXES + 1];
-    for (int i = 0; i <= x->input_count; i++)
-        places[i] = place_of_memory(i < x->input_count ? &inputs[i] : results);
+    int count = 0;
+    for (; count < x->input_count; count++)
+        places[count] = place_of_memory(&inputs[count]);
+    places[count] = place_of_memory(results);
     _Alignas(struct pass) char room[2048];
     struct passes passes = {room, .room = sizeof room, .is_borrowed = true};
     passes_add_node(&passes, x, places);

@@ -116,11 +116,7 @@ class Repeated(unittest.TestCase):
             (ValueError, lambda n: x ** ts.asarray([n] * 4), 2, -1),
             (ValueError, lambda n: x**n, 4, -1),
             (ValueError, lambda v: assigned(small, 0, v), 0.0, float("nan")),
-            (
-                ValueError,
-                5,
-                -5,
-            ),
+            (ValueError, lambda n: ts.random.randint(0, ts.asarray(n), 3), 5, -5),
             (np.linalg.LinAlgError, lambda v: ts.linalg.cholesky(ts.eye(2) * v), 1.0, -1.0),
         ]:
             for _ in range(ROUNDS):

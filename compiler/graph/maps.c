@@ -91,7 +91,8 @@ static struct digest add_call(struct digest digest, const struct call *call) {
 }
 
 struct digest expr_digest(struct digest digest, const struct expr *x) {
-    bool is_literal = x->op == EXPR_VALUE && x->flags & EXPR_IS_LITERAL && x->data;
+    bool is_literal =
+        x->flags & EXPR_IS_LITERAL && x->data && x->op != EXPR_IOTA && x->op != EXPR_CALL;
     digest = digest_add(digest, (uint64_t)x->input_count << 32 | (uint64_t)x->op << 24 |
                                     (uint64_t)x->function << 16 | x->axes << 8 |
                                     (x->flags & EXPR_IS_WEAK) | is_literal);

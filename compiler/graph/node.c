@@ -264,6 +264,21 @@ static expr fold_call(struct expr_builder *b, const struct expr *x, const tsr_st
     return made;
 }
 
+static bool has_iota(const struct expr *x, int *budget) {
+    bool found = x->op == EXPR_IOTA;
+    for (int i = 0; i < x->input_count && --*budget > 0; i++)
+        found |= has_iota(x->inputs[i], budget);
+    return found;
+}
+
+/* A short function of positions, such as a causal mask, is folded only at short lengths. With its
+ * definition, the compiler can use the same kernels at all lengths. */
+static bool keeps_definition(const struct expr *x) {
+    int budget = 64;
+    return x->op == EXPR_IOTA ||
+           (x->flags & EXPR_IS_LITERAL && x->shape.count && has_iota(x, &budget) && budget > 0);
+}
+
 expr expr_fold(struct expr_builder *b, struct expr *x) {
     inherit_flags(x);
     if (x->flags & EXPR_IS_TRACED || !may_fold(x) || !is_small(x)) return expr_new(b, x, 0, NULL);
@@ -275,8 +290,8 @@ expr expr_fold(struct expr_builder *b, struct expr *x) {
     if (x->op == EXPR_CALL) return fold_call(b, x, inputs);
 
     tsr_strided result = {.dtype = x->dtype, .shape = x->shape};
-    expr made = x->tape || x->op == EXPR_IOTA ? expr_new(b, x, expr_bytes(x), &result.data)
-                                              : expr_new_leaf(b, x, &result.data);
+    expr made = x->tape || keeps_definition(x) ? expr_new(b, x, expr_bytes(x), &result.data)
+                                               : expr_new_leaf(b, x, &result.data);
     evaluate(b, x, inputs, &result);
     return made;
 }

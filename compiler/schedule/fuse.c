@@ -15,6 +15,8 @@ enum {
     MOST_UNROLLED = 4,
     MOST_RECOMPUTATIONS = 4,
     MOST_PROLOGUE_REUSE = 256,
+    MOST_THIN_ROWS = 8,
+    MOST_CPU_PRODUCTS = 3,
     LONGEST_ROW = 1 << 16
 };
 
@@ -28,7 +30,7 @@ struct fuser {
 
 static struct kernel *kernel_new(struct schedule *s, enum kernel_kind kind,
                                  const struct value *root, const struct loops *loops,
-                                 const struct split *split) {
+                                 const int64_t *nominal, const struct split *split) {
     struct kernel *k = SCHEDULE_NEW(s, struct kernel, 1);
     *k = (struct kernel){kind,
                          .root = root,
@@ -39,6 +41,7 @@ static struct kernel *kernel_new(struct schedule *s, enum kernel_kind kind,
                          .row = -1,
                          .column = -1,
                          .last_term = &k->terms};
+    memcpy(k->nominal, nominal, (size_t)loops->count * sizeof *nominal);
     return k;
 }
 
@@ -109,17 +112,22 @@ static struct coordinate join(struct fuser *f, struct kernel *k, struct coordina
 
 /* A coordinate that is constant may be negative only where it is not used. */
 static struct coordinate divide(struct fuser *f, struct kernel *k, enum term_op op,
-                                struct coordinate at, int64_t extent) {
+                                struct coordinate at, const struct value *v, int dim) {
     bool is_rest = op == TERM_REMAINDER;
+    int64_t extent = v->shape.at[dim];
     if (!at.base)
         return (struct coordinate){.offset = is_rest ? at.offset % extent : at.offset / extent};
     if (is_join(at, extent)) return at.base->at[is_rest];
-    return coordinate_of(f, k, (struct term){op, .extent = extent, .dims = 1, .at = {at}});
+    return coordinate_of(f, k,
+                         (struct term){op, .extent = extent,
+                                       .extent_varies = extent != v->nominal_shape.at[dim],
+                                       .dims = 1, .at = {at}});
 }
 
-/* The same element's coordinates in another shape. */
+/* The same element's coordinates in the shape of `v`. */
 static void reshape(struct fuser *f, struct kernel *k, const tsr_coords *from,
-                    const struct coordinate *at, const tsr_coords *to, struct coordinate *result) {
+                    const struct coordinate *at, const struct value *v, struct coordinate *result) {
+    const tsr_coords *to = &v->shape;
     struct reshape_group groups[TSR_MAX_AXES];
     memset(result, 0, TSR_MAX_AXES * sizeof *result);
     for (int g = 0, count = reshape_groups(from, to, groups); g < count; g++) {
@@ -129,8 +137,8 @@ static void reshape(struct fuser *f, struct kernel *k, const tsr_coords *from,
         int first = __builtin_ctz(groups[g].to);
         for (int d = to->count - 1; d > first; d--) {
             if (!(groups[g].to >> d & 1)) continue;
-            result[d] = divide(f, k, TERM_REMAINDER, place, to->at[d]);
-            place = divide(f, k, TERM_QUOTIENT, place, to->at[d]);
+            result[d] = divide(f, k, TERM_REMAINDER, place, v, d);
+            place = divide(f, k, TERM_QUOTIENT, place, v, d);
         }
         result[first] = place;
     }
@@ -211,10 +219,7 @@ static uint32_t outer_loops(const struct kernel *k) {
 }
 
 static double iterations(const struct kernel *k, uint32_t loops) {
-    double count = 1;
-    EACH_BIT(l, loops)
-        count *= (double)k->loops.extents[l];
-    return count;
+    return extents_product(k->nominal, loops);
 }
 
 /* A use that lacks some loops is computed again in each of their iterations, unless they lie
@@ -222,9 +227,9 @@ static double iterations(const struct kernel *k, uint32_t loops) {
 static bool repeats_work(const struct term *use) {
     const struct kernel *k = use->kernel;
     uint32_t outer = outer_loops(k), all = loops_nonunit(&k->loops);
-    if (use->is_guarded && iterations(k, use->loops) > 2 * (double)use->value->size) return true;
+    if (use->is_guarded && iterations(k, use->loops) > 2 * use->value->nominal_size) return true;
     if (!use->loops || !(outer & ~use->loops)) return false;
-    return k->row >= 0 || use->loops >> (31 - __builtin_clz(all)) & 1;
+    return kernel_has_product(k) || use->loops >> (31 - __builtin_clz(all)) & 1;
 }
 
 /* Whether the kernel cuts the use wherever the value is cut, so that expanding it moves no more. */
@@ -247,11 +252,44 @@ static bool has_room(const struct kernel *k, const struct value *v) {
            k->term_count < MOST_TERMS;
 }
 
-static bool extents_match(const struct loops *x, uint32_t of_x, const struct loops *y,
-                          uint32_t of_y) {
-    for (; of_x && of_y; of_x &= of_x - 1, of_y &= of_y - 1)
-        if (x->extents[__builtin_ctz(of_x)] != y->extents[__builtin_ctz(of_y)]) return false;
-    return !of_x && !of_y;
+/* Extents that are equal only at this length do not count. */
+static bool extents_match(const struct kernel *k, uint32_t ours, const int64_t *extents,
+                          const int64_t *nominal, uint32_t theirs) {
+    for (; ours && theirs; ours &= ours - 1, theirs &= theirs - 1) {
+        int loop = __builtin_ctz(ours), other = __builtin_ctz(theirs);
+        if (k->loops.extents[loop] != extents[other] || k->nominal[loop] != nominal[other])
+            return false;
+    }
+    return !ours && !theirs;
+}
+
+/* Whether a use is of the few rows that a thin product multiplies by its matrix. Those cost little
+ * beside the matrix, even if each block computes them. */
+static bool is_of_thin_rows(const struct term *use) {
+    return use->kernel->is_thin && !(use->loops & use->kernel->sides[1]);
+}
+
+/* The kernel's loops that only each operand of a product has, with the last loop in the second. */
+static void find_sides(const struct term *use, uint32_t *sides) {
+    const struct value *v = use->value;
+    sides[0] = sides[1] = 0;
+    for (int i = 0; i < 2; i++)
+        for (int d = 0; d < use->dims; d++)
+            if (use->at[d].base && own_loops(v, i) >> v->result_map.at[d].loop & 1)
+                sides[i] |= use->at[d].base->loops;
+    if (sides[0] < sides[1]) return;
+    uint32_t first = sides[0];
+    sides[0] = sides[1], sides[1] = first;
+}
+
+/* A product's kernel takes others of the same form, and if it is thin, reductions of its rows. */
+static bool fits_beside_product(const struct term *use, uint32_t others) {
+    const struct kernel *k = use->kernel;
+    uint32_t inner = k->loops.reduced, sides[2];
+    if (!use->value->is_product)
+        return is_of_thin_rows(use) && !(inner & (inner - 1)) && others & inner;
+    find_sides(use, sides);
+    return k->products_left && others == inner && !memcmp(sides, k->sides, sizeof sides);
 }
 
 /* A reduction fits if each of its elements is used by one iteration of the outer loops. The other
@@ -261,7 +299,7 @@ static bool reduction_fits(const struct term *use) {
     const struct value *v = use->value;
     uint32_t others = loops_nonunit(&k->loops),
              reduced = v->loops.reduced & loops_nonunit(&v->loops);
-    if (k->is_closed || k->row >= 0 || k->fold_count == MOST_FOLDS) return false;
+    if (k->is_closed || k->fold_count == MOST_FOLDS) return false;
     for (int d = 0; d < use->dims; d++) {
         int loop = coordinate_loop(use->at[d]);
         if (v->shape.at[d] == 1) continue;
@@ -269,17 +307,22 @@ static bool reduction_fits(const struct term *use) {
             return false;
         others &= ~(1U << loop);
     }
-    if (k->loops.reduced && k->loops.reduced != others) return false;
-    return !others || (!value_is_product(v) && !kernel_cuts(k, others) &&
-                       extents_match(&k->loops, others, &v->loops, reduced));
+    if (kernel_has_product(k)) {
+        if (!fits_beside_product(use, others)) return false;
+        others = k->loops.reduced;
+    } else if ((k->loops.reduced && k->loops.reduced != others) || (others && v->is_product)) {
+        return false;
+    }
+    return !others || (!kernel_cuts(k, others) &&
+                       extents_match(k, others, v->loops.extents, v->nominal_loops, reduced));
 }
 
 /* A reduction over a few elements, such as a point's coordinates, is written out in full. */
 static bool is_unrolled(const struct value *v) {
     uint32_t reduced = v->loops.reduced & loops_nonunit(&v->loops);
-    if (!reduced || reduced & (reduced - 1) || v->is_partial || v->has_parts || value_is_product(v))
+    if (!reduced || reduced & (reduced - 1) || v->is_partial || v->has_parts || v->is_product)
         return !reduced;
-    int64_t extent = v->loops.extents[__builtin_ctz(reduced)];
+    int64_t extent = v->nominal_loops[__builtin_ctz(reduced)];
     return extent && extent <= MOST_UNROLLED;
 }
 
@@ -288,12 +331,15 @@ static bool needs_own_kernel(const struct value *v) {
 }
 
 /* A product's operand is computed again for each tile of the loops that it lacks. One that is
- * rounded to a narrower type is best stored in that type. */
+ * rounded to a narrower type is best stored in that type, and an epilogue belongs with its own
+ * product. */
 static bool is_costly_prologue(const struct term *use) {
     const struct kernel *k = use->kernel;
     const struct value *v = use->value;
     bool narrows = v->op == EXPR_CONVERT && value_bytes(v) < value_bytes(v->inputs[0]);
-    return k->row >= 0 && use->loops & k->loops.reduced &&
+    if (!kernel_has_product(k) || !(use->loops & k->loops.reduced)) return false;
+    if (v->is_epilogue && !v->is_in_norm && !v->is_repeated) return true;
+    return !is_of_thin_rows(use) &&
            (narrows || iterations(k, outer_loops(k) & ~use->loops) > MOST_PROLOGUE_REUSE);
 }
 
@@ -304,7 +350,8 @@ static bool can_expand(const struct term *use) {
     if (v->is_repeated) return true;
     if (!keeps_cuts(use) || (v->op == EXPR_GATHER && use->is_guarded)) return false;
     if (value_is_fold(v)) return is_unrolled(v) ? !repeats_work(use) : reduction_fits(use);
-    return function_is_cheap(v->function) || !repeats_work(use);
+    return function_is_cheap(v->function) || !repeats_work(use) ||
+           (v->is_in_norm && is_of_thin_rows(use));
 }
 
 /* ---- Expanding ---- */
@@ -347,7 +394,7 @@ static void expand_update(struct fuser *f, struct term *term, const struct value
 
 /* A sum over a loop that is cut cuts the kernel's loop alike. */
 static void take_cuts(struct kernel *k, int loop, const struct value *v, int source) {
-    k->loops.extents[loop] = v->loops.extents[source];
+    k->loops.extents[loop] = v->loops.extents[source], k->nominal[loop] = v->nominal_loops[source];
     for (int c = 0; (v->is_partial || v->has_parts) && c < v->loop_split.count; c++) {
         struct split_cut cut = v->loop_split.cuts[c];
         if (cut.along == source)
@@ -371,7 +418,8 @@ static void expand_gather(struct fuser *f, struct term *term, const struct value
 static void bind_reduced(struct fuser *f, const struct term *term, const struct value *v,
                          struct coordinate *loops) {
     struct kernel *k = term->kernel;
-    uint32_t others = loops_nonunit(&k->loops) & ~term->loops;
+    uint32_t others =
+        kernel_has_product(k) ? k->loops.reduced : loops_nonunit(&k->loops) & ~term->loops;
     EACH_BIT(l, v->loops.reduced & loops_nonunit(&v->loops)) {
         int loop = others ? __builtin_ctz(others) : k->loops.count++;
         others &= others - 1;
@@ -385,19 +433,26 @@ static void bind_reduced(struct fuser *f, const struct term *term, const struct 
 static int longest_loop(const struct kernel *k, uint32_t loops) {
     int best = -1;
     EACH_BIT(l, loops)
-        if (best < 0 || k->loops.extents[l] >= k->loops.extents[best]) best = l;
+        if (best < 0 || k->nominal[l] >= k->nominal[best]) best = l;
     return best;
 }
 
 /* The operand that has the kernel's last loop gives the columns. */
-static void orient_product(struct term *product) {
+static void orient_product(const struct fuser *f, struct term *product) {
     struct kernel *k = product->kernel;
     struct term *x = product->inputs[0], *y = product->inputs[1];
-    uint32_t of_x = x->loops & ~y->loops, of_y = y->loops & ~x->loops;
-    bool swaps = of_x > of_y;
-    if (swaps) product->inputs[0] = y, product->inputs[1] = x;
-    k->row = longest_loop(k, swaps ? of_y : of_x);
-    k->column = 31 - __builtin_clz(swaps ? of_x : of_y);
+    if ((x->loops & ~y->loops) > (y->loops & ~x->loops))
+        product->inputs[0] = y, product->inputs[1] = x, x = y, y = product->inputs[1];
+    if (kernel_has_product(k)) {
+        k->products_left--;
+        return;
+    }
+    k->sides[0] = x->loops & ~y->loops, k->sides[1] = y->loops & ~x->loops;
+    k->row = longest_loop(k, k->sides[0]);
+    k->column = 31 - __builtin_clz(k->sides[1]);
+    if (f->s->compiler->is_on_gpus) return;
+    k->products_left = MOST_CPU_PRODUCTS - 1;
+    k->is_thin = iterations(k, k->sides[0]) <= MOST_THIN_ROWS;
 }
 
 /* What one iteration of a reduction contributes. */
@@ -435,7 +490,7 @@ static void expand_reduction(struct fuser *f, struct term *term, const struct va
     }
     bind_reduced(f, term, v, loops);
     term->kernel->fold_count++;
-    bool is_product = value_is_product(v);
+    bool is_product = v->is_product;
     struct term fold = {is_product ? TERM_PRODUCT : TERM_REDUCE, widened(v->inputs[0]->dtype),
                         .function = v->function};
     fold.inputs[0] =
@@ -443,7 +498,7 @@ static void expand_reduction(struct fuser *f, struct term *term, const struct va
     if (is_product) fold.inputs[1] = use_input(f, term, v, 1, loops, 0);
     term->inputs[0] = derive(f, term, fold);
     term->inputs[0]->loops = term->loops;
-    if (is_product) orient_product(term->inputs[0]);
+    if (is_product) orient_product(f, term->inputs[0]);
 }
 
 /* With a second input, each part starts from that input's total of the parts before it. */
@@ -456,6 +511,7 @@ static void expand_scan(struct fuser *f, struct term *term, const struct value *
     const struct value *parts = totals->inputs[0];
     k->spread = v->spread, k->part_loop = k->loops.count++;
     k->loops.extents[k->part_loop] = parts->shape.at[0];
+    k->nominal[k->part_loop] = parts->nominal_shape.at[0];
     for (int c = 0; c < parts->split.count && !parts->split.cuts[c].along; c++)
         split_insert(&k->split, (struct split_cut){k->part_loop, parts->split.cuts[c].axis, 1});
     struct coordinate at[TSR_MAX_AXES] = {scaled(loop_index(f, k, k->part_loop), -1, 1)};
@@ -481,7 +537,7 @@ static void expand(struct fuser *f, struct term *term) {
         term->inputs[0] = use_input(f, term, v, term->number, term->at, 0);
         break;
     case EXPR_RESHAPE:
-        reshape(f, term->kernel, &v->shape, term->at, &v->inputs[0]->shape, at);
+        reshape(f, term->kernel, &v->shape, term->at, v->inputs[0], at);
         term->inputs[0] = use(f, term, v->inputs[0], at, term->number);
         break;
     case EXPR_GATHER:
@@ -511,8 +567,9 @@ static void expand(struct fuser *f, struct term *term) {
 /* ---- Storing ---- */
 
 static struct kernel *add_kernel(struct fuser *f, enum kernel_kind kind, const struct value *root,
-                                 const struct loops *loops, const struct split *split) {
-    struct kernel *k = kernel_new(f->s, kind, root, loops, split);
+                                 const struct loops *loops, const int64_t *nominal,
+                                 const struct split *split) {
+    struct kernel *k = kernel_new(f->s, kind, root, loops, nominal, split);
     k->is_closed = kind != KERNEL_GENERATED;
     VEC_PUSH(&f->s->kernels, k);
     k->number = (int)f->s->kernels.count;
@@ -558,7 +615,7 @@ static void store_in_new_kernel(struct fuser *f, struct value *v) {
     struct split split = v->split;
     if (v->is_partial) split = split_through(&v->loop_split, &v->result_map, &v->shape);
     if (v->op == EXPR_SCAN) loops.reduced = 1U << v->spread & loops_nonunit(&loops);
-    struct kernel *k = add_kernel(f, KERNEL_GENERATED, v, &loops, &split);
+    struct kernel *k = add_kernel(f, KERNEL_GENERATED, v, &loops, v->nominal_shape.at, &split);
     struct coordinate at[MAX_LOOPS] = {0};
     loop_indices(f, k, at);
     store_in(f, k, v, at);
@@ -578,20 +635,22 @@ static bool find_place(struct fuser *f, struct kernel *k, const struct value *v,
                        const struct term *use, struct coordinate *at, uint32_t *inner) {
     struct loops dims = loops_over(&v->shape);
     uint32_t nonunit = loops_nonunit(&dims), all = loops_nonunit(&k->loops), taken = 0;
-    uint32_t rest = extents_match(&dims, nonunit, &k->loops, all) ? all : outer_loops(k);
+    uint32_t rest =
+        extents_match(k, all, dims.extents, v->nominal_shape.at, nonunit) ? all : outer_loops(k);
     struct split split = {.mesh = k->split.mesh};
     memset(at, 0, TSR_MAX_AXES * sizeof *at);
     EACH_BIT(d, nonunit) {
         int loop = use ? coordinate_loop(use->at[d]) : rest ? __builtin_ctz(rest) : -1;
         rest &= rest - 1;
-        if (loop < 0 || taken >> loop & 1 || k->loops.extents[loop] != dims.extents[d])
+        if (loop < 0 || taken >> loop & 1 ||
+            !extents_match(k, 1U << loop, dims.extents, v->nominal_shape.at, 1U << d))
             return false;
         taken |= 1U << loop;
         at[d] = loop_index(f, k, loop);
         split_take(&split, d, dims.extents[d], &k->split, loop);
     }
     *inner = taken == all ? k->loops.reduced : all & ~taken;
-    bool fits = *inner == k->loops.reduced ? taken != all || k->row < 0
+    bool fits = *inner == k->loops.reduced ? taken != all || !kernel_has_product(k)
                                            : use && can_be_rows(k, taken, *inner);
     return fits && split.count == k->split.count && split_equal(&split, &v->split);
 }
@@ -607,6 +666,8 @@ static struct kernel *first_user(const struct value *v) {
 static bool try_to_store_in(struct fuser *f, struct kernel *k, struct value *v) {
     const struct term *only = NULL;
     if (k->is_closed || k->number <= v->needed_by || dtype_is_complex(v->dtype)) return false;
+    /* The product could not follow it there. */
+    if (v->is_epilogue && !v->is_in_norm && k->loops.reduced && !k->products_left) return false;
     for (const struct term *use = v->uses; use; use = use->next_use) {
         if (use->kernel != k || (use->op != TERM_PENDING && !use->is_guarded)) continue;
         if (only || use->op != TERM_PENDING) return false;
@@ -616,7 +677,7 @@ static bool try_to_store_in(struct fuser *f, struct kernel *k, struct value *v) 
     uint32_t inner;
     if (!find_place(f, k, v, only, at, &inner)) return false;
     struct term draft = draft_of_use(v, at, 0);
-    draft.kernel = k, draft.loops = loops_nonunit(&k->loops);
+    draft.kernel = k, draft.loops = k->products_left ? outer_loops(k) : loops_nonunit(&k->loops);
     if (!can_expand(&draft) || k->word_count + 2 * operand_words(v) > MOST_OPERAND_WORDS)
         return false;
     k->loops.reduced = inner;
@@ -642,7 +703,8 @@ static void store_in_place(struct fuser *f, struct value *v) {
     struct split split =
         is_scatter ? v->loop_split : split_through(&v->split, &v->maps[1], &x->shape);
     loops.reduced &= loops_nonunit(&loops);
-    struct kernel *k = add_kernel(f, KERNEL_GENERATED, v, &loops, &split);
+    struct kernel *k = add_kernel(f, KERNEL_GENERATED, v, &loops,
+                                  is_scatter ? v->nominal_loops : x->nominal_shape.at, &split);
     k->is_closed = true;
     struct coordinate indices[MAX_LOOPS], at[TSR_MAX_AXES] = {0};
     loop_indices(f, k, indices);
@@ -678,10 +740,10 @@ static void store_merged(struct fuser *f, struct value *v) {
     struct loops loops = loops_over(&x->shape);
     struct index_map identity = index_map_identity(x->shape.count);
     struct split split = split_through(&x->split, &identity, &x->shape);
-    struct kernel *k = add_kernel(f, KERNEL_GENERATED, v, &loops, &split);
+    struct kernel *k = add_kernel(f, KERNEL_GENERATED, v, &loops, x->nominal_shape.at, &split);
     struct coordinate indices[MAX_LOOPS], at[TSR_MAX_AXES] = {0};
     loop_indices(f, k, indices);
-    reshape(f, k, &x->shape, indices, &v->shape, at);
+    reshape(f, k, &x->shape, indices, v, at);
     struct term *store = add_store(f, k, v);
     place_store(store, at);
     for (int part = 0; part < part_count(v); part++)
@@ -705,8 +767,8 @@ static void add_access(struct fuser *f, struct kernel *k, enum term_op op, struc
 
 static void store_call(struct fuser *f, struct value *v) {
     const struct call *call = v->expr->call;
-    struct kernel *k =
-        add_kernel(f, call->kind->task ? KERNEL_TASK : KERNEL_RUN, v, &v->loops, &v->loop_split);
+    struct kernel *k = add_kernel(f, call->kind->task ? KERNEL_TASK : KERNEL_RUN, v, &v->loops,
+                                  v->nominal_loops, &v->loop_split);
     for (int i = 0; i < v->input_count; i++)
         add_access(f, k, TERM_LOAD, v->inputs[i], &v->maps[i]);
     for (int r = 0; r < call->result_count; r++)
@@ -766,10 +828,9 @@ static bool is_gemm(const struct value *v, const struct matrix *a, const struct 
 
 /* On tensor cores, generated code is nearly as fast as the GEMM if it has many whole tiles. An
  * epilogue then saves a pass over the result, which pays if that is larger than the operands. */
-static bool try_with_epilogue(struct fuser *f, struct value *v, const struct matrix *c) {
+static bool gpu_fuses(const struct value *v, const struct matrix *c) {
     enum { LEAST_SIDE = 512, LEAST_SIZE = 1 << 22 };
-    if (!f->s->compiler->is_on_gpus || !is_narrow(v->inputs[0]->dtype) || v->is_partial ||
-        v->size / split_blocks(&v->split, ~0U) < LEAST_SIZE ||
+    if (!is_narrow(v->inputs[0]->dtype) || v->size / split_blocks(&v->split, ~0U) < LEAST_SIZE ||
         v->inputs[0]->size + v->inputs[1]->size > v->size)
         return false;
     for (int d = 0; d < 2; d++)
@@ -777,15 +838,48 @@ static bool try_with_epilogue(struct fuser *f, struct value *v, const struct mat
             v->loops.extents[c->loops[d]] / split_blocks(&v->loop_split, 1U << c->loops[d]) <
                 LEAST_SIDE)
             return false;
+    return true;
+}
+
+/* On CPUs, generated code calls the GEMM's loops. But it cannot join the matrices of a batch, which
+ * matters if they are short. */
+static bool cpu_fuses(const struct value *v) {
+    enum { LEAST_SIDE = 128 };
+    uint32_t sides[] = {own_loops(v, 0), own_loops(v, 1),
+                        v->loops.reduced & loops_nonunit(&v->loops)};
+    for (size_t s = 0; s < COUNT_OF(sides); s++) {
+        bool is_long = !(sides[s] & (sides[s] - 1));
+        EACH_BIT(l, sides[s])
+            is_long |= v->nominal_loops[l] / split_blocks(&v->loop_split, 1U << l) >= LEAST_SIDE;
+        if (!is_long) return false;
+    }
+    return true;
+}
+
+static void store(struct fuser *f, struct value *v);
+
+static bool try_to_generate(struct fuser *f, struct value *v, const struct matrix *c) {
+    bool is_on_gpus = f->s->compiler->is_on_gpus;
+    if (v->is_partial || !(is_on_gpus ? gpu_fuses(v, c) : cpu_fuses(v))) return false;
     struct kernel *first = first_user(v);
-    if (!first) return false;
-    if (v->is_stored || v->uses->next_use) return try_to_store_in(f, first, v);
-    if (can_expand(v->uses)) expand(f, v->uses);
-    return v->uses->op != TERM_PENDING;
+    if (first && (v->is_stored || v->uses->next_use)) {
+        if (try_to_store_in(f, first, v)) return true;
+    } else if (first && can_expand(v->uses)) {
+        expand(f, v->uses);
+        return true;
+    }
+    /* A thin product may have a prologue. */
+    if (is_on_gpus || c->loops[0] < 0 ||
+        extents_product(v->nominal_loops, own_loops(v, own_loops(v, 0) >> c->loops[0] & 1)) >
+            MOST_THIN_ROWS)
+        return false;
+    v->is_stored = true;
+    store(f, v);
+    return true;
 }
 
 static bool try_gemm(struct fuser *f, struct value *v) {
-    if (!value_is_product(v) || dtype_table[v->inputs[0]->dtype].size < 2) return false;
+    if (!v->is_product || dtype_table[v->inputs[0]->dtype].size < 2) return false;
     /* On GPUs the GEMM chooses a variant for each call, so replicas would not all compute it. */
     if (f->s->compiler->is_on_gpus && !v->is_partial &&
         split_has_replicas(f->s->compiler, &v->loop_split))
@@ -798,8 +892,8 @@ static bool try_gemm(struct fuser *f, struct value *v) {
         return false;
     int a = !is_gemm(v, &x[0], &x[1], &c, transposed);
     if (a && !is_gemm(v, &x[1], &x[0], &c, transposed)) return false;
-    if (try_with_epilogue(f, v, &c)) return true;
-    struct kernel *k = add_kernel(f, KERNEL_GEMM, v, &v->loops, &v->loop_split);
+    if (try_to_generate(f, v, &c)) return true;
+    struct kernel *k = add_kernel(f, KERNEL_GEMM, v, &v->loops, v->nominal_loops, &v->loop_split);
     memcpy(k->transposed, transposed, sizeof transposed);
     k->sums_batch = sums_batch(&x[0], &x[1], &c);
     add_access(f, k, TERM_LOAD, x[a].value, &x[a].map);
@@ -827,7 +921,7 @@ static bool is_used_once(const struct value *v) {
         if (use->kernel != v->uses->kernel || !can_expand(use)) return false;
         count += iterations(use->kernel, use->loops);
     }
-    return count <= (double)v->size && (!value_is_fold(v) || is_unrolled(v));
+    return count <= v->nominal_size && (!value_is_fold(v) || is_unrolled(v));
 }
 
 /* Whether a few kernels use it once each, and can compute it from its source. */
@@ -841,9 +935,19 @@ static bool is_recomputed(const struct fuser *f, const struct value *v) {
     return true;
 }
 
+/* Whether it is part of a norm that a few thin products can each compute. */
+static bool is_shared_prologue(const struct value *v) {
+    int count = 0;
+    if (!v->is_in_norm || v->is_stored) return false;
+    for (const struct term *use = v->uses; use; use = use->next_use)
+        if (++count > MOST_RECOMPUTATIONS || !is_of_thin_rows(use) || !can_expand(use))
+            return false;
+    return true;
+}
+
 static void expand_or_store(struct fuser *f, struct value *v) {
-    bool may_expand =
-        !needs_own_kernel(v) && (v->is_repeated || is_used_once(v) || is_recomputed(f, v));
+    bool may_expand = !needs_own_kernel(v) && (v->is_repeated || is_used_once(v) ||
+                                               is_recomputed(f, v) || is_shared_prologue(v));
     for (struct term *use = v->uses; use; use = use->next_use) {
         if (may_expand && can_expand(use))
             expand(f, use);
@@ -903,7 +1007,7 @@ static struct term *add_whole(struct schedule *s, struct kernel *k, struct term 
 static struct kernel *kernel_over(struct schedule *s, enum kernel_kind kind,
                                   const struct value *v) {
     struct loops loops = loops_over(&v->shape);
-    struct kernel *k = kernel_new(s, kind, v, &loops, &v->split);
+    struct kernel *k = kernel_new(s, kind, v, &loops, v->nominal_shape.at, &v->split);
     for (int l = 0; l < loops.count; l++)
         term_new(s, k, (struct term){TERM_LOOP, TSR_I64, .number = l, .loops = 1U << l});
     return k;

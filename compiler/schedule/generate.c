@@ -543,7 +543,7 @@ static void open_pass(struct generator *g, struct pass *pass) {
 }
 
 static void close_pass(struct generator *g, struct pass *pass) {
-    if (pass->depth) forget_from(g, pass->known);
+    if (pass->depth || kernel_has_product(g->k)) forget_from(g, pass->known);
     while (pass->depth--) {
         OP("yield", LIST(pass->carried, pass->count));
         for (int c = 0; c < pass->count; c++)
@@ -560,10 +560,12 @@ static tsr_coords axis_of(const struct generator *g, int loop) {
     return TSR_POINT(loop == g->column && g->row >= 0);
 }
 
-/* Each lane has a total of its own until the pass has ended. */
+/* Each lane has a total of its own until the pass has ended. Beside a product, the tiles are those
+ * of its first operand. */
 static void emit_reductions(struct generator *g, const struct term *const *folds, int count) {
     struct pass pass = {.count = count};
     uint32_t inner = g->tiles->inner;
+    if (kernel_has_product(g->k)) g->column = g->tiles->depth;
     for (int f = 0; f < count; f++)
         pass.carried[f] = broadcast(g, identity_of(g, folds[f]), ~0U);
     open_pass(g, &pass);
@@ -585,6 +587,7 @@ static void emit_reductions(struct generator *g, const struct term *const *folds
                     folds[f]->function);
         remember(g, folds[f], reshape(g, total, shape_along(g, ~inner)));
     }
+    g->column = g->tiles->column;
 }
 
 /* A load gives zeros past the end of its piece, so one that ends with the depth needs no mask. */
@@ -604,14 +607,19 @@ static handle emit_factor(struct generator *g, const struct term *x, int row, in
     return tile;
 }
 
+static handle as_matrix(struct generator *g, handle x) {
+    return g->row < 0 ? reshape(g, x, TSR_SHAPE(1, -1)) : x;
+}
+
 static void emit_product(struct generator *g, const struct term *product) {
-    struct pass pass = {.count = 1, .carried = {broadcast(g, identity_of(g, product), ~0U)}};
+    struct pass pass = {.count = 1,
+                        .carried = {as_matrix(g, broadcast(g, identity_of(g, product), ~0U))}};
     open_pass(g, &pass);
-    handle x = emit_factor(g, product->inputs[0], g->row, g->tiles->depth);
+    handle x = as_matrix(g, emit_factor(g, product->inputs[0], g->row, g->tiles->depth));
     handle y = emit_factor(g, product->inputs[1], g->tiles->depth, g->column);
     pass.carried[0] = APPLY("mma", x, y, pass.carried[0]);
     close_pass(g, &pass);
-    remember(g, product, pass.carried[0]);
+    remember(g, product, reshape(g, pass.carried[0], shape_along(g, ~0U)));
 }
 
 /* The pass carries the last element of each tile to the next. */

@@ -4,7 +4,10 @@
  * it takes the choice that moves the fewest bytes. Going backwards, it also takes the cuts that all
  * of its users want, since a replica can compute a part of itself with no transfer. What is large
  * and still has no cuts is then split over all ranks, and both passes run again. If the user gave
- * several meshes, each value's is chosen first. */
+ * several meshes, each value's is chosen first.
+ *
+ * The users of a sum may all cut it, but in different ways. It is then scattered as one of them
+ * wants, and everything is chosen again, so that the others can follow. */
 #include "compiler/schedule/schedule.h"
 
 #include <math.h>
@@ -15,6 +18,10 @@ enum { LARGE_SIZE = 1 << 16 };
 struct demand {
     struct split split;
     bool is_disputed; /* they are on different meshes */
+    unsigned axes;    /* that they all cut it by, along any dimensions */
+    /* What the user with the heaviest other inputs wants, since it is the least free to choose. */
+    struct split leader;
+    double leader_weight;
 };
 
 struct propagation {
@@ -22,15 +29,22 @@ struct propagation {
     double *weights; /* by value: the bytes that it takes to move it */
     struct demand *demands;
     struct stage *stages; /* by value; NULL unless the user gave several meshes */
+    /* By value: the axes over which it, or what only it uses elementwise, is summed. */
+    unsigned *sum_axes;
+    const struct split **scattered; /* by value, or NULL: cuts that spare it an all_reduce */
+    bool has_scattered;
 };
 
 /* ---- Values with no layout ---- */
 
 static double iterations(const struct loops *loops) {
-    double count = 1;
-    for (int l = 0; l < loops->count; l++)
-        count *= (double)loops->extents[l];
-    return count;
+    return extents_product(loops->extents, (1U << loops->count) - 1);
+}
+
+static struct loops nominal_loops(const struct value *v) {
+    struct loops loops = v->loops;
+    memcpy(loops.extents, v->nominal_loops, sizeof loops.extents);
+    return loops;
 }
 
 /* It cuts the first loop that gives fairly even blocks and no sum, or else the longest. */
@@ -68,20 +82,37 @@ struct sharding value_sharding(const struct schedule *s, const struct value *v) 
 
 /* ---- Forwards ---- */
 
-/* Gives the loops the cuts of something that a map of theirs indexes. */
+/* Gives the loops the cuts of something that a map of theirs indexes. A granule counts elements
+ * there, and iterations here. */
 static void take_through(struct split *split, const struct loops *loops,
                          const struct index_map *map, const struct split *indexed) {
     for (int d = 0; d < map->count; d++) {
         int loop = map->at[d].loop;
-        if (loop >= 0 && !(loops->serial >> loop & 1))
-            split_take(split, loop, loops->extents[loop], indexed, d);
+        if (loop < 0 || loops->serial >> loop & 1) continue;
+        struct split source = *indexed;
+        for (int c = 0; map->at[d].step > 1 && c < source.count; c++)
+            if (source.cuts[c].granule % map->at[d].step == 0)
+                source.cuts[c].granule /= map->at[d].step;
+        split_take(split, loop, loops->extents[loop], &source, d);
     }
+}
+
+/* The split of an input or a result. An iteration of a call uses a whole step of elements. */
+static struct split operand_split(const struct value *v, const struct split *loops,
+                                  const struct index_map *map, const tsr_coords *shape) {
+    struct split split = split_through(loops, map, shape);
+    for (int c = 0; (v->op == EXPR_CALL || v->op == EXPR_RESULT) && c < split.count; c++) {
+        struct split_cut *cut = &split.cuts[c];
+        cut->granule =
+            min64(cut->granule * max64(map->at[cut->along].step, 1), shape->at[cut->along]);
+    }
+    return split;
 }
 
 static struct split wanted_of_input(const struct value *v, const struct split *split, int input) {
     const tsr_coords *shape = &v->inputs[input]->shape;
     if (v->op == EXPR_RESHAPE) return split_reshaped(split, &v->shape, shape);
-    return split_through(split, &v->maps[input], shape);
+    return operand_split(v, split, &v->maps[input], shape);
 }
 
 /* The share of a value that each point receives, if it has one split and needs another. */
@@ -114,7 +145,7 @@ static double bytes_moved(const struct propagation *p, const struct value *v,
             p->weights[x->number] * share_moved(&x->split, &needs) * (stays ? WEIGHT_FACTOR : 1);
     }
     double adders = (double)split_blocks(split, v->loops.reduced);
-    return bytes + 2 * (double)value_bytes(v) * (adders - 1) / (double)split_blocks(split, ~0U);
+    return bytes + 2 * nominal_bytes(v) * (adders - 1) / (double)split_blocks(split, ~0U);
 }
 
 static bool has_owners(const struct split *split) {
@@ -131,7 +162,7 @@ static void move_cuts(struct split *split, const struct value *call, int input) 
         for (int d = 0; d < map->count; d++) {
             int loop = map->at[d].loop;
             if (loop < 0 || (call->loops.serial | call->loops.reduced) >> loop & 1) continue;
-            int64_t length = call->loops.extents[loop] / split_blocks(split, 1U << loop);
+            int64_t length = call->nominal_loops[loop] / split_blocks(split, 1U << loop);
             if (length > longest) longest = length, cut.along = loop;
         }
         for (int c = 0; c < split->count; c++)
@@ -187,12 +218,29 @@ static void scatter_sum(struct value *v, const struct split *wanted) {
         split_take(&v->split, d, v->shape.at[d], wanted, d);
 }
 
+static void meet_demand(struct value *v, const struct split *wanted);
+
+static unsigned find_sum_axes(const struct propagation *p, const struct value *v) {
+    unsigned axes = split_axes(&v->loop_split, v->loops.reduced);
+    bool is_elementwise = v->op == EXPR_MAP || v->op == EXPR_CONVERT || value_is_view(v);
+    for (int i = 0; is_elementwise && i < v->input_count; i++) {
+        const struct value *x = v->inputs[i];
+        if (x->user_count == 1 && x->size == v->size && x->split.mesh == v->split.mesh)
+            axes |= p->sum_axes[x->number];
+    }
+    return axes;
+}
+
 static void infer(struct propagation *p, struct value *v, bool uses_default) {
-    double weight = v->is_free ? 0 : (double)value_bytes(v);
+    double weight = v->is_free ? 0 : nominal_bytes(v);
     bool is_view = v->op == EXPR_VIEW || v->op == EXPR_RESHAPE;
     p->weights[v->number] = is_view ? fmin(weight, p->weights[v->inputs[0]->number]) : weight;
+    struct loops loops = nominal_loops(v);
     if (v->stated) {
         struct split stated = split_of_sharding(v->stated);
+        /* An argument that would be split if it were long counts as split. */
+        if (v->op == EXPR_PARAMETER && !stated.mesh && !shape_equal(&v->shape, &v->nominal_shape))
+            stated = default_split(p->compiler, &loops);
         v->split = v->loop_split =
             value_is_leaf(v) ? stated : split_through(&stated, &v->result_map, &v->shape);
         return;
@@ -205,20 +253,23 @@ static void infer(struct propagation *p, struct value *v, bool uses_default) {
     else
         v->loop_split = split_from_inputs(p, v);
     if (v->op != EXPR_RESULT && !is_users_mesh(p, v->loop_split.mesh)) {
-        if (iterations(&v->loops) < LARGE_SIZE && !has_owners(&v->loop_split))
-            v->loop_split.count = 0;
-        struct split split = default_split(p->compiler, &v->loops);
+        if (iterations(&loops) < LARGE_SIZE && !has_owners(&v->loop_split)) v->loop_split.count = 0;
+        struct split split = default_split(p->compiler, &loops);
         if (uses_default && !v->loop_split.count && split.mesh) v->loop_split = split;
     }
-    v->split = split_through(&v->loop_split, &v->result_map, &v->shape);
+    v->split = operand_split(v, &v->loop_split, &v->result_map, &v->shape);
     if (v->op == EXPR_SCATTER) scatter_sum(v, &v->inputs[0]->split);
+    if (p->scattered[v->number]) meet_demand(v, p->scattered[v->number]);
+    p->sum_axes[v->number] = find_sum_axes(p, v);
 }
 
 /* ---- Backwards ---- */
 
-static void add_demand(struct demand *demand, const struct split *wanted) {
+static void add_demand(struct demand *demand, const struct split *wanted, double weight) {
     struct split *agreed = &demand->split;
-    if (!agreed->mesh) *agreed = *wanted;
+    if (!agreed->mesh) *agreed = *wanted, demand->axes = ~0U;
+    if (weight >= demand->leader_weight) demand->leader = *wanted, demand->leader_weight = weight;
+    demand->axes &= split_axes(wanted, ~0U);
     demand->is_disputed |= agreed->mesh != wanted->mesh;
     uint32_t ended = 0;
     int kept = 0;
@@ -239,21 +290,46 @@ static void meet_demand(struct value *v, const struct split *wanted) {
     if (v->op == EXPR_SCATTER) scatter_sum(v, &v->inputs[0]->split);
 }
 
-static void refine(struct propagation *p, struct value *v) {
+/* A reduce_scatter, and an all_to_all for any user that disagrees, send less than an all_reduce. */
+static void scatter_for_leader(struct propagation *p, struct schedule *s, struct value *v) {
+    const struct demand *demand = &p->demands[v->number];
+    unsigned spared = demand->axes & p->sum_axes[v->number] & ~split_axes(&v->split, ~0U);
+    if (p->scattered[v->number] || mesh_count(v->split.mesh, spared) == 1) return;
+    struct split *wanted = SCHEDULE_NEW(s, struct split, 1);
+    wanted->mesh = demand->leader.mesh;
+    for (int c = 0; c < demand->leader.count; c++)
+        if (demand->axes >> demand->leader.cuts[c].axis & 1)
+            split_insert(wanted, demand->leader.cuts[c]);
+    meet_demand(v, wanted);
+    p->scattered[v->number] = wanted, p->has_scattered = true;
+}
+
+static void refine(struct propagation *p, struct schedule *s, struct value *v) {
     if (value_is_leaf(v) || v->op == EXPR_RESULT) return;
     const struct demand *demand = &p->demands[v->number];
-    if (demand->split.mesh && !demand->is_disputed && !v->stated) meet_demand(v, &demand->split);
+    if (demand->split.mesh && !demand->is_disputed && !v->stated) {
+        meet_demand(v, &demand->split);
+        scatter_for_leader(p, s, v);
+    }
+    double weight = 0;
+    for (int i = 0; i < v->input_count; i++)
+        weight += p->weights[v->inputs[i]->number];
     for (int i = 0; v->loop_split.mesh && i < v->input_count; i++) {
         struct split wanted = wanted_of_input(v, &v->loop_split, i);
-        add_demand(&p->demands[v->inputs[i]->number], &wanted);
+        add_demand(&p->demands[v->inputs[i]->number], &wanted, weight);
     }
+}
+
+static void forget_splits(struct schedule *s) {
+    VEC_EACH(v, &s->values)
+        (*v)->split = (*v)->loop_split = (struct split){0};
 }
 
 /* ---- Several meshes ---- */
 
 static struct stage first_stage(const struct propagation *p, const struct value *v) {
     struct stage stage = {is_users_mesh(p, v->split.mesh) ? v->split.mesh : NULL,
-                          (int64_t)p->weights[v->number],
+                          (int64_t)fmin(p->weights[v->number], 0x1p48),
                           .is_fixed = v->stated || v->op == EXPR_CALL};
     for (int i = 0; i < v->input_count; i++)
         stage.is_fixed |= is_users_mesh(p, v->inputs[i]->split.mesh) &&
@@ -270,25 +346,51 @@ static struct stage *find_stages(struct propagation *p, struct schedule *s) {
         infer(p, *v, false);
         stages[(*v)->number] = first_stage(p, *v);
     }
-    VEC_EACH(v, &s->values)
-        (*v)->split = (*v)->loop_split = (struct split){0};
+    forget_splits(s);
     if (stages_choose(s, stages)) return stages;
     free(stages);
     return NULL;
 }
 
+static void propagate(struct propagation *p, struct schedule *s) {
+    size_t count = s->values.count;
+    for (int round = 0; round < 2; round++) {
+        p->demands = NEW_ARRAY(struct demand, count);
+        for (size_t v = 0; v < count; v++)
+            infer(p, s->values.at[v], round);
+        for (size_t v = count; v--;)
+            refine(p, s, s->values.at[v]);
+        free(p->demands);
+    }
+}
+
+/* Returns how many meshes the values may be on: 0, 1, or 2 for any more. */
+static int count_meshes(const struct schedule *s) {
+    const tsr_mesh *found = NULL;
+    VEC_EACH(v, &s->values) {
+        const tsr_mesh *mesh = (*v)->stated ? (*v)->stated->mesh : NULL;
+        if (!mesh || mesh == s->compiler->mesh) continue;
+        if (found && found != mesh) return 2;
+        found = mesh;
+    }
+    return found || s->compiler->mesh;
+}
+
 void layouts_propagate(struct schedule *s) {
     size_t count = s->values.count;
-    struct propagation p = {s->compiler, .weights = NEW_ARRAY(double, count)};
-    p.stages = find_stages(&p, s);
-    for (int round = 0; round < 2; round++) {
-        p.demands = NEW_ARRAY(struct demand, count);
-        for (size_t v = 0; v < count; v++)
-            infer(&p, s->values.at[v], round);
-        for (size_t v = count; v--;)
-            refine(&p, s->values.at[v]);
-        free(p.demands);
+    int meshes = count_meshes(s);
+    if (!meshes) return;
+    struct propagation p = {s->compiler, .weights = NEW_ARRAY(double, count),
+                            .sum_axes = NEW_ARRAY(unsigned, count),
+                            .scattered = NEW_ARRAY(const struct split *, count)};
+    if (meshes > 1) p.stages = find_stages(&p, s);
+    propagate(&p, s);
+    if (p.has_scattered) {
+        forget_splits(s);
+        propagate(&p, s);
     }
+    free(p.scattered);
+    free(p.sum_axes);
     free(p.stages);
     free(p.weights);
 }

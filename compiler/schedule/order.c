@@ -44,21 +44,21 @@ static bool should_hoist(const struct hoisting *h, const struct kernel *k) {
     enum { LEAST_SHRINKING = 3 };
     const struct kernel_state *state = &h->kernels[k->number];
     if (state->is_listed || state->missing_count || k->kind == KERNEL_RUN) return false;
-    int64_t stored = 0, read = 0, freed = 0;
+    double stored = 0, read = 0, freed = 0;
     bool has_results = false;
     EACH_TERM(term, k) {
         if (term->op != TERM_STORE) continue;
         if (term->base && h->values[term->base->number].readers_left > 1) return false;
         has_results |= term->value->is_result;
-        stored += value_bytes(term->value);
+        stored += nominal_bytes(term->value);
     }
     VEC_EACH(each, &state->inputs) {
         const struct value *v = *each;
         bool is_last = h->values[v->number].readers_left == 1,
              may_go = !value_is_leaf(v) && !v->is_result;
         if (has_results && v->may_overwrite && !is_last) return false;
-        read += may_go ? value_bytes(v) : 0;
-        freed += is_last && (may_go || (has_results && v->may_overwrite)) ? value_bytes(v) : 0;
+        read += may_go ? nominal_bytes(v) : 0;
+        freed += is_last && (may_go || (has_results && v->may_overwrite)) ? nominal_bytes(v) : 0;
     }
     return freed > stored || read > LEAST_SHRINKING * stored;
 }

@@ -4,6 +4,10 @@
 struct program {
     struct schedule schedule;
     expr *roots; /* they keep the function's nodes alive */
+    int root_count;
+    struct program_parameter *parameters;
+    char name[TSR_MAX_NAME + 1];
+    uint64_t planned_at; /* the compiler's count of programs */
     int64_t temporary_bytes;
     struct recording recording;
     uint64_t serial; /* from 1, once it has been recorded */
@@ -104,6 +108,9 @@ void compiler_destroy(struct compiler *compiler) {
     while (compiler->kept.count)
         drop_kept(compiler, 0, NULL);
     VEC_FREE(&compiler->kept);
+    VEC_EACH(shapes, &compiler->shapes)
+        free(*shapes);
+    VEC_FREE(&compiler->shapes);
     table_clear(&compiler->histories, table_free_value, NULL);
     table_clear(&compiler->compiled, drop_code, NULL);
     free(compiler->dump);
@@ -112,48 +119,64 @@ void compiler_destroy(struct compiler *compiler) {
 
 /* ---- Compiling ---- */
 
-struct program *program_compile(struct compiler *compiler, const struct function *function,
-                                const struct program_parameter *parameters, const char *name,
-                                struct error *error) {
-    struct program *program = NEW(struct program);
+static tsr_status plan(struct program *program, struct error *error) {
     struct schedule *s = &program->schedule;
-    s->compiler = compiler;
-    name = name ?: "program";
-    s->name = memcpy(SCHEDULE_NEW(s, char, TSR_MAX_NAME + 1), name, strnlen(name, TSR_MAX_NAME));
-    program->roots = SCHEDULE_NEW(s, expr, function->result_count);
-    for (int r = 0; r < function->result_count; r++)
-        program->roots[r] = expr_retain(function->results[r]);
-    if (compiler_dumps(compiler, "graph")) compiler_dump(function_print(function, s->name));
-
-    if (compiler->is_on_gpus) scatters_rewrite(program->roots, function->result_count);
-    values_read(s, program->roots, function->result_count, parameters);
+    s->name = program->name;
+    program->planned_at = s->compiler->program_count;
+    values_read(s, program->roots, program->root_count, program->parameters);
     layouts_propagate(s);
     values_rewrite(s);
     fuse_values(s);
     order_kernels(s);
-    if (slots_assign(s, error)) {
-        program_free(program);
-        return NULL;
-    }
+    if (slots_assign(s, error)) return error->status;
     VEC_EACH(k, &s->kernels)
         pieces_find(s, *k);
+    program->temporary_bytes = 0;
     VEC_EACH(slot, &s->slots)
         if (is_temporary(*slot)) program->temporary_bytes += value_bytes((*slot)->first);
-    if (compiler_dumps(compiler, "schedule")) compiler_dump(schedule_print(s));
-    return program;
+    if (compiler_dumps(s->compiler, "schedule")) compiler_dump(schedule_print(s));
+    return TSR_OK;
 }
 
-void program_free(struct program *program) {
-    if (!program) return;
-    struct schedule *s = &program->schedule;
-    recording_free(&program->recording, s);
-    for (size_t r = 0; r < s->results.count; r++)
-        expr_release(program->roots[r]);
+static void clear_schedule(struct schedule *s) {
+    free(s->shapes);
     VEC_FREE(&s->values);
     VEC_FREE(&s->results);
     VEC_FREE(&s->kernels);
     VEC_FREE(&s->slots);
     arena_destroy(&s->arena);
+    *s = (struct schedule){.compiler = s->compiler};
+}
+
+struct program *program_compile(struct compiler *compiler, const struct function *function,
+                                const struct program_parameter *parameters, const char *name,
+                                struct error *error) {
+    struct program *program = NEW(struct program);
+    program->schedule.compiler = compiler;
+    snprintf(program->name, sizeof program->name, "%s", name ?: "program");
+    if (parameters && function->parameter_count)
+        program->parameters =
+            memory_clone(parameters, (size_t)function->parameter_count * sizeof *parameters);
+    program->root_count = function->result_count;
+    program->roots = NEW_ARRAY(expr, (size_t)function->result_count);
+    for (int r = 0; r < function->result_count; r++)
+        program->roots[r] = expr_retain(function->results[r]);
+    if (compiler_dumps(compiler, "graph")) compiler_dump(function_print(function, program->name));
+
+    if (compiler->is_on_gpus) scatters_rewrite(program->roots, function->result_count);
+    if (!plan(program, error)) return program;
+    program_free(program);
+    return NULL;
+}
+
+void program_free(struct program *program) {
+    if (!program) return;
+    recording_free(&program->recording, &program->schedule);
+    clear_schedule(&program->schedule);
+    for (int r = 0; r < program->root_count; r++)
+        expr_release(program->roots[r]);
+    free(program->roots);
+    free(program->parameters);
     free(program);
 }
 
@@ -167,9 +190,18 @@ char *program_print(const struct program *program) {
 
 /* ---- Running ---- */
 
+/* The nominal shapes depend on the programs that have run. One rank may have planned this one
+ * earlier than the others did, to explain it. */
 static tsr_status record(struct program *program, tsr_site site) {
     struct schedule *s = &program->schedule;
     struct recording *recording = &program->recording;
+    if (s->shapes && program->planned_at != s->compiler->program_count) {
+        struct error error;
+        clear_schedule(s);
+        if (plan(program, &error)) return error.status;
+    }
+    shapes_remember(s->compiler, s->shapes);
+    s->shapes = NULL;
     tsr_status status = recording_make(recording, s, site);
     if (status) {
         recording_free(recording, s);

@@ -14,7 +14,11 @@
  * finds the transfers from those pieces, so nothing here sends a message, and any split gives the
  * same values. A kernel whose reduced loops are cut has a TSR_REDUCE access.
  *
+ * Choices that only change speed are made from *nominal* extents. Those are the actual ones, unless
+ * the function has come with others before, so a new length does not need new kernels.
+ *
  *   scatters.c   rewrites the function, where a GPU would run a scatter slowly
+ *   nominal.c    chooses the nominal extents
  *   values.c     reads the function, and rewrites its sums once their layouts are known
  *   layouts.c    gives each value a split
  *   stages.c     chooses each value's mesh for that, if there are several
@@ -51,6 +55,7 @@ struct compiler {
     struct table histories;   /* of tiles.c */
     struct table compiled;    /* kernels of Tile IR, by digest */
     uint64_t program_count, run_count;
+    VEC(struct shapes *) shapes;    /* of nominal.c */
     VEC(struct kept_memory *) kept; /* of program.c */
 };
 
@@ -131,6 +136,9 @@ struct value {
     int64_t size;
     tsr_site site;
     struct loops loops;
+    tsr_coords nominal_shape;
+    int64_t nominal_loops[MAX_LOOPS];
+    double nominal_size;
     struct index_map result_map, *maps;
     struct value **inputs, **results; /* only a call has results */
     int input_count, user_count;
@@ -140,7 +148,10 @@ struct value {
     bool is_free;                   /* it takes a few operations, and reads no array */
     bool is_repeated;               /* it is computed at each use, and never stored for them */
     int operation_count;            /* if so, what that takes, */
-    int64_t source_bytes;           /* and the size of what it reads */
+    double source_bytes;            /* and the nominal size of what it reads */
+    /* It is a contraction of floats in which each operand has a loop of its own. On CPUs, one loop
+     * is enough if that operand is a large matrix. */
+    bool is_product;
 
     /* layouts.c */
     struct split split, loop_split;
@@ -156,6 +167,9 @@ struct value {
      * from there. A kernel that comes much later, as in a gradient, then computes it again. */
     const struct value *source;
     int work;
+    /* Only on CPUs: it is elementwise in a product of its size; it is elementwise in a reduction,
+     * or only such a reduction uses it. */
+    bool is_epilogue, is_in_norm;
     bool is_in_place;  /* its kernel stores only the elements that differ from its base */
     int update_count;  /* in a row, up to and including this one */
     bool has_parts;    /* its first dimension numbers parts of a reduction */
@@ -192,15 +206,20 @@ static inline int64_t value_bytes(const struct value *v) {
     return v->size * (int64_t)dtype_table[v->dtype].size;
 }
 
+static inline double nominal_bytes(const struct value *v) {
+    return v->nominal_size * (double)dtype_table[v->dtype].size;
+}
+
 /* The runtime's operator that combines points' contributions to a value, or 0 if there is none. */
 tsr_op value_operator(const struct value *v);
 
 bool function_is_cheap(enum tile_function function);
 struct loops loops_over(const tsr_coords *shape);
 uint32_t loops_nonunit(const struct loops *loops); /* those whose extent is not 1 */
+double extents_product(const int64_t *extents, uint32_t loops);
 
-/* Whether it is a contraction of floats in which each operand has a loop of its own. */
-bool value_is_product(const struct value *v);
+/* The loops that only this input of a contraction has. */
+uint32_t own_loops(const struct value *v, int input);
 
 /* ---- Terms ---- */
 
@@ -246,6 +265,7 @@ struct term {
     enum tile_function function;
     int id, number;
     int64_t extent;
+    bool extent_varies;
     tsr_site site;
     struct term *inputs[3];
     struct value *value;
@@ -333,6 +353,7 @@ struct kernel {
     int number; /* fuse.c makes kernels from the last to the first, and counts them from 1 */
     const struct value *root;
     struct loops loops; /* the reduced ones are *inner*: one block runs all their iterations */
+    int64_t nominal[MAX_LOOPS];
     struct split split;
     struct term *terms, **last_term;
     int term_count, fold_count, operand_count, word_count;
@@ -340,6 +361,9 @@ struct kernel {
     bool reduces;
     int spread, part_loop;          /* an inner loop that an outer one divides into parts, or -1 */
     int row, column;                /* the loops of a product's first and second operands, or -1 */
+    uint32_t sides[2];              /* all the loops that only those operands have */
+    int products_left;              /* how many more of that form it may take */
+    bool is_thin;                   /* the product has few rows, and its norm may be fused */
     bool transposed[2], sums_batch; /* of a GEMM */
     int chunk, chunks, chunk_loop;  /* it runs only one chunk of each point's range of that loop */
 
@@ -353,6 +377,10 @@ struct kernel {
 typedef VEC(struct kernel *) kernel_list;
 
 #define EACH_TERM(each, kernel) for (struct term *each = (kernel)->terms; each; each = each->next)
+
+static inline bool kernel_has_product(const struct kernel *k) {
+    return k->column >= 0;
+}
 
 static inline bool kernel_cuts(const struct kernel *k, uint32_t loops) {
     return split_blocks(&k->split, loops) > 1;
@@ -381,6 +409,7 @@ struct schedule {
     struct compiler *compiler;
     const char *name;
     struct arena arena;
+    struct shapes *shapes;      /* until the compiler remembers them */
     VEC(struct value *) values; /* inputs come first */
     VEC(struct value *) results;
     kernel_list kernels;
@@ -395,6 +424,14 @@ void *schedule_take(struct schedule *s, size_t count, size_t size); /* zeros, wh
 /* Replaces references to a function's results. After a mistake, such as a constant index that is
  * out of range, it leaves them as they are. */
 void scatters_rewrite(expr *roots, int count);
+
+/* The first changes nothing, and its result is for the caller to free, or to pass to the last.
+ * Every rank makes that call, at the function's first run. On GPUs the shapes are NULL, and the
+ * nominal ones are the actual ones. */
+struct shapes *shapes_recall(const struct compiler *compiler, const struct expr_order *order,
+                             const expr *roots, int count);
+tsr_coords shapes_nominal(const struct shapes *shapes, const struct expr *x);
+void shapes_remember(struct compiler *compiler, struct shapes *shapes);
 
 void values_read(struct schedule *s, const expr *roots, int count,
                  const struct program_parameter *parameters);

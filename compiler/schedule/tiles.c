@@ -20,6 +20,7 @@ struct extents {
         int64_t longest, unit;
     } loops[MAX_LOOPS];
     int64_t divisors[MOST_DIVISORS];
+    uint64_t varying_divisors; /* whose nominal values differ */
 };
 
 struct history {
@@ -34,6 +35,7 @@ struct chooser {
     const struct extents *extents;
     uint32_t varying;
     bool is_for_gpu;
+    int64_t workers;
     struct tiles tiles;
 };
 
@@ -53,8 +55,11 @@ static struct extents measure(const struct kernel *k) {
         }
     }
     int count = 0;
-    EACH_TERM(term, k)
-        if (term_divides(term) && count < MOST_DIVISORS) extents.divisors[count++] = term->extent;
+    EACH_TERM(term, k) {
+        if (!term_divides(term) || count == MOST_DIVISORS) continue;
+        extents.varying_divisors |= (uint64_t)term->extent_varies << count;
+        extents.divisors[count++] = term->extent;
+    }
     return extents;
 }
 
@@ -115,14 +120,15 @@ static int last_long_loop(const struct chooser *c, uint32_t loops) {
 
 /* Returns whether some accesses are transposed. */
 static bool choose_loops(struct chooser *c, uint32_t loops) {
-    enum { SHORTEST_VECTOR = 5, WIDE_ROW = 32 };
+    enum { SHORTEST_VECTOR = 5, WIDE_ROW = 32, VERY_WIDE_ROW = 4096 };
     struct tiles *t = &c->tiles;
     double votes[MAX_LOOPS] = {0};
     uint32_t awkward = count_votes(c, votes);
     int longer = last_long_loop(c, loops);
     t->column = most_voted(votes, loops);
-    if (t->column < 0 || (!c->is_for_gpu && length_of(c, t->column) < SHORTEST_VECTOR &&
-                          length_of(c, longer) >= WIDE_ROW))
+    if (t->column < 0 ||
+        (!c->is_for_gpu && length_of(c, t->column) < SHORTEST_VECTOR &&
+         length_of(c, longer) >= (c->varying >> t->column & 1 ? VERY_WIDE_ROW : WIDE_ROW)))
         t->column = longer;
     if (t->column < 0) return false;
     loops &= ~(1U << t->column);
@@ -177,6 +183,63 @@ static void choose_sizes(struct chooser *c, bool is_transposed) {
     if (t->sizes[t->row] == 1) t->row = -1;
 }
 
+static int64_t divide_up(int64_t x, int64_t y) {
+    return (x + y - 1) / y;
+}
+
+/* The size of each of `count` tiles along a loop. */
+static int64_t even_size(const struct chooser *c, int loop, int64_t count) {
+    int64_t size = divide_up(length_of(c, loop), count);
+    return count == 1 ? max64(size, 2) : (int64_t)round_up((size_t)size, 16);
+}
+
+/* The GEMM's loops copy the operands of each tile, so those are as large as the workers allow. They
+ * skip what lies past an edge, but an epilogue does not. */
+static void choose_for_gemm(struct chooser *c, const int64_t *most, int64_t least) {
+    enum { BLOCKS_PER_WORKER = 4 };
+    static const int64_t for_varying[] = {128, 256, 256};
+    struct tiles *t = &c->tiles;
+    int loops[] = {t->row, t->column, t->depth};
+    int64_t counts[] = {1, 1, 1}, batch = 1;
+    uint32_t divisible = 0;
+    for (int i = t->row < 0; i < 3; i++) {
+        bool varies = c->varying >> loops[i] & 1;
+        int64_t size = varies ? min64(most[i], for_varying[i]) : most[i];
+        counts[i] = max64(divide_up(length_of(c, loops[i]), size), 1);
+        t->sizes[loops[i]] = varies ? size : even_size(c, loops[i], counts[i]);
+        divisible |= (uint32_t)(!varies && i < 2) << i;
+    }
+    EACH_BIT(l, loops_nonunit(&c->k->loops) & ~t->inner)
+        batch *= l == t->row || l == t->column ? 1 : length_of(c, l);
+    while (divisible) {
+        int64_t blocks = batch * counts[0] * counts[1];
+        int i = divisible == 3 ? t->sizes[t->column] >= t->sizes[t->row] : divisible == 2;
+        if (blocks % c->workers == 0 || blocks >= BLOCKS_PER_WORKER * c->workers ||
+            t->sizes[loops[i]] <= least)
+            return;
+        t->sizes[loops[i]] = even_size(c, loops[i], ++counts[i]);
+    }
+}
+
+/* Returns whether the product is thin or large enough for the GEMM's loops. A matrix is read in
+ * long runs if its tiles are long in the direction of its rows. */
+static bool choose_for_cpu_product(struct chooser *c) {
+    enum { SMALL_WORK = 1 << 21 };
+    static const int64_t large[] = {256, 512, 2048}, deep[] = {8, 64, 8192},
+                         wide[] = {8, 1024, 1024};
+    const struct tiles *t = &c->tiles;
+    uint32_t loops = 1U << t->column | 1U << t->depth | (t->row < 0 ? 0 : 1U << t->row);
+    double votes[MAX_LOOPS] = {0};
+    count_votes(c, votes);
+    if (c->k->is_thin)
+        choose_for_gemm(c, votes[t->depth] > votes[t->column] ? deep : wide, 64);
+    else if (extents_product(c->k->nominal, loops) > SMALL_WORK)
+        choose_for_gemm(c, large, 128);
+    else
+        return false;
+    return true;
+}
+
 /* Vectors and tensor cores need round sizes, so these tiles may be longer than their loops. */
 static void choose_for_product(struct chooser *c) {
     enum { LEAST = 16, LEAST_VARYING = 64, MOST_WIDE_OPERANDS = 5 };
@@ -190,13 +253,14 @@ static void choose_for_product(struct chooser *c) {
             c->is_for_gpu && term->op == TERM_PRODUCT && is_narrow(term->inputs[0]->dtype);
     const int64_t *most = uses_tensor_cores ? for_tensor_cores : c->is_for_gpu ? for_gpu : for_cpu;
     t->row = k->row, t->column = k->column, t->depth = (int)max64(last_long_loop(c, t->inner), 0);
+    if (!c->is_for_gpu && choose_for_cpu_product(c)) return;
 
     t->stages = uses_tensor_cores ? 4 : 0;
     /* Wider tiles load less, but leave few registers for an epilogue. */
     bool is_wide = uses_tensor_cores && k->operand_count <= MOST_WIDE_OPERANDS &&
                    length_of(c, t->column) >= 2048 && length_of(c, t->depth) >= 256;
     int loops[] = {t->row, t->column, t->depth};
-    for (int i = 0; i < 3; i++) {
+    for (int i = t->row < 0; i < 3; i++) {
         int64_t size = size_along(c, loops[i], LEAST_VARYING, most[i] << (i == 1 && is_wide));
         if (c->is_for_gpu) size = power_above(size);
         t->sizes[loops[i]] =
@@ -218,12 +282,29 @@ static uint32_t inner_loops(const struct compiler *compiler, const struct kernel
     return k->root->op == EXPR_SCATTER && may_reorder(compiler, k) ? 0 : k->loops.reduced;
 }
 
+/* Tiles may change the rounding, so they follow this rank's workers only where that cannot show. */
+static int64_t count_workers(const struct compiler *compiler, const struct kernel *k) {
+    enum { USUAL_WORKERS = 4 };
+    return compiler->is_reproducible || kernel_has_replicas(compiler, k)
+               ? USUAL_WORKERS
+               : max64(tsr_worker_count(compiler->rt), 1);
+}
+
+/* The loops whose extents have changed since their function first ran. */
+static uint32_t varying_loops(const struct kernel *k) {
+    uint32_t loops = 0;
+    for (int l = 0; l < k->loops.count; l++)
+        loops |= (uint32_t)(k->loops.extents[l] != k->nominal[l]) << l;
+    return loops;
+}
+
 static struct tiles choose(const struct compiler *compiler, const struct kernel *k,
                            const struct extents *extents, uint32_t varying) {
     struct chooser c = {k,
                         extents,
                         varying,
                         compiler->has_gpu,
+                        count_workers(compiler, k),
                         {-1, -1, -1, .inner = inner_loops(compiler, k),
                          .fixed_divisors = (1U << MOST_DIVISORS) - 1}};
     struct tiles *t = &c.tiles;
@@ -235,7 +316,7 @@ static struct tiles choose(const struct compiler *compiler, const struct kernel 
     }
     if (k->spread >= 0) loops &= ~(1U << k->part_loop);
     if (k->root->op == EXPR_SCATTER) loops &= ~t->inner;
-    if (k->row >= 0) {
+    if (kernel_has_product(k)) {
         choose_for_product(&c);
     } else {
         bool is_transposed = choose_loops(&c, loops);
@@ -267,6 +348,10 @@ static struct digest structure_of(const struct compiler *compiler, const struct 
                        k->column,
                        k->root->part_unit};
     key = digest_bytes(key, facts, sizeof facts);
+    for (int l = varying_loops(k) ? k->loops.count : 0; l--;)
+        key = digest_add(key, (uint64_t)k->nominal[l] / 2); /* see shapes_nominal */
+    if (!compiler->has_gpu)
+        key = digest_add(key, (uint64_t)count_workers(compiler, k) << 1 | k->is_thin);
     EACH_TERM(term, k)
         key = digest_add(key, (uint64_t)term->loops << 32 | term->op << 16 | term->dtype << 8 |
                                   term->function);
@@ -292,11 +377,12 @@ static struct history *find_history(struct compiler *compiler, const struct kern
 struct tiles tiles_choose(struct compiler *compiler, const struct kernel *k) {
     struct extents extents = measure(k);
     struct history *history = find_history(compiler, k, &extents);
-    uint32_t varying = history->varying_loops;
+    uint32_t varying = history->varying_loops | varying_loops(k);
     for (int l = 0; l < k->loops.count; l++)
         varying |= (uint32_t) !!memcmp(&extents.loops[l], &history->extents.loops[l],
                                        sizeof *extents.loops)
                    << l;
+    history->varying_divisors |= (uint32_t)extents.varying_divisors;
     for (int d = 0; d < MOST_DIVISORS; d++)
         history->varying_divisors |= (uint32_t)(extents.divisors[d] != history->extents.divisors[d])
                                      << d;

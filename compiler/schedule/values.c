@@ -1,7 +1,10 @@
 /* Reads a function into values, and rewrites its sums once their layouts are known. */
 #include "compiler/schedule/schedule.h"
 
+#include <math.h>
+
 enum { MOST_FREE_OPERATIONS = 24, MOST_REPEATED_OPERATIONS = 4, LEAST_SPREAD = 8 };
+enum { LEAST_PARTS = 4, MOST_PARTS = 256 };
 
 void *schedule_take(struct schedule *s, size_t count, size_t size) {
     return memset(arena_take(&s->arena, count * size, _Alignof(max_align_t), 0), 0, count * size);
@@ -28,11 +31,16 @@ tsr_op value_operator(const struct value *v) {
     return 0;
 }
 
-bool value_is_product(const struct value *v) {
-    if (v->op != EXPR_CONTRACT || !dtype_is_real(v->dtype) || !v->inputs[0]->size) return false;
-    uint32_t nonunit = loops_nonunit(&v->loops);
-    uint32_t x = index_map_loops(&v->maps[0]) & nonunit, y = index_map_loops(&v->maps[1]) & nonunit;
-    return x & ~y && y & ~x && v->loops.reduced & nonunit;
+double extents_product(const int64_t *extents, uint32_t loops) {
+    double count = 1;
+    EACH_BIT(l, loops)
+        count *= (double)extents[l];
+    return count;
+}
+
+uint32_t own_loops(const struct value *v, int input) {
+    return index_map_loops(&v->maps[input]) & ~index_map_loops(&v->maps[!input]) &
+           loops_nonunit(&v->loops);
 }
 
 /* ---- Reading ---- */
@@ -43,9 +51,19 @@ static struct value *append(struct schedule *s, struct value *v) {
     return v;
 }
 
+static void set_nominal_shape(struct value *v, tsr_coords shape) {
+    v->nominal_shape = shape;
+    v->nominal_size = extents_product(shape.at, (1U << shape.count) - 1);
+}
+
+static void loop_over(struct value *v, const struct value *like) {
+    v->loops = loops_over(&like->shape);
+    memcpy(v->nominal_loops, like->nominal_shape.at, sizeof like->nominal_shape.at);
+}
+
 /* A value whose loops are its dimensions. */
 static struct value *value_new(struct schedule *s, const struct expr *x, tsr_dtype dtype,
-                               tsr_coords shape, int input_count) {
+                               tsr_coords shape, tsr_coords nominal, int input_count) {
     struct value *v = SCHEDULE_NEW(s, struct value, 1);
     *v = (struct value){.expr = x,
                         .op = x->op,
@@ -54,13 +72,14 @@ static struct value *value_new(struct schedule *s, const struct expr *x, tsr_dty
                         .shape = shape,
                         .size = 1,
                         .site = x->site,
-                        .loops = loops_over(&shape),
                         .result_map = index_map_identity(shape.count),
                         .maps = SCHEDULE_NEW(s, struct index_map, input_count),
                         .inputs = SCHEDULE_NEW(s, struct value *, input_count),
                         .input_count = input_count};
     for (int d = 0; d < shape.count; d++)
         v->size *= shape.at[d];
+    set_nominal_shape(v, nominal);
+    loop_over(v, v);
     return v;
 }
 
@@ -87,8 +106,20 @@ static void add_owner_loops(struct value *v, struct index_map *map) {
         if (map->at[d].loop != LOOP_DATA) continue;
         map->at[d] = (struct index){OWNER_LOOPS + d, 0, 1};
         v->loops.extents[OWNER_LOOPS + d] = v->inputs[0]->shape.at[d];
+        v->nominal_loops[OWNER_LOOPS + d] = v->inputs[0]->nominal_shape.at[d];
         if (v->op == EXPR_GATHER) v->loops.reduced |= 1U << (OWNER_LOOPS + d);
     }
+}
+
+/* A loop has the nominal extent of any input's dimension that it runs over. */
+static void read_nominal_loops(struct value *v) {
+    memcpy(v->nominal_loops, v->loops.extents, (size_t)v->loops.count * sizeof *v->nominal_loops);
+    for (int i = v->op == EXPR_SCATTER; i < v->input_count; i++)
+        for (int d = 0; d < v->maps[i].count; d++) {
+            int loop = v->maps[i].at[d].loop;
+            if (loop >= 0 && v->loops.extents[loop] == v->inputs[i]->shape.at[d])
+                v->nominal_loops[loop] = v->inputs[i]->nominal_shape.at[d];
+        }
 }
 
 static void read_maps(struct value *v) {
@@ -107,6 +138,7 @@ static void read_maps(struct value *v) {
         else
             v->maps[i] = index_map_identity(dims);
     }
+    if (has_own_loops(v->op)) read_nominal_loops(v);
     if (v->op == EXPR_GATHER) add_owner_loops(v, v->maps);
     if (v->op == EXPR_CONTRACT) v->function = tile_function_on(FN_ADD, v->dtype);
     if (v->op == EXPR_SCAN) v->spread = __builtin_ctz(x->axes);
@@ -133,8 +165,8 @@ static void read_call(struct schedule *s, struct value *v) {
     for (int i = 0; i < v->input_count; i++)
         keep_folded_whole(v, &v->maps[i]);
     for (int r = 0; r < call->result_count; r++) {
-        struct value *result =
-            value_new(s, v->expr, call->results[r].dtype, call->results[r].shape, 1);
+        tsr_coords shape = call->results[r].shape;
+        struct value *result = value_new(s, v->expr, call->results[r].dtype, shape, shape, 1);
         result->op = EXPR_RESULT;
         result->inputs[0] = v;
         result->result_map = expr_result_map(v->expr, r);
@@ -147,7 +179,7 @@ static void read_leaf(struct value *v, const struct program_parameter *parameter
     static const struct sharding whole;
     const struct expr *x = v->expr;
     bool is_described = x->op == EXPR_PARAMETER && parameters;
-    v->is_on_host = x->op == EXPR_VALUE || (is_described && parameters[x->number].is_on_host);
+    v->is_on_host = v->op == EXPR_VALUE || (is_described && parameters[x->number].is_on_host);
     v->may_overwrite = !v->is_on_host && is_described && parameters[x->number].may_overwrite;
     v->is_scalar = v->is_on_host && v->size == 1 && !dtype_is_complex(v->dtype);
     v->stated = x->sharding && !v->is_on_host ? x->sharding : &whole;
@@ -170,34 +202,81 @@ static void estimate_repeating(struct value *v) {
     bool is_elementwise =
         v->op == EXPR_IOTA || v->op == EXPR_MAP || v->op == EXPR_CONVERT || v->op == EXPR_BITCAST;
     int count = !is_view;
-    int64_t bytes = 0;
+    double bytes = 0;
     v->is_free = is_view || is_elementwise;
     for (int i = 0; i < v->input_count; i++) {
         const struct value *x = v->inputs[i];
         count += x->operation_count;
-        bytes += x->is_repeated ? x->source_bytes : value_bytes(x);
+        bytes += x->is_repeated ? x->source_bytes : nominal_bytes(x);
         v->is_free &= x->is_free && count <= MOST_FREE_OPERATIONS;
     }
     bool widens = v->op == EXPR_CONVERT && value_bytes(v) > value_bytes(v->inputs[0]);
     bool spreads = is_elementwise && function_is_cheap(v->function) &&
-                   count <= MOST_REPEATED_OPERATIONS && bytes <= value_bytes(v) / LEAST_SPREAD;
+                   count <= MOST_REPEATED_OPERATIONS && bytes <= nominal_bytes(v) / LEAST_SPREAD;
     v->is_repeated = is_view || v->is_free || widens || spreads;
     if (v->is_repeated) v->operation_count = count, v->source_bytes = bytes;
+}
+
+/* The GEMM's loops for few rows read a matrix at the speed of memory. One that is computed, or
+ * whose sums are few and long, is better reduced as any other value is. */
+static bool is_matrix_times_vector(const struct value *v, int matrix) {
+    enum { LEAST_SIDE = 16, LEAST_SIZE = 4096, MANY_SUMS = 512, LONG_SUM = 1 << 14 };
+    const struct value *x = v->inputs[matrix];
+    size_t size = dtype_table[x->dtype].size;
+    double sums = extents_product(v->nominal_loops, own_loops(v, matrix));
+    double depth = extents_product(v->nominal_loops, v->loops.reduced);
+    while (value_is_view(x))
+        x = x->inputs[0];
+    return (size == 2 || size == 4) && x->op != EXPR_MAP && x->op != EXPR_CONVERT &&
+           sums >= LEAST_SIDE && depth >= LEAST_SIDE && sums * depth >= LEAST_SIZE &&
+           (sums >= MANY_SUMS || depth <= LONG_SUM);
+}
+
+static bool is_product(const struct schedule *s, const struct value *v) {
+    if (v->op != EXPR_CONTRACT || !dtype_is_real(v->dtype) || !v->inputs[0]->size ||
+        !(v->loops.reduced & loops_nonunit(&v->loops)))
+        return false;
+    return (own_loops(v, 0) && own_loops(v, 1)) ||
+           (!s->compiler->is_on_gpus && is_matrix_times_vector(v, !own_loops(v, 0)));
+}
+
+/* A literal that was small enough to fold may have kept its definition. That is used if its extents
+ * change, since it will not be folded when they are long. */
+static bool is_constant(const struct schedule *s, const struct expr *x, struct value **known) {
+    if (!x->data || !x->input_count || x->op == EXPR_CALL || !(x->flags & EXPR_IS_LITERAL))
+        return false;
+    for (int i = 0; i < x->input_count; i++) {
+        const struct value *input = known[x->inputs[i]->position];
+        if (!shape_equal(&input->shape, &input->nominal_shape)) return false;
+    }
+    tsr_coords nominal = shapes_nominal(s->shapes, x);
+    return shape_equal(&x->shape, &nominal);
+}
+
+static struct value *read_result(const struct schedule *s, const struct expr *x,
+                                 struct value **known) {
+    struct value *v = known[x->inputs[0]->position]->results[x->number];
+    set_nominal_shape(v, shapes_nominal(s->shapes, x));
+    loop_over(v, v);
+    return v;
 }
 
 static struct value *read_node(struct schedule *s, const struct expr *x, struct value **known,
                                const struct program_parameter *parameters) {
     bool changes_nothing = (x->op == EXPR_UPDATE || x->op == EXPR_SCATTER) && !x->inputs[1]->size;
     if (x->op == EXPR_MARK || changes_nothing) return known[x->inputs[0]->position];
-    if (x->op == EXPR_RESULT) return known[x->inputs[0]->position]->results[x->number];
-    bool is_leaf = x->op == EXPR_VALUE || x->op == EXPR_PARAMETER;
-    struct value *v = append(s, value_new(s, x, x->dtype, x->shape, x->input_count));
+    if (x->op == EXPR_RESULT) return read_result(s, x, known);
+    bool is_leaf = x->op == EXPR_VALUE || x->op == EXPR_PARAMETER || is_constant(s, x, known);
+    struct value *v = append(s, value_new(s, x, x->dtype, x->shape, shapes_nominal(s->shapes, x),
+                                          is_leaf ? 0 : x->input_count));
+    if (is_leaf && x->op != EXPR_PARAMETER) v->op = EXPR_VALUE, v->function = FN_NONE;
     for (int i = 0; i < v->input_count; i++) {
         v->inputs[i] = known[x->inputs[i]->position];
         v->inputs[i]->user_count++;
     }
     read_maps(v);
     estimate_repeating(v);
+    v->is_product = is_product(s, v);
     if (is_leaf) read_leaf(v, parameters);
     if (x->op == EXPR_SHARD) v->stated = x->sharding;
     if (x->op == EXPR_CALL) read_call(s, v);
@@ -208,6 +287,7 @@ void values_read(struct schedule *s, const expr *roots, int count,
                  const struct program_parameter *parameters) {
     struct expr_order order = expr_sort(roots, count, NULL);
     struct value **known = NEW_ARRAY(struct value *, (size_t)order.count);
+    s->shapes = shapes_recall(s->compiler, &order, roots, count);
     for (int n = 0; n < order.count; n++)
         known[n] = read_node(s, order.at[n], known, parameters);
     for (int r = 0; r < count; r++) {
@@ -232,7 +312,8 @@ static void absorb(struct value *v, const struct value *x, struct index_map resu
     v->op = x->op, v->expr = x->expr, v->function = x->function, v->site = x->site;
     v->inputs = x->inputs, v->input_count = x->input_count, v->maps = x->maps;
     v->loops = x->loops, v->loop_split = x->loop_split, v->result_map = result_map;
-    v->is_partial = x->is_partial, v->is_repeated = false;
+    memcpy(v->nominal_loops, x->nominal_loops, sizeof v->nominal_loops);
+    v->is_partial = x->is_partial, v->is_product = x->is_product, v->is_repeated = false;
     if (!v->is_partial) v->split = split_through(&v->loop_split, &result_map, &v->shape);
 }
 
@@ -274,7 +355,7 @@ static struct value *partial_sum_of(struct value *x, const struct value *v) {
 /* A value like `v` that is `op` of one or two others of its shape. */
 static struct value *derive_value(struct schedule *s, const struct value *v, enum expr_op op,
                                   tsr_dtype dtype, struct value *x, struct value *y) {
-    struct value *made = value_new(s, v->expr, dtype, v->shape, y ? 2 : 1);
+    struct value *made = value_new(s, v->expr, dtype, v->shape, v->nominal_shape, y ? 2 : 1);
     made->op = op, made->function = y ? v->function : FN_NONE;
     made->split = made->loop_split = v->split, made->user_count = 1;
     for (int i = 0; i < made->input_count; i++)
@@ -319,23 +400,39 @@ static int loop_to_spread(const struct value *v, const int64_t *lengths) {
 
 /* Into how many parts each point divides a reduction, so that it has enough blocks. It must not
  * depend on the processor, since the parts decide the rounding. */
-static int64_t count_parts(const struct value *v, int *spread) {
-    enum { BLOCKS = 256, LEAST_WORK = 1 << 14, LEAST_PARTS = 4, BLOCK_COLUMNS = 256 };
-    int64_t lengths[MAX_LOOPS], kept = 1, reduced = 1;
+static int64_t parts_for(const struct value *v, const int64_t *extents, int *spread) {
+    enum { LEAST_WORK = 1 << 14, BLOCK_COLUMNS = 256 };
+    int64_t lengths[MAX_LOOPS];
+    double kept = 1, reduced = 1;
     for (int l = 0; l < v->loops.count; l++) {
-        tsr_range range = split_range(&v->loop_split, l, v->loops.extents[l], &(struct point){0});
-        *(v->loops.reduced >> l & 1 ? &reduced : &kept) *= lengths[l] = range.hi - range.lo;
+        lengths[l] = split_range(&v->loop_split, l, extents[l], &(struct point){0}).hi;
+        *(v->loops.reduced >> l & 1 ? &reduced : &kept) *= (double)lengths[l];
     }
     *spread = loop_to_spread(v, lengths);
-    if (*spread < 0 || !kept || value_is_product(v) || v->shape.count == TSR_MAX_AXES) return 1;
+    if (*spread < 0 || kept == 0 || v->is_product || v->shape.count == TSR_MAX_AXES) return 1;
     const struct index_map *map =
-        &v->maps[v->inputs[v->input_count - 1]->size > v->inputs[0]->size];
+        &v->maps[v->inputs[v->input_count - 1]->nominal_size > v->inputs[0]->nominal_size];
     int last = map->count ? map->at[map->count - 1].loop : -1;
     bool is_by_columns = last >= 0 && !(v->loops.reduced >> last & 1);
-    int64_t width = is_by_columns ? min64(lengths[last], BLOCK_COLUMNS) : 1;
-    int64_t parts = min64(BLOCKS * width / kept, reduced * width / LEAST_WORK);
+    double width = is_by_columns ? (double)min64(lengths[last], BLOCK_COLUMNS) : 1;
+    int64_t parts = (int64_t)fmin(MOST_PARTS * width / kept, reduced * width / LEAST_WORK);
     parts = min64(parts, lengths[*spread]);
     return parts < LEAST_PARTS ? 1 : parts;
+}
+
+static bool loops_vary(const struct value *v) {
+    return memcmp(v->loops.extents, v->nominal_loops,
+                  (size_t)v->loops.count * sizeof *v->nominal_loops) != 0;
+}
+
+/* The nominal extents decide whether there are parts, unless a few rows would take very long. */
+static int64_t count_parts(const struct value *v, int *spread) {
+    enum { LONG_ROW = 1 << 20 };
+    int64_t count = parts_for(v, v->loops.extents, spread);
+    if (!loops_vary(v) ||
+        (count > 1 && extents_product(v->loops.extents, v->loops.reduced) >= LONG_ROW))
+        return count;
+    return parts_for(v, v->nominal_loops, spread) == 1 ? 1 : max64(count, LEAST_PARTS);
 }
 
 /* The reduction `v`, but with `count` parts for each point along a new first dimension. The parts
@@ -349,11 +446,14 @@ static struct value *add_parts(struct schedule *s, const struct value *v, int64_
     parts->dtype = widened(v->dtype);
     parts->size *= parts->shape.at[0] = count * split_blocks(&v->loop_split, v->loops.reduced);
     parts->result_map.at[0] = (struct index){.loop = LOOP_NONE};
+    tsr_coords nominal = {1 + v->shape.count, {parts->shape.at[0]}};
+    if (loops_vary(v)) nominal.at[0] = nominal.at[0] / count * MOST_PARTS + 1;
     for (int d = 0; d < v->shape.count; d++) {
-        parts->shape.at[1 + d] = v->shape.at[d];
+        parts->shape.at[1 + d] = v->shape.at[d], nominal.at[1 + d] = v->nominal_shape.at[d];
         parts->result_map.at[1 + d] = v->result_map.at[d];
     }
     parts->shape.count = ++parts->result_map.count;
+    set_nominal_shape(parts, nominal);
     parts->split = split_through(&v->loop_split, &parts->result_map, &parts->shape);
     for (int c = 0; c < v->loop_split.count; c++)
         if (v->loops.reduced >> v->loop_split.cuts[c].along & 1)
@@ -367,7 +467,8 @@ static void run_over_parts(struct schedule *s, struct value *v, struct value *pa
     v->input_count = 1;
     v->inputs = SCHEDULE_NEW(s, struct value *, 1), v->maps = SCHEDULE_NEW(s, struct index_map, 1);
     *v->inputs = parts, *v->maps = index_map_identity(parts->shape.count);
-    v->loops = loops_over(&parts->shape);
+    loop_over(v, parts);
+    v->is_product = false;
     v->loop_split = split_through(&parts->loop_split, &parts->result_map, &parts->shape);
 }
 
@@ -389,7 +490,8 @@ static void combine_keys(struct schedule *s, struct value *v) {
     v->converts_keys = keys->converts_keys = true;
     v->inputs = SCHEDULE_NEW(s, struct value *, 1), v->maps = SCHEDULE_NEW(s, struct index_map, 1);
     *v->inputs = append(s, keys), *v->maps = v->result_map = index_map_identity(v->shape.count);
-    v->loops = loops_over(&v->shape), v->loop_split = v->split;
+    loop_over(v, v);
+    v->loop_split = v->split;
 }
 
 /* Reduces in two steps: to a row of parts for each point, and then over all the parts. If the
@@ -417,8 +519,10 @@ static void divide_scan(struct schedule *s, struct value *v) {
     fold.op = EXPR_REDUCE, fold.loops.reduced = 1U << v->spread;
     fold.size /= v->shape.at[v->spread];
     fold.result_map.count = --fold.shape.count;
-    for (int d = v->spread; d < fold.shape.count; d++)
+    for (int d = v->spread; d < fold.shape.count; d++) {
         fold.shape.at[d] = v->shape.at[d + 1], fold.result_map.at[d].loop = d + 1;
+        fold.nominal_shape.at[d] = v->nominal_shape.at[d + 1];
+    }
     fold.shape.at[fold.shape.count] = 0;
     int64_t count = v->loops.serial ? 1 : count_parts(&fold, &fold.spread);
     if (count == 1 && split_blocks(&v->loop_split, fold.loops.reduced) == 1) return;
@@ -426,7 +530,7 @@ static void divide_scan(struct schedule *s, struct value *v) {
         loops_nonunit(&v->loops) >> v->spread > 1 ? UNIT_OF_ROWS : UNIT_OF_COLUMNS;
     struct value *parts = add_parts(s, &fold, count, v->spread);
 
-    struct value *totals = value_new(s, v->expr, v->dtype, parts->shape, 0);
+    struct value *totals = value_new(s, v->expr, v->dtype, parts->shape, parts->nominal_shape, 0);
     run_over_parts(s, totals, parts);
     totals->split = totals->loop_split;
     struct value *x = v->inputs[0];
@@ -448,24 +552,25 @@ static bool has_gaps(const struct value *update) {
 static void choose_update(struct value *v) {
     enum { SMALL_SIZE = 4096, MOST_SMALL_UPDATES = 8, MOST_PIECES = 4 };
     v->update_count = v->inputs[0]->update_count + 1;
-    bool is_costly = v->size > SMALL_SIZE || v->update_count > MOST_SMALL_UPDATES;
+    bool is_costly = v->nominal_size > SMALL_SIZE || v->update_count > MOST_SMALL_UPDATES;
     is_costly &= !v->inputs[0]->is_free;
-    v->is_in_place = has_gaps(v) || (is_costly && v->inputs[1]->size < v->size / 2);
+    v->is_in_place =
+        has_gaps(v) || (is_costly && v->inputs[1]->nominal_size < floor(v->nominal_size / 2));
     struct value *base = v;
-    int64_t largest = 0;
+    double largest = 0;
     for (int count = 0; count < MOST_PIECES && base->op == EXPR_UPDATE; count++) {
         if (has_gaps(base) || (count && base->user_count > 1)) return;
-        largest = max64(largest, base->inputs[1]->size);
+        largest = fmax(largest, base->inputs[1]->nominal_size);
         base = base->inputs[0];
     }
-    for (; base->is_free && largest >= base->size / 2 && v != base; v = v->inputs[0])
+    for (; base->is_free && largest >= floor(base->nominal_size / 2) && v != base; v = v->inputs[0])
         v->is_in_place = false;
 }
 
 static bool is_stored_anyway(const struct value *v) {
     while (value_is_view(v) && v->user_count == 1)
         v = v->inputs[0];
-    return value_is_leaf(v) || v->op == EXPR_RESULT || value_is_product(v) || v->user_count > 1;
+    return value_is_leaf(v) || v->op == EXPR_RESULT || v->is_product || v->user_count > 1;
 }
 
 /* A GPU has more arithmetic to spare than a CPU. */
@@ -476,7 +581,8 @@ static void find_source(const struct schedule *s, struct value *v) {
     int work = 0;
     for (int i = 0; i < v->input_count; i++) {
         const struct value *x = v->inputs[i];
-        if (x->is_free || (x->is_repeated ? x->source_bytes : value_bytes(x)) <= v->size / 2)
+        if (x->is_free ||
+            (x->is_repeated ? x->source_bytes : nominal_bytes(x)) <= v->nominal_size / 2)
             continue;
         if (source && source != (x->source ?: x)) return;
         source = x->source ?: x;
@@ -486,6 +592,30 @@ static void find_source(const struct schedule *s, struct value *v) {
     if (source && is_stored_anyway(source) &&
         work <= (s->compiler->is_on_gpus ? MOST_GPU_WORK : MOST_CPU_WORK))
         v->source = source, v->work = work;
+}
+
+static bool keeps_places(const struct value *v) {
+    return v->op == EXPR_MAP || v->op == EXPR_CONVERT || v->op == EXPR_VIEW;
+}
+
+static void mark_in_norm(struct value *v) {
+    for (; keeps_places(v) && !v->is_in_norm; v = v->inputs[0]) {
+        bool squares = v->input_count == 2 && v->inputs[0] == v->inputs[1];
+        v->is_in_norm = true;
+        if (v->inputs[0]->user_count > 1 + squares) return;
+    }
+}
+
+/* Finds what a product's kernel may compute after it and before it. */
+static void find_role(struct value *v) {
+    if (v->op == EXPR_REDUCE && v->inputs[0]->user_count == 1) mark_in_norm(v->inputs[0]);
+    v->is_in_norm = v->op == EXPR_REDUCE;
+    for (int i = 0; keeps_places(v) && !v->is_partial && i < v->input_count; i++) {
+        const struct value *x = v->inputs[i];
+        v->is_in_norm |= x->is_in_norm;
+        v->is_epilogue |= x->size == v->size && (x->is_product ? !x->is_partial : x->is_epilogue);
+    }
+    v->is_epilogue &= !v->is_in_norm;
 }
 
 /* Looks past the statements of layouts that hold already. */
@@ -514,6 +644,7 @@ static void rewrite(struct schedule *s, struct value *v) {
     if (v->is_partial && needs_keys(v)) combine_keys(s, v);
     if (v->op == EXPR_SCAN && v->size) divide_scan(s, v);
     find_source(s, v);
+    if (!s->compiler->is_on_gpus) find_role(v);
 }
 
 /* A result whose input is where the user wants it needs no copy. */

@@ -9,3 +9,14 @@ foreach name : ['programs', 'random']
   test('schedule-' + name + '-gpu', program, args: 'gpu', depends: tsr_launch, suite: 'gpu',
     timeout: 600)
 endforeach
+
+if has_python
+  test('schedule-lengths', package_python, args: files('test_lengths.py'),
+    env: {
+      'PYTHONPATH': ':'.join([meson.project_build_root() / 'python',
+        meson.project_source_root() / 'tests/python']),
+      'PYTHONDONTWRITEBYTECODE': '1',
+      'TESSERA_TEST_LAUNCHER': tsr_launch.full_path(),
+    },
+    depends: [python_package, tsr_launch], suite: 'python', timeout: 180)
+endif

@@ -53,7 +53,7 @@ static expr linear(struct expr_builder *b, expr x, expr w) {
     return MUL(expr_contract(b, x, "blk", w, "kn", "bln"), REAL(0.05));
 }
 
-enum { BATCH = 8, LENGTH = 72, WIDTH = 144, HEAD = 8, WEIGHTS = 6 };
+enum { BATCH = 8, LENGTH = 72, SHORT_LENGTH = 12, WIDTH = 144, HEAD = 8, WEIGHTS = 6 };
 
 /* The weights are those of q, k, v, the attention's output, and the two of the perceptron. */
 static expr layer(struct expr_builder *b, expr h, const expr *w) {
@@ -72,12 +72,14 @@ static const struct plan {
     const char *name;
     int64_t dp, tp;
     const char *activations, *columns, *rows;
-} plans[] = {{"data", 4, 1, "dp", "", ""},
-             {"tensor", 1, 3, "", "*,tp", "tp"},
-             {"sharded", 4, 1, "dp", "dp", "dp"},
-             {"both", 2, 3, "dp", "*,tp", "tp"},
-             {"sequence", 1, 3, "*,tp", "*,tp", "tp"},
-             {"rack", 8, 9, "dp", "*,tp", "tp"}};
+    bool is_short; /* the activations are smaller than the weights */
+} plans[] = {{"data", 4, 1, "dp", "", "", false},
+             {"tensor", 1, 3, "", "*,tp", "tp", false},
+             {"sharded", 4, 1, "dp", "dp", "dp", false},
+             {"both", 2, 3, "dp", "*,tp", "tp", false},
+             {"sequence", 1, 3, "*,tp", "*,tp", "tp", false},
+             {"short", 1, 3, "*,tp", "*,tp", "tp", true},
+             {"rack", 8, 9, "dp", "*,tp", "tp", false}};
 
 static const struct plan *plan;
 
@@ -86,7 +88,10 @@ BUILDER(build_training) {
     tsr_mesh *mesh = mesh_of(t, plan->dp, plan->tp);
     struct expr_tape tape = {0};
     expr given[1 + WEIGHTS], variables[1 + WEIGHTS], gradients[1 + WEIGHTS];
-    given[0] = trial_input(t, TSR_F32, TSR_SHAPE(BATCH, LENGTH, WIDTH), mesh, plan->activations);
+    given[0] = trial_input(t, TSR_F32,
+                           plan->is_short ? TSR_SHAPE(1, SHORT_LENGTH, WIDTH)
+                                          : TSR_SHAPE(BATCH, LENGTH, WIDTH),
+                           mesh, plan->activations);
     for (int w = 0; w < WEIGHTS; w++)
         given[1 + w] = overwritable(t, trial_input(t, TSR_F32, TSR_SHAPE(WIDTH, WIDTH), mesh,
                                                    w == 3 || w == 5 ? plan->rows : plan->columns));
@@ -139,11 +144,10 @@ static void training_sends_the_least(void **state) {
     check_training("PLAN=data", 4, WEIGHTS * 6 * WEIGHT_BYTES, WEIGHTS);
     check_training("PLAN=tensor", 3, 4 * 4 * ACTIVATION_BYTES, 4);
     check_training("PLAN=sharded", 4, WEIGHTS * (3 + 3) * WEIGHT_BYTES, 0);
-
-    struct job_result job = dry_run(3, "train", "PLAN=sequence");
-    assert_in_range(stats_count(job.stats, "bytes_sent"), 1, 24 * ACTIVATION_BYTES);
-    assert_contains(job.run.out, "reduce_scatter: ");
-    job_result_free(&job);
+    /* Keys, values and weights are gathered, and their gradients are scattered. */
+    check_training("PLAN=sequence", 3, 2 * 4 * ACTIVATION_BYTES + WEIGHTS * 4 * WEIGHT_BYTES, 0);
+    /* Each of the four all_reduces of "tensor" is a reduce_scatter and an all_gather. */
+    check_training("PLAN=short", 3, 4 * 4 * SHORT_LENGTH * WIDTH * 4, 0);
 }
 
 static void a_rack_is_explained_in_a_dry_run(void **state) {

@@ -7,12 +7,13 @@
 #include <jansson.h>
 #include <stdio.h>
 
-enum { FORMAT_VERSION = 1, MOST_KINDS = 256, MOST_OF_ANY = 1 << 20, LEAST_ARCH = 30 };
+/* Version 2 adds GPUs other than NVIDIA's. A file is written in version 1 if that will do. */
+enum { FORMAT_VERSION = 2, MOST_KINDS = 256, MOST_OF_ANY = 1 << 20, LEAST_ARCH = 30 };
+enum { MI200 = 0x90a, MI300 = 0x940, FIRST_RDNA = 0x1000 }; /* AMD's architectures */
 static const char FORMAT_KEY[] = "tessera_machine";
 static const double GIGA = 1e9, MICRO = 1e-6;
 
 void gpu_info_complete(tsr_gpu_info *info, tsr_processor processor, int arch) {
-    enum { FIRST_RDNA = 0x1000 };
     info->processor = processor;
     info->arch = arch;
     info->warp = processor == TSR_PROCESSOR_OPENCL                     ? 1
@@ -23,28 +24,69 @@ void gpu_info_complete(tsr_gpu_info *info, tsr_processor processor, int arch) {
     info->has_f64 = info->has_atomics64 = true;
 }
 
-struct links links_nominal(int gpu_arch) {
+struct short_text arch_name(tsr_processor processor, int arch) {
+    struct short_text name;
+    if (processor == TSR_PROCESSOR_OPENCL)
+        snprintf(name.text, sizeof name.text, "OpenCL %d.%d", arch / 10, arch % 10);
+    else
+        snprintf(name.text, sizeof name.text, processor == TSR_PROCESSOR_HIP ? "gfx%x" : "sm_%d",
+                 arch);
+    return name;
+}
+
+int gfx_number(const char *name) {
+    if (strncmp(name, "gfx", strlen("gfx")) != 0) return 0;
+    const char *digits = name + strlen("gfx");
+    size_t count = strspn(digits, "0123456789abcdef");
+    return count >= 3 && count <= 4 && !digits[count] ? (int)strtol(digits, NULL, 16) : 0;
+}
+
+double xgmi_speed(int gpu_arch, int links) {
+    return (!links ? 25 : links * (gpu_arch >= MI300 ? 64 : 50)) * GIGA;
+}
+
+struct links links_nominal(tsr_processor processor, int gpu_arch) {
     double nvlink = gpu_arch >= 100 ? 900 : gpu_arch >= 90 ? 450 : gpu_arch >= 80 ? 300 : 150;
-    return (struct links){.memory = {10 * GIGA, 1 * MICRO},
+    struct links links = {.memory = {10 * GIGA, 1 * MICRO},
                           .nvlink = {nvlink * GIGA, 2 * MICRO},
                           .network = {(gpu_arch >= 90 ? 50 : 12.5) * GIGA, 5 * MICRO}};
+    if (processor != TSR_PROCESSOR_HIP && processor != TSR_PROCESSOR_OPENCL) return links;
+    int xgmi = gpu_arch >= FIRST_RDNA ? 0 : gpu_arch >= MI300 ? 7 : gpu_arch == MI200 ? 3 : 0;
+    links.nvlink.bytes_per_second = xgmi_speed(gpu_arch, xgmi);
+    links.network.bytes_per_second = (xgmi == 7 ? 50 : 12.5) * GIGA;
+    return links;
 }
 
 struct described_machine described_host(struct host_kind host) {
-    struct described_machine machine = {.links = links_nominal(host.gpu_arch)};
+    struct described_machine machine = {.links = links_nominal(host.gpu_processor, host.gpu_arch)};
     host.count = host.per_clique = 1;
     host.ranks = host.gpus ? host.gpus : 1;
     VEC_PUSH(&machine.kinds, host);
     return machine;
 }
 
-static struct described_machine nvl72_racks(int racks) {
-    struct described_machine machine = described_host((struct host_kind){
-        .cores = 144, .numa_nodes = 2, .gpus = 4, .gpu_arch = 100, .gpu_memory = 186000000000});
-    machine.kinds.at->per_clique = 18;
-    machine.kinds.at->count = 18 * racks;
-    return machine;
-}
+/* Each name stands for one clique, and "nvl72x4" or "mi300xx4" for four. */
+static const struct built_in {
+    const char *name;
+    struct host_kind host;
+} built_in[] = {
+    {"nvl72",
+     {.per_clique = 18,
+      .cores = 144,
+      .numa_nodes = 2,
+      .gpus = 4,
+      .gpu_arch = 100,
+      .gpu_memory = 186000000000,
+      .gpu_processor = TSR_PROCESSOR_CUDA}},
+    {"mi300x",
+     {.per_clique = 1,
+      .cores = 128,
+      .numa_nodes = 2,
+      .gpus = 8,
+      .gpu_arch = 0x942,
+      .gpu_memory = 192000000000,
+      .gpu_processor = TSR_PROCESSOR_HIP}},
+};
 
 void described_free(struct described_machine *machine) {
     VEC_FREE(&machine->kinds);
@@ -81,6 +123,22 @@ static tsr_status take_count(json_t *object, const char *key, int least, int *co
     return error_set(error, TSR_ERROR_FILE, "\"%s\" must be a whole number", key);
 }
 
+/* A number is CUDA's. */
+static tsr_status take_arch(json_t *object, struct host_kind *kind, struct error *error) {
+    const char *name = json_string_value(json_object_get(object, "gpu_arch"));
+    kind->gpu_processor = TSR_PROCESSOR_CUDA;
+    if (!name) return take_count(object, "gpu_arch", 0, &kind->gpu_arch, error);
+    kind->gpu_processor = gfx_number(name) ? TSR_PROCESSOR_HIP : TSR_PROCESSOR_OPENCL;
+    kind->gpu_arch = gfx_number(name);
+    for (int version = 12; !kind->gpu_arch && version < 100; version++)
+        if (!strcmp(name, arch_name(TSR_PROCESSOR_OPENCL, version).text)) kind->gpu_arch = version;
+    json_object_del(object, "gpu_arch");
+    if (kind->gpu_arch) return TSR_OK;
+    return error_set(
+        error, TSR_ERROR_FILE,
+        "\"gpu_arch\" must be a number such as 90, or a name such as \"gfx942\" or \"OpenCL 3.0\"");
+}
+
 static tsr_status read_kind(json_t *object, struct host_kind *kind, struct error *error) {
     *kind = (struct host_kind){.count = 1, .per_clique = 1, .cores = 1, .numa_nodes = 1};
     double gigabytes = 0;
@@ -90,8 +148,7 @@ static tsr_status read_kind(json_t *object, struct host_kind *kind, struct error
         take_count(object, "ranks", 1, &kind->ranks, error) ||
         take_count(object, "cores", 1, &kind->cores, error) ||
         take_count(object, "numa_nodes", 1, &kind->numa_nodes, error) ||
-        take_count(object, "gpus", 0, &kind->gpus, error) ||
-        take_count(object, "gpu_arch", 0, &kind->gpu_arch, error) ||
+        take_count(object, "gpus", 0, &kind->gpus, error) || take_arch(object, kind, error) ||
         take_number(object, "gpu_gigabytes", 0, &gigabytes, error) || check_empty(object, error))
         return error->status;
 
@@ -100,7 +157,7 @@ static tsr_status read_kind(json_t *object, struct host_kind *kind, struct error
     if (!kind->gpus != !kind->gpu_arch || !kind->gpus != !kind->gpu_memory)
         return error_set(error, TSR_ERROR_FILE,
                          "give all of \"gpus\", \"gpu_arch\" and \"gpu_gigabytes\", or none");
-    if (kind->gpus && kind->gpu_arch < LEAST_ARCH)
+    if (kind->gpus && kind->gpu_processor == TSR_PROCESSOR_CUDA && kind->gpu_arch < LEAST_ARCH)
         return error_set(
             error, TSR_ERROR_FILE,
             "\"gpu_arch\" is %d, but it is ten times the compute capability: 90 for 9.0",
@@ -133,29 +190,31 @@ static tsr_status read_machine(json_t *root, struct described_machine *machine,
         return error_set(error, TSR_ERROR_FILE,
                          "it has no \"%s\" version; tsr-info --machine writes such a file",
                          FORMAT_KEY);
-    if (json_number_value(version) != FORMAT_VERSION)
-        return error_set(error, TSR_ERROR_FILE, "it has format version %g, and Tessera %s reads %d",
+    if (json_number_value(version) != 1 && json_number_value(version) != FORMAT_VERSION)
+        return error_set(error, TSR_ERROR_FILE,
+                         "it has format version %g, and Tessera %s reads 1 and %d",
                          json_number_value(version), TESSERA_VERSION, FORMAT_VERSION);
 
     const json_t *hosts = json_object_get(root, "hosts");
     if (json_array_size(hosts) < 1 || json_array_size(hosts) > MOST_KINDS)
         return error_set(error, TSR_ERROR_FILE, "\"hosts\" must be a list of 1 to %d kinds of host",
                          MOST_KINDS);
-    int newest_arch = 0;
+    struct host_kind newest = {0};
     for (size_t k = 0; k < json_array_size(hosts); k++) {
         struct host_kind kind;
         if (read_kind(json_array_get(hosts, k), &kind, error))
             return error_prefix(error, "item %zu of \"hosts\": ", k);
         VEC_PUSH(&machine->kinds, kind);
-        newest_arch = (int)max64(newest_arch, kind.gpu_arch);
+        if (kind.gpu_arch > newest.gpu_arch) newest = kind;
     }
 
     json_t *links = json_object_get(root, "links");
-    machine->links = links_nominal(newest_arch);
+    machine->links = links_nominal(newest.gpu_processor, newest.gpu_arch);
     if (links && !json_is_object(links))
         return error_set(error, TSR_ERROR_FILE, "\"links\" must be an object");
     if (take_link(links, "memory", &machine->links.memory, error) ||
         take_link(links, "nvlink", &machine->links.nvlink, error) ||
+        take_link(links, "xgmi", &machine->links.nvlink, error) ||
         take_link(links, "network", &machine->links.network, error) || check_empty(links, error))
         return error->status;
     json_object_del(root, FORMAT_KEY);
@@ -185,7 +244,7 @@ static tsr_status read_file(struct described_machine *machine, const char *path,
     FILE *file = fopen(path, "re");
     if (!file)
         return error_set(error, TSR_ERROR_FILE,
-                         "it is not nvl72, nvl72x4 or the like, nor a file to read: %s",
+                         "it is not nvl72, nvl72x4, mi300x or the like, nor a file to read: %s",
                          strerror(errno));
     char *text = NEW_ARRAY(char, LONGEST + 1);
     size_t size = fread(text, 1, LONGEST, file);
@@ -201,11 +260,10 @@ static tsr_status read_file(struct described_machine *machine, const char *path,
     return status;
 }
 
-/* "nvl72" is one rack, and "nvl72x4" four. Returns 0 for any other name. */
-static int racks_named(const char *name) {
-    static const char rack[] = "nvl72";
-    if (strncmp(name, rack, strlen(rack)) != 0) return 0;
-    const char *rest = name + strlen(rack);
+/* Returns 0 if the name is not that machine's. */
+static int cliques_named(const char *name, const char *machine) {
+    if (strncmp(name, machine, strlen(machine)) != 0) return 0;
+    const char *rest = name + strlen(machine);
     if (!*rest) return 1;
     size_t digits = *rest == 'x' ? strspn(rest + 1, "0123456789") : 0;
     return digits && digits <= 4 && !rest[1 + digits] ? (int)strtol(rest + 1, NULL, 10) : 0;
@@ -213,9 +271,15 @@ static int racks_named(const char *name) {
 
 tsr_status described_find(struct described_machine *machine, const char *name,
                           struct error *error) {
-    if (!racks_named(name)) return read_file(machine, name, error);
-    *machine = nvl72_racks(racks_named(name));
-    return TSR_OK;
+    for (const struct built_in *known = built_in; known < built_in + COUNT_OF(built_in); known++) {
+        int cliques = cliques_named(name, known->name);
+        if (!cliques) continue;
+        *machine = described_host(known->host);
+        machine->kinds.at->per_clique = known->host.per_clique;
+        machine->kinds.at->count = known->host.per_clique * cliques;
+        return TSR_OK;
+    }
+    return read_file(machine, name, error);
 }
 
 /* ---- Writing ---- */
@@ -227,17 +291,24 @@ static json_t *link_object(tsr_link link) {
 
 char *described_text(const struct described_machine *machine) {
     json_t *hosts = json_array();
+    bool has_amd = false, is_version_1 = true;
     VEC_EACH(kind, &machine->kinds) {
-        json_array_append_new(hosts, json_pack("{si si si si si si si sf}", "count", kind->count,
+        bool is_named = kind->gpus && kind->gpu_processor != TSR_PROCESSOR_CUDA;
+        json_t *arch = is_named ? json_string(arch_name(kind->gpu_processor, kind->gpu_arch).text)
+                                : json_integer(kind->gpu_arch);
+        has_amd |= kind->gpu_processor == TSR_PROCESSOR_HIP;
+        is_version_1 &= !is_named;
+        json_array_append_new(hosts, json_pack("{si si si si si si so sf}", "count", kind->count,
                                                "per_clique", kind->per_clique, "ranks", kind->ranks,
                                                "cores", kind->cores, "numa_nodes", kind->numa_nodes,
-                                               "gpus", kind->gpus, "gpu_arch", kind->gpu_arch,
+                                               "gpus", kind->gpus, "gpu_arch", arch,
                                                "gpu_gigabytes", (double)kind->gpu_memory / GIGA));
     }
     const struct links *links = &machine->links;
-    json_t *root = json_pack("{si so s{so so so}}", FORMAT_KEY, FORMAT_VERSION, "hosts", hosts,
-                             "links", "memory", link_object(links->memory), "nvlink",
-                             link_object(links->nvlink), "network", link_object(links->network));
+    json_t *root =
+        json_pack("{si so s{so so so}}", FORMAT_KEY, is_version_1 ? 1 : FORMAT_VERSION, "hosts",
+                  hosts, "links", "memory", link_object(links->memory), has_amd ? "xgmi" : "nvlink",
+                  link_object(links->nvlink), "network", link_object(links->network));
     char *text = json_dumps(root, JSON_INDENT(2) | JSON_REAL_PRECISION(12));
     json_decref(root);
     return text;

@@ -7,11 +7,12 @@
 /* Some hosts that are alike. */
 struct host_kind {
     int count;
-    int per_clique; /* hosts whose GPUs share an NVLink fabric */
+    int per_clique; /* hosts whose GPUs share an NVLink fabric; XGMI stays within a host */
     int ranks;      /* on each */
     int cores, numa_nodes;
     int gpus, gpu_arch;
     int64_t gpu_memory;
+    tsr_processor gpu_processor; /* if it has GPUs */
 };
 
 struct links {
@@ -27,7 +28,11 @@ struct described_machine {
 void gpu_info_complete(tsr_gpu_info *info, tsr_processor processor, int arch);
 
 /* The advertised or usual speeds of such hardware. Nothing is measured. */
-struct links links_nominal(int gpu_arch);
+struct links links_nominal(tsr_processor processor, int gpu_arch);
+double xgmi_speed(int gpu_arch, int links); /* with none, that of PCIe */
+
+struct short_text arch_name(tsr_processor processor, int arch); /* sm_90, gfx942 or OpenCL 3.0 */
+int gfx_number(const char *name); /* 0x942 for "gfx942"; 0 if it is no such name */
 
 /* A machine of one host. */
 struct described_machine described_host(struct host_kind host);

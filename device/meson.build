@@ -1,5 +1,5 @@
 # The GPU back ends, in order of preference. Each has a folder of its name.
-gpu_backends = ['cuda', 'opencl']
+gpu_backends = ['cuda', 'hip', 'opencl']
 
 library_sources += files('backends.c', 'block.c', 'described.c', 'device.c', 'numa.c', 'probe.c',
   'quota.c', 'source.c', 'topology.c')

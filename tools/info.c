@@ -97,27 +97,46 @@ static void show_network(void) {
     }
 }
 
-/* Returns the first GPU, or NULL if none is in use. */
-static struct device *show_gpu(const struct settings *settings) {
-    printf("\nGPU\n");
-    struct error why = {.text = "TSR_GPU is off"};
-    struct device *gpu = device_open_gpu(settings, 0, &why);
-    if (!gpu) {
-        row("not in use", "%s", why.text);
-        if (settings->gpu == GPU_ON) row("note", "TSR_GPU is on, so tsr_init will fail");
-        return NULL;
-    }
+static void show_device(const struct device *gpu) {
     const struct device_info *info = &gpu->info;
     row("visible", "%d", info->count);
-    row("first", "%s", info->name);
-    row("capability", "%d.%d", info->arch / 10, info->arch % 10);
+    row("first", "%s%s", info->name, info->limits.is_cpu ? ", which is no GPU" : "");
+    if (gpu->backend->processor == TSR_PROCESSOR_CUDA)
+        row("capability", "%d.%d", info->arch / 10, info->arch % 10);
+    if (gpu->backend->processor == TSR_PROCESSOR_HIP)
+        row("architecture", "%s", arch_name(TSR_PROCESSOR_HIP, info->arch).text);
     row("memory", "%.1f GiB", gibibytes(info->memory));
+    if (info->link_speed > 0) row("links", "%.0f GB/s to the other GPUs", info->link_speed / 1e9);
+    if (!info->limits.has_f64) row("lacks", "f64 in kernels");
     row("driver", "%s", info->driver_name);
-    return gpu;
+}
+
+/* Returns the GPU that a program would use, or NULL. */
+static struct device *show_gpus(const struct settings *settings) {
+    struct device *used = NULL;
+    for (const struct backend *const *backend = gpu_backends; *backend; backend++) {
+        printf("\nGPUs through %s\n", (*backend)->name);
+        struct error why;
+        struct device *gpu = backend_open(*backend, settings, 0, &why);
+        if (!gpu)
+            row("not in use", "%s", why.text);
+        else if (used)
+            row("not in use", "%s comes first; TSR_GPU can name another", used->backend->name);
+        else
+            row("in use", "TSR_GPU is %s", gpu_mode_name(settings->gpu));
+        if (gpu) show_device(gpu);
+        if (used)
+            device_close(gpu);
+        else
+            used = gpu;
+    }
+    if (!used && settings->gpu >= GPU_ON)
+        row("note", "TSR_GPU is %s, so tsr_init will fail", gpu_mode_name(settings->gpu));
+    return used;
 }
 
 static void show_ccl(const struct settings *settings, const struct device *gpu) {
-    printf("\nNCCL\n");
+    printf("\n%s\n", gpu && gpu->backend->processor == TSR_PROCESSOR_HIP ? "RCCL" : "NCCL");
     struct error why = {.text = "no GPU is in use"};
     struct ccl *ccl = NULL;
     if (settings->nccl == NCCL_OFF)
@@ -173,7 +192,7 @@ static tsr_status show_all(struct error *error) {
         return error->status;
     }
     show_network();
-    struct device *gpu = show_gpu(&settings);
+    struct device *gpu = show_gpus(&settings);
     show_ccl(&settings, gpu);
     device_close(gpu);
     show_settings();
@@ -193,6 +212,7 @@ static tsr_status show_machine_file(struct error *error) {
     if (gpu) {
         host.gpus = gpu->info.count;
         host.gpu_arch = gpu->info.arch;
+        host.gpu_processor = gpu->backend->processor;
         host.gpu_memory = (int64_t)gpu->info.memory;
         device_close(gpu);
     }

@@ -15,8 +15,15 @@ tsr_status cuda_check(const struct cuda *cuda, int result, const char *what, str
     const char *text = NULL;
     cuda->driver.cuGetErrorString(result, &text);
     tsr_status status = result == DRIVER_OUT_OF_MEMORY ? TSR_ERROR_MEMORY : TSR_ERROR_GPU;
-    return error_set(error, status, "the CUDA driver cannot %s: %s (error %d)", what,
+    return error_set(error, status, "%s cannot %s: %s (error %d)", cuda->subject, what,
                      text ? text : "it gives no reason", result);
+}
+
+int cuda_start_driver(struct cuda *cuda) {
+    int result = cuda->driver.cuInit(0);
+    if (!result) result = cuda->driver.cuDriverGetVersion(&cuda->base.info.driver_version);
+    if (!result) result = cuda->driver.cuDeviceGetCount(&cuda->base.info.count);
+    return result;
 }
 
 static tsr_status start_driver(struct cuda *cuda, struct error *error) {
@@ -27,9 +34,7 @@ static tsr_status start_driver(struct cuda *cuda, struct error *error) {
     }
     static const char *const recent[] = {RECENT_DRIVER_CALLS(LIBRARY_NAME) NULL};
     cuda->is_recent = !library_load("libcuda.so.1", recent, &cuda->recent, &(struct error){0});
-    int result = cuda->driver.cuInit(0);
-    if (!result) result = cuda->driver.cuDriverGetVersion(&cuda->base.info.driver_version);
-    if (!result) result = cuda->driver.cuDeviceGetCount(&cuda->base.info.count);
+    int result = cuda_start_driver(cuda);
     int version = cuda->base.info.driver_version;
     snprintf(cuda->base.info.driver_name, sizeof cuda->base.info.driver_name, "CUDA %d.%d",
              version / 1000, version % 1000 / 10);
@@ -60,10 +65,10 @@ void cuda_identify_fabric(const char *pci_id, struct device_info *info) {
     nvml.nvmlShutdown();
 }
 
-static tsr_status choose_device(struct cuda *cuda, int number, struct error *error) {
+tsr_status cuda_choose_device(struct cuda *cuda, int number, struct error *error) {
     const struct driver *cu = &cuda->driver;
     struct device_info *info = &cuda->base.info;
-    if (info->count < 1) return error_set(error, TSR_ERROR_GPU, "the CUDA driver sees no GPU");
+    if (info->count < 1) return error_set(error, TSR_ERROR_GPU, "%s sees no GPU", cuda->subject);
     info->index = number % info->count;
     if (number == DEVICE_CURRENT && cu->cuCtxGetDevice(&info->index))
         return error_set(error, TSR_ERROR_GPU,
@@ -87,7 +92,7 @@ static tsr_status choose_device(struct cuda *cuda, int number, struct error *err
     if (!result)
         result = cu->cuDeviceGetAttribute(&info->limits.shared, DRIVER_DEVICE_MOST_SHARED, device);
     if (!result) result = cu->cuDevicePrimaryCtxRetain(&cuda->context, device);
-    info->arch = 10 * major + minor;
+    info->arch = cuda->capability = 10 * major + minor;
     gpu_info_complete(&info->limits, TSR_PROCESSOR_CUDA, info->arch);
 
     char pci_id[32];
@@ -112,7 +117,8 @@ static tsr_status compile_kernels(struct cuda *cuda, struct error *error) {
 
 /* Asking for a kernel loads it. A kernel that was loaded only at its first launch could wait for
  * the whole device, and so for a collective that cannot end without that launch. */
-static tsr_status load_kernels(struct cuda *cuda, struct error *error) {
+static tsr_status load_ptx(struct cuda *cuda, struct error *error) {
+    if (compile_kernels(cuda, error)) return error->status;
     int result = 0;
     for (int action = 0; action < KERNEL_ACTIONS; action++)
         EACH_NUMBER_DTYPE(dtype)
@@ -134,12 +140,13 @@ static tsr_status load_kernels(struct cuda *cuda, struct error *error) {
     return cuda_check(cuda, result, "load the runtime's kernels", error);
 }
 
-static tsr_status fill_context(struct cuda *cuda, struct error *error) {
+tsr_status cuda_fill_context(struct cuda *cuda,
+                             tsr_status (*load_kernels)(struct cuda *, struct error *),
+                             struct error *error) {
     tsr_status status = cuda_check(cuda, cuda_push_context(cuda), "enter the GPU", error);
     if (status) return status;
 
     status = cuda_create_pool(cuda, error);
-    if (!status) status = compile_kernels(cuda, error);
     if (!status) status = load_kernels(cuda, error);
     cuda_pop_context(cuda);
     return status;
@@ -161,8 +168,9 @@ static struct device *open_device(int number, struct error *error) {
     struct cuda *cuda = NEW(struct cuda);
     cuda->table = cuda_backend;
     cuda->base.backend = &cuda->table;
-    if (start_driver(cuda, error) || choose_device(cuda, number, error) ||
-        fill_context(cuda, error)) {
+    cuda->subject = "the CUDA driver";
+    if (start_driver(cuda, error) || cuda_choose_device(cuda, number, error) ||
+        cuda_fill_context(cuda, load_ptx, error)) {
         close_device(&cuda->base);
         return NULL;
     }

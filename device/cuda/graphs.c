@@ -305,25 +305,37 @@ static bool open_call_queue(struct cuda *cuda) {
             !queue_create(&cuda->base, &cuda->call_queue, &(struct error){0}));
 }
 
+/* The same commands on one branch. The caller frees them. */
+static struct graph_command *in_line(const struct graph_command *commands, int count) {
+    struct graph_command *line = NEW_ARRAY(struct graph_command, (size_t)count);
+    for (int c = 0; c < count; c++) {
+        line[c].kind = commands[c].kind;
+        memset(line[c].after, -1, sizeof line[c].after);
+    }
+    return line;
+}
+
 static struct command_graph *capture_graph(struct device *device,
                                            const struct graph_command *commands, int count,
                                            command_fn *run, void *context, int *failed) {
     struct cuda *cuda = cuda_of(device);
     struct command_graph *graph =
         memory_zeroed(1, sizeof *graph + (size_t)count * sizeof *graph->commands);
+    struct graph_command *line = cuda->captures_in_line ? in_line(commands, count) : NULL;
     struct builder builder = {cuda,
                               graph,
-                              commands,
+                              line ?: commands,
                               count,
                               run,
                               context,
                               .resources = NEW_ARRAY(struct resources, (size_t)count)};
     *failed = -1;
     bool ok = make_resources(&builder, failed) && capture_commands(&builder, failed) &&
-              cuda_simplify_graph(&cuda->recent, graph->captured, &graph->surroundings) &&
+              (line || cuda_simplify_graph(&cuda->recent, graph->captured, &graph->surroundings)) &&
               (!graph->surroundings.calls || open_call_queue(cuda)) &&
               !cuda->recent.cuGraphInstantiateWithFlags(&graph->executable, graph->captured, 0);
     free_resources(&builder);
+    free(line);
     if (ok) return graph;
     destroy_graph(device, graph);
     return NULL;

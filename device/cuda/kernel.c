@@ -54,7 +54,7 @@ static int inspect(const struct cuda *cuda, struct device_kernel *kernel) {
     kernel->most_shared = cuda->base.info.limits.shared - fixed;
     if (!result)
         result = cu->cuFuncSetAttribute(function, DRIVER_KERNEL_MOST_SHARED, kernel->most_shared);
-    if (!result && cuda->base.info.arch >= FIRST_ARCH_WITH_CLUSTERS)
+    if (!result && cuda->capability >= FIRST_ARCH_WITH_CLUSTERS)
         result = cu->cuFuncSetAttribute(function, DRIVER_KERNEL_LARGE_CLUSTERS, 1);
     for (size_t offset, size;
          !result && !cu->cuFuncGetParamInfo(function, kernel->arg_sizes.count, &offset, &size);)
@@ -99,8 +99,9 @@ static tsr_status check_shape(const struct cuda *cuda, const struct kernel_launc
     const struct device_kernel *kernel = launch->kernel;
     if (launch_check_block(launch, kernel->most_threads, kernel->most_shared, error))
         return error->status;
-    if (launch_volume(launch->cluster) > 1 && cuda->base.info.arch < FIRST_ARCH_WITH_CLUSTERS)
-        return error_set(error, TSR_ERROR_MEMORY, "sm_%d has no clusters", cuda->base.info.arch);
+    if (launch_volume(launch->cluster) > 1 && cuda->capability < FIRST_ARCH_WITH_CLUSTERS)
+        return error_set(error, TSR_ERROR_MEMORY, "%s has no clusters",
+                         arch_name(cuda->table.processor, cuda->base.info.arch).text);
     for (int d = 0; d < 3; d++)
         if (launch->grid[d] % launch->cluster[d])
             return error_set(error, TSR_ERROR_ARGUMENT,
@@ -147,7 +148,7 @@ static tsr_status launch_checked(struct cuda *cuda, struct CUstream_st *stream,
     memcpy(config.grid, launch->grid, sizeof config.grid);
     memcpy(config.block, launch->block, sizeof config.block);
     if (launch->persistent && limit_to_resident(cuda, launch, &config, error)) return error->status;
-    if (launch->starts_early && cuda->base.info.arch >= FIRST_ARCH_WITH_CLUSTERS)
+    if (launch->starts_early && cuda->capability >= FIRST_ARCH_WITH_CLUSTERS)
         attributes[config.attribute_count++] =
             (struct driver_launch_attribute){.id = DRIVER_LAUNCH_EARLY, .extents = {true}};
 
@@ -201,9 +202,8 @@ static const char *map_problem(const tsr_view *view, const tsr_coords *box, int 
 static tsr_status tensor_map(struct device *device, tsr_tensor_map *map, const tsr_view *view,
                              const tsr_coords *box, int swizzle, struct error *error) {
     struct cuda *cuda = cuda_of(device);
-    const char *problem = cuda->base.info.arch < FIRST_ARCH_WITH_TMA
-                              ? "the GPU is older than sm_90"
-                              : map_problem(view, box, swizzle);
+    const char *problem = cuda->capability < FIRST_ARCH_WITH_TMA ? "the GPU is older than sm_90"
+                                                                 : map_problem(view, box, swizzle);
     if (problem)
         return error_set(error, TSR_ERROR_ARGUMENT, "a tensor map cannot be made: %s", problem);
 

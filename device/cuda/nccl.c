@@ -18,6 +18,7 @@ enum { LAUNCHER_FIRST_S = 2 };
 struct nccl {
     struct ccl base;
     struct nccl_calls calls;
+    const char *name;    /* for messages */
     const char *network; /* NULL leaves it to NCCL; NCCL_NET overrides it */
     bool warned_unasked, warned_fell_back;
     pthread_mutex_t lock; /* over the list */
@@ -35,18 +36,18 @@ struct nccl_comm {
     bool failed; /* so it can only be aborted */
 };
 
-static tsr_status report(const struct nccl_calls *calls, int result, const char *what,
+static tsr_status report(const struct nccl *nccl, int result, const char *what,
                          struct error *error) {
+    const struct nccl_calls *calls = &nccl->calls;
     const char *detail = calls->ncclGetLastError(NULL);
-    return error_set(error, TSR_ERROR_GPU, "NCCL's %s failed: %s%s%s", what,
+    return error_set(error, TSR_ERROR_GPU, "%s's %s failed: %s%s%s", nccl->name, what,
                      calls->ncclGetErrorString(result), detail && *detail ? ": " : "",
                      detail ? detail : "");
 }
 
-static tsr_status check(const struct nccl_calls *calls, int result, const char *what,
-                        struct error *error) {
+static tsr_status check(const struct ccl *ccl, int result, const char *what, struct error *error) {
     if (result == NCCL_ABI_REMOTE_ERROR) sleep(LAUNCHER_FIRST_S);
-    return result ? report(calls, result, what, error) : TSR_OK;
+    return result ? report((const struct nccl *)ccl, result, what, error) : TSR_OK;
 }
 
 /* NCCL reads most variables once for the whole process, and the environment overrides nccl.conf.
@@ -68,15 +69,17 @@ static void set_defaults(const struct ccl_setup *setup) {
     if (setup->one_host) setenv("NCCL_SOCKET_IFNAME", "lo", false);
 }
 
-static tsr_status load(struct nccl *nccl, struct error *error) {
+static tsr_status load_calls(struct nccl *nccl,
+                             tsr_status (*load)(const char *const *, void *, struct error *),
+                             struct error *error) {
     static const char *const names[] = {NCCL_CALLS(LIBRARY_NAME) NULL};
-    if (library_load("libnccl.so.2", names, &nccl->calls, error)) {
+    if (load(names, &nccl->calls, error)) {
         error->status = TSR_ERROR_GPU;
-        return error_prefix(error, "NCCL cannot be loaded: ");
+        return error_prefix(error, "%s cannot be loaded: ", nccl->name);
     }
     if (nccl->calls.ncclGetVersion(&nccl->base.version) || nccl->base.version < NCCL_ABI_OLDEST)
-        return error_set(error, TSR_ERROR_GPU, "NCCL's version is %d, and %d or later is needed",
-                         nccl->base.version, NCCL_ABI_OLDEST);
+        return error_set(error, TSR_ERROR_GPU, "%s's version is %d, and %d or later is needed",
+                         nccl->name, nccl->base.version, NCCL_ABI_OLDEST);
     return TSR_OK;
 }
 
@@ -85,9 +88,12 @@ static bool is_set_to(const char *name, const char *value) {
     return given && !strcmp(given, value);
 }
 
-static struct ccl *open_library(const struct ccl_setup *setup, struct error *error) {
+struct ccl *nccl_open(const char *name,
+                      tsr_status (*load)(const char *const *names, void *calls, struct error *),
+                      const struct ccl_setup *setup, struct error *error) {
     struct nccl *nccl = NEW(struct nccl);
-    if (load(nccl, error)) {
+    nccl->name = name;
+    if (load_calls(nccl, load, error)) {
         free(nccl);
         return NULL;
     }
@@ -100,6 +106,14 @@ static struct ccl *open_library(const struct ccl_setup *setup, struct error *err
     return &nccl->base;
 }
 
+static tsr_status load_nccl(const char *const *names, void *calls, struct error *error) {
+    return library_load("libnccl.so.2", names, calls, error);
+}
+
+static struct ccl *open_library(const struct ccl_setup *setup, struct error *error) {
+    return nccl_open("NCCL", load_nccl, setup, error);
+}
+
 static void close_library(struct ccl *ccl) {
     struct nccl *nccl = (struct nccl *)ccl;
     pthread_mutex_destroy(&nccl->lock);
@@ -109,7 +123,7 @@ static void close_library(struct ccl *ccl) {
 static tsr_status create_id(struct ccl *ccl, struct ccl_id *id, struct error *error) {
     struct nccl *nccl = (struct nccl *)ccl;
     hold_standard_descriptors();
-    return check(&nccl->calls, nccl->calls.ncclGetUniqueId(id), "start", error);
+    return check(ccl, nccl->calls.ncclGetUniqueId(id), "start", error);
 }
 
 static void destroy_comm(struct ccl_comm *base) {
@@ -151,7 +165,7 @@ static struct ccl_comm *create_comm(struct ccl *ccl, const struct ccl_id *id, in
     int result = nccl->calls.ncclCommInitRankConfig(&comm->handle, size, *id, member, &config);
     comm->failed = result != 0;
     tuner_expect(NULL);
-    if (check(comm->calls, result, "joining of a group", error)) {
+    if (check(ccl, result, "joining of a group", error)) {
         destroy_comm(&comm->base);
         return NULL;
     }
@@ -175,7 +189,7 @@ static tsr_status poll_errors(struct ccl *ccl, struct error *error) {
     if (!result) return TSR_OK;
     if (!nccl->broken_at) nccl->broken_at = clock_ns();
     if (clock_ns() - nccl->broken_at < LAUNCHER_FIRST_S * INT64_C(1000000000)) return TSR_OK;
-    return report(&nccl->calls, result, "communication", error);
+    return report(nccl, result, "communication", error);
 }
 
 /* Ends the group that ncclGroupStart began, even if a call in it failed with `result`. */
@@ -183,7 +197,7 @@ static tsr_status end_group(struct nccl_comm *comm, int result, const char *what
                             struct error *error) {
     int ending = comm->calls->ncclGroupEnd();
     comm->failed |= result || ending;
-    return check(comm->calls, result ? result : ending, what, error);
+    return check(comm->base.ccl, result ? result : ending, what, error);
 }
 
 static char *part_of(const struct ccl_collective *call, int member) {

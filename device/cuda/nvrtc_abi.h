@@ -16,10 +16,10 @@ enum { NVRTC_ABI_BAD_OPTION = 5, NVRTC_ABI_BAD_SOURCE = 6 };
     X(int, nvrtcCompileProgram, (void *program, int count, const char *const *options)) \
     X(int, nvrtcGetProgramLogSize, (void *program, size_t *size)) \
     X(int, nvrtcGetProgramLog, (void *program, char *log)) \
-    X(int, nvrtcGetPTXSize, (void *program, size_t *size)) \
-    X(int, nvrtcGetPTX, (void *program, char *ptx)) \
     X(int, nvrtcGetCUBINSize, (void *program, size_t *size)) \
-    X(int, nvrtcGetCUBIN, (void *program, char *cubin))
+    X(int, nvrtcGetCUBIN, (void *program, char *cubin)) \
+    X(int, nvrtcGetPTXSize, (void *program, size_t *size)) \
+    X(int, nvrtcGetPTX, (void *program, char *ptx))
 // clang-format on
 
 struct nvrtc_calls {

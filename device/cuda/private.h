@@ -6,7 +6,9 @@
  *   kernel.c    the program's kernels, and tensor maps
  *   graphs.c    command graphs, which are CUDA graphs
  *   nvrtc.c     the compiler
- *   nccl.c      the collective library */
+ *   nccl.c      the collective library
+ *
+ * The HIP back end runs the same code, with its own functions in `driver` and `recent`. */
 #pragma once
 
 #include "device/cuda/driver.h"
@@ -18,7 +20,10 @@ struct cuda {
     struct backend table; /* cuda_backend, without the parts that this driver lacks */
     struct driver driver;
     struct recent_driver recent;
-    bool is_recent; /* the driver is for CUDA 12.4 or later, so `recent` is loaded */
+    bool is_recent;        /* the driver is for CUDA 12.4 or later, so `recent` is loaded */
+    const char *subject;   /* of messages: "the CUDA driver" */
+    bool captures_in_line; /* a graph has no branches, and is not simplified */
+    int capability;        /* ten times the compute capability; 0 under HIP */
     int device;
     int max_pitch; /* of the driver's 2D copies */
     struct CUctx_st *context;
@@ -68,6 +73,13 @@ extern const struct backend cuda_backend;
 /* Turns a driver's result into a status. `what` follows "cannot", as in "create a stream". */
 tsr_status cuda_check(const struct cuda *cuda, int result, const char *what, struct error *error);
 
+/* The steps of opening a GPU. The last makes the pool, and loads the runtime's own kernels. */
+int cuda_start_driver(struct cuda *cuda);
+tsr_status cuda_choose_device(struct cuda *cuda, int number, struct error *error);
+tsr_status cuda_fill_context(struct cuda *cuda,
+                             tsr_status (*load_kernels)(struct cuda *, struct error *),
+                             struct error *error);
+
 /* Sets info->fabric to the GPU's NVLink cluster and clique, if NVML is installed and knows them. */
 void cuda_identify_fabric(const char *pci_id, struct device_info *info);
 
@@ -111,6 +123,12 @@ void cuda_unload_operators(struct cuda *cuda);
 extern const struct kernel_ops cuda_kernels;
 extern const struct command_graph_ops cuda_graphs;
 extern const struct ccl_ops nccl_ops;
+
+/* Opens a library with NCCL's interface. `load` works as library_load does, on a file of its
+ * choice. */
+struct ccl *nccl_open(const char *name,
+                      tsr_status (*load)(const char *const *names, void *calls, struct error *),
+                      const struct ccl_setup *setup, struct error *error);
 
 void cuda_close_graphs(struct cuda *cuda);
 

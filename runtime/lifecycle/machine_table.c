@@ -213,6 +213,7 @@ static void tabulate(tsr_runtime *rt, const struct job_part *parts) {
     struct table cliques = {0};
     struct table gpus = {0};
     int *gpu_of = NEW_ARRAY(int, (size_t)rt->rank_count);
+    double link_speed = 0; /* the least that any rank knows of */
     bool all_have_ccl = true;
     bool all_may_share = true;
     bool all_may_map = true;
@@ -239,11 +240,15 @@ static void tabulate(tsr_runtime *rt, const struct job_part *parts) {
         all_may_share &= entry->shares_gpus;
         all_may_map &= entry->may_map;
         rt->least_arch = (int)min64(rt->least_arch, entry->gpu.arch);
+        if (entry->link_speed > 0 && (link_speed == 0 || entry->link_speed < link_speed))
+            link_speed = entry->link_speed;
         if (entry->gpu.processor != rt->gpu_processor) rt->gpu_processor = 0;
     }
     if (!rt->gpu_processor) rt->least_arch = 0;
     const struct job_info *job = job_describe(rt->job);
-    struct links links = job->described ? job->described->links : links_nominal(rt->least_arch);
+    struct links links =
+        job->described ? job->described->links : links_nominal(rt->gpu_processor, rt->least_arch);
+    if (link_speed > 0) links.nvlink.bytes_per_second = link_speed;
     machine_table->machine =
         (tsr_machine){rt->rank_count, job->host_count, (int)cliques.count, machine_table->pointers,
                       links.memory,   links.nvlink,    links.network};
@@ -278,14 +283,17 @@ static void say_why_not_ccl(const tsr_runtime *rt, const struct job_part *parts,
     }
     bool all_use_ipc = gpus.count == 1 && rt->data->exchange.shares_gpus;
     table_clear(&gpus, table_free_value, NULL);
-    if (!is_wanted || all_use_ipc || rt->rank != (lacking >= 0 ? lacking : sharing)) return;
+    if (!is_wanted || all_use_ipc || rt->rank != (lacking >= 0 ? lacking : max64(sharing, 0)))
+        return;
 
-    const char *cause = !rt->gpu   ? "has no GPU: "
-                        : !rt->ccl ? "cannot use it: "
-                                   : "shares its GPU with another rank";
-    fprintf(stderr, "tessera: the whole job runs without NCCL, since rank %d on %s %s%s\n",
-            rt->rank, ((const struct entry *)parts[rt->rank].data)->shared_settings.host, cause,
-            why);
+    const char *cause = !rt->gpu       ? "has no GPU: "
+                        : !rt->ccl     ? "cannot use it: "
+                        : sharing >= 0 ? "shares its GPU with another rank"
+                                       : "has another kind of GPU than some rank";
+    fprintf(stderr, "tessera: the whole job runs without %s, since rank %d on %s %s%s\n",
+            rt->gpu && rt->gpu->backend->processor == TSR_PROCESSOR_HIP ? "RCCL" : "NCCL", rt->rank,
+            ((const struct entry *)parts[rt->rank].data)->shared_settings.host, cause,
+            rt->ccl ? "" : why);
 }
 
 /* Fills in what `rank` would have found in a dry run, assuming that it has this rank's settings. */
@@ -298,13 +306,13 @@ static void simulate_entry(const tsr_runtime *rt, int rank, struct entry *entry)
     entry->numa_node = position.numa_node;
     if (!position.kind->gpus || settings->gpu == GPU_OFF) return;
 
-    gpu_info_complete(&entry->gpu, TSR_PROCESSOR_CUDA, position.kind->gpu_arch);
+    gpu_info_complete(&entry->gpu, position.kind->gpu_processor, position.kind->gpu_arch);
     entry->gpu_memory = entry->gpu_free = position.kind->gpu_memory;
     entry->gpu_cap = settings->gpu_memory;
     memcpy(entry->uuid, (int[]){position.host + 1, position.local_rank % position.kind->gpus},
            2 * sizeof(int));
     memcpy(entry->fabric, &(int){position.clique + 1}, sizeof(int));
-    entry->has_ccl = settings->nccl != NCCL_OFF;
+    entry->has_ccl = settings->nccl != NCCL_OFF && entry->gpu.processor != TSR_PROCESSOR_OPENCL;
     entry->shares_gpus = settings->nccl == NCCL_SHARED;
 }
 

@@ -169,8 +169,10 @@ static int run_gpu_mesh(void) {
         rt, .name = "gemm",
         .variants = TSR_VARIANTS({.name = "any", .cuda = work},
                                  {.name = "hopper", .cuda = work, .min_arch = 90},
-                                 {.name = "blackwell", .cuda = work, .min_arch = 100}));
-    multiply(gemm, tsr_task_create(rt, .name = "relu", .cuda = work),
+                                 {.name = "blackwell", .cuda = work, .min_arch = 100},
+                                 {.name = "rdna", .hip = work, .min_arch = 0x1000},
+                                 {.name = "cdna3", .hip = work, .min_arch = 0x940}));
+    multiply(gemm, tsr_task_create(rt, .name = "relu", .cuda = work, .hip = work),
              tsr_mesh_create(rt, .axes = TSR_ARRAY(axes, 2)), 9216);
     return finish();
 }

@@ -143,7 +143,7 @@ TEST(bad_machines_are_refused) {
     static const char *const cases[][2] = {
         {"", "not JSON"},
         {"[]", "no \"tessera_machine\" version"},
-        {"{\"tessera_machine\": 2}", "format version 2"},
+        {"{\"tessera_machine\": 3}", "format version 3"},
         {HOSTS(""), "\"hosts\" must be a list"},
         {HOSTS("{}, 4"), "item 1 of \"hosts\""},
         {HOSTS("{\"core\": 4}"), "no such key as \"core\""},
@@ -152,6 +152,7 @@ TEST(bad_machines_are_refused) {
         {HOSTS("{\"cores\": 2.5}"), "whole number"},
         {HOSTS("{\"gpus\": 4}"), "\"gpu_arch\""},
         {HOSTS("{\"gpus\": 4, \"gpu_arch\": 9.0, \"gpu_gigabytes\": 80}"), "90 for 9.0"},
+        {HOSTS("{\"gpus\": 4, \"gpu_arch\": \"gfx\", \"gpu_gigabytes\": 80}"), "as \"gfx942\""},
         {HOSTS("{}], \"links\": ["), "\"links\" must be an object"},
         {"{\"tessera_machine\": 1, \"hosts\": [{}], \"links\": {\"nvlink\": "
          "{\"gigabytes_per_second\": 0}}}",
@@ -163,6 +164,7 @@ TEST(bad_machines_are_refused) {
         expect_bad("machine.json", "3", cases[c][1]);
     }
     expect_bad("nvl72", "73", "room for 72 ranks");
+    expect_bad("mi300xx2", "17", "room for 16 ranks");
     expect_bad("nvl72x0", "1", "nor a file");
     expect_bad("/", "1", "cannot read");
 }

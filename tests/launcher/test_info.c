@@ -25,9 +25,12 @@ TEST(shows_the_machine_settings_and_mappers) {
 
 TEST(says_why_there_is_no_gpu) {
     struct outcome run =
-        RUN(ARGS(TSR_INFO), .env = ARGS("TSR_GPU=on", "TSR_NCCL=off", "CUDA_VISIBLE_DEVICES="));
+        RUN(ARGS(TSR_INFO), .env = ARGS("TSR_GPU=on", "TSR_NCCL=off", "CUDA_VISIBLE_DEVICES=",
+                                        "ROCR_VISIBLE_DEVICES=", "OCL_ICD_VENDORS=."));
     assert_status(&run, 0);
     assert_contains(run.out, "not in use     the CUDA driver");
+    assert_contains(run.out, "GPUs through HIP\n  not in use     HIP");
+    assert_contains(run.out, "GPUs through OpenCL\n  not in use     OpenCL");
     assert_contains(run.out, "tsr_init will fail");
     assert_contains(run.out, "TSR_NCCL is off");
     outcome_free(&run);

@@ -1,0 +1,1 @@
+library_sources += files('backend.c', 'code_object.c', 'driver.c', 'hiprtc.c')

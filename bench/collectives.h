@@ -15,22 +15,26 @@ struct series {
     enum kind kind;
     int64_t count; /* of the whole data; where it is shared out, a multiple of the ranks */
     int64_t warm_up, steps;
+    bool in_place; /* one array serves all steps; otherwise two take turns */
 };
 
 static inline bool series_parse(struct series *series, int argc, char **argv, int ranks) {
-    int64_t bytes = argc == 3 ? strtoll(argv[2], NULL, 10) : 0;
+    int64_t bytes = argc == 3 || argc == 4 ? strtoll(argv[2], NULL, 10) : 0;
     int kind = 0;
     while (bytes && kind < KINDS && strcmp(argv[1], kind_names[kind]) != 0)
         kind++;
-    if (bytes < 8 || bytes > 1 << 30 || kind == KINDS) {
-        fprintf(stderr, "usage: %s all_reduce|all_gather|reduce_scatter BYTES (8 to 2^30)\n",
-                *argv);
+    int64_t arrays = argc == 4 ? strtoll(argv[3], NULL, 10) : 2;
+    if (arrays < 1 || arrays > 2 || bytes < 8 || bytes > 1 << 30 || kind == KINDS) {
+        fprintf(
+            stderr,
+            "usage: %s all_reduce|all_gather|reduce_scatter BYTES (8 to 2^30) [ARRAYS (1 or 2)]\n",
+            *argv);
         return false;
     }
     int64_t unit = kind == ALL_REDUCE ? 1 : ranks;
-    int64_t steps = 4 + 200000000 / (bytes + 10000);
+    int64_t steps = 4 + (bytes < 1 << 20 ? 200000000 : 1000000000) / (bytes + 10000);
     *series = (struct series){(enum kind)kind, (bytes / 8 + unit - 1) / unit * unit, 8 + steps / 8,
-                              steps};
+                              steps, arrays == 1};
     return true;
 }
 

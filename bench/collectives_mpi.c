@@ -9,12 +9,14 @@ enum { HUGE_PAGE = 2 << 20 };
 
 static int rank, ranks;
 
-static double run(const struct series *series, double *data, int64_t first, int64_t steps) {
+static double run(const struct series *series, double *arrays, int64_t first, int64_t steps) {
     int count = (int)series->count, share = count / ranks;
     bool gathers = series->kind == ALL_GATHER, scatters = series->kind == REDUCE_SCATTER;
-    double *result = scatters ? data + count : data;
+    double *other = series->in_place ? arrays : arrays + count;
     double start = seconds_now();
     for (int64_t step = first; step < first + steps; step++) {
+        double *data = step % 2 && !scatters ? other : arrays;
+        double *result = scatters ? arrays + count : step % 2 ? arrays : other;
         if (!step_check(result, scatters ? share : count, step, gathers ? 1 : ranks))
             MPI_Abort(MPI_COMM_WORLD, 1);
         step_write(gathers ? data + (int64_t)rank * share : data, gathers ? share : count, step);

@@ -10,7 +10,7 @@ enum { HOST_RANGE_BYTES = 64, GPU_RANGE_BYTES = 1024, GPU_RANGES = 16 };
 /* A failure of the GPU goes to the graph. */
 static bool read_range(const struct sample *sample, const struct sampled_range *range, char *to) {
     const struct mover *mover = &sample->mover;
-    int64_t size = (int64_t)range->count * range->element_size;
+    int64_t size = range->size;
     if (queue_is_host(mover->queue)) return memcpy(to, range->data, (size_t)size);
 
     struct move move = {.extent = {1, 1, 1, size}, .dtype = TSR_U8};
@@ -33,62 +33,86 @@ static int64_t pick(int64_t total, int64_t count, int64_t index, uint64_t seed) 
     return first + (int64_t)(random % (uint64_t)(end - first));
 }
 
+static int64_t ranges_along(const struct sampled_box *part, int d) {
+    int64_t extent = part->box.hi[d] - part->box.lo[d];
+    return d == part->along ? (extent + part->length - 1) / part->length : extent;
+}
+
+static void find_start(const struct sampled_box *part, int64_t number, int64_t at[TSR_MAX_DIMS]) {
+    memcpy(at, part->box.lo, sizeof part->box.lo);
+    for (int d = TSR_MAX_DIMS - 1; d >= 0; d--) {
+        if (part->box.hi[d] - part->box.lo[d] == 1) continue;
+        int64_t extent = ranges_along(part, d);
+        at[d] += number % extent * (d == part->along ? part->length : 1);
+        number /= extent;
+    }
+}
+
+static char *copy_of(const struct sampled_box *part, int r) {
+    return (char *)(part->ranges + part->count) + (int64_t)r * part->length * part->element_size;
+}
+
+/* The ranges are seldom in the cache, so all are prefetched before the first is read. */
 void sample_add(struct sample *sample, const tsr_view *view, const struct box *box, int most,
                 uint64_t seed, int owner) {
     if (!view->data || box_empty(box)) return;
     int along = view->order == TSR_COLUMN_MAJOR ? 0 : view->dims - 1;
     int bytes = queue_is_host(sample->mover.queue) ? HOST_RANGE_BYTES : GPU_RANGE_BYTES;
     bool is_contiguous = view_is_strided(view) && view->stride[along] == 1;
-    int64_t length = is_contiguous ? max64(bytes / view->element_size, 1) : 1;
-    int64_t width = box->hi[along] - box->lo[along];
-    int64_t per_row = (width + length - 1) / length;
-    int64_t total = box_volume(box) / width * per_row;
-    int64_t count = min64(total, most);
+    int size = view->element_size;
+    int length = is_contiguous && size < bytes ? bytes / size : 1;
+    struct sampled_box part = {*box, view->dims, size, along, length, .owner = owner};
+    int64_t total = 1;
+    EACH_DIM(d)
+        total *= ranges_along(&part, d);
+    part.count = (int)min64(total, most);
+    part.ranges =
+        memory_resize(NULL, (size_t)part.count, sizeof *part.ranges + (size_t)(length * size));
 
-    for (int64_t r = 0; r < count; r++) {
-        struct sampled_range range = {
-            .element_size = view->element_size, .dims = view->dims, .along = along, .owner = owner};
-        int64_t *at = range.at;
-        int64_t rest = pick(total, count, r, seed);
-        for (int d = TSR_MAX_DIMS - 1; d >= 0; d--) {
-            int64_t extent = d == along ? per_row : box->hi[d] - box->lo[d];
-            at[d] = box->lo[d] + rest % extent * (d == along ? length : 1);
-            rest /= extent;
-        }
-        range.count = (int)min64(length, box->hi[along] - at[along]);
-        range.data = (const char *)view->data +
-                     tsr_view_offset(view, at[0], at[1], at[2], at[3]) * view->element_size;
-        range.copy = memory_resize(NULL, (size_t)range.count, (size_t)range.element_size);
-        if (!read_range(sample, &range, range.copy)) {
-            free(range.copy);
+    for (int r = 0; r < part.count; r++) {
+        struct sampled_range *range = &part.ranges[r];
+        int64_t at[TSR_MAX_DIMS];
+        find_start(&part, range->number = pick(total, part.count, r, seed), at);
+        range->size = (int)min64(length, box->hi[along] - at[along]) * size;
+        range->data =
+            (const char *)view->data + tsr_view_offset(view, at[0], at[1], at[2], at[3]) * size;
+        __builtin_prefetch(range->data);
+    }
+    for (int r = 0; r < part.count; r++)
+        if (!read_range(sample, &part.ranges[r], copy_of(&part, r))) {
+            free(part.ranges);
             return;
         }
-        VEC_PUSH(&sample->ranges, range);
-    }
+    VEC_PUSH(&sample->boxes, part);
 }
 
 int sample_compare(const struct sample *sample, struct short_text *element) {
     _Static_assert((int)GPU_RANGE_BYTES <= TSR_MAX_ELEMENT, "a range must fit");
     char now[TSR_MAX_ELEMENT];
-    VEC_EACH(range, &sample->ranges) {
-        if (!read_range(sample, range, now)) break;
-        if (!memcmp(now, range->copy, (size_t)range->count * (size_t)range->element_size)) continue;
-        int byte = 0;
-        while (now[byte] == range->copy[byte])
-            byte++;
-        int64_t at[TSR_MAX_DIMS];
-        memcpy(at, range->at, sizeof at);
-        at[range->along] += byte / range->element_size;
-        *element = element_text(at, range->dims);
-        return range->owner;
+    VEC_EACH(part, &sample->boxes) {
+        for (int r = 0; r < part->count; r++)
+            __builtin_prefetch(part->ranges[r].data);
+        for (int r = 0; r < part->count; r++) {
+            const char *copy = copy_of(part, r);
+            if (!read_range(sample, &part->ranges[r], now)) return -1;
+            if (!memcmp(now, copy, (size_t)part->ranges[r].size)) continue;
+            int byte = 0;
+            while (now[byte] == copy[byte])
+                byte++;
+            int64_t at[TSR_MAX_DIMS];
+            find_start(part, part->ranges[r].number, at);
+            at[part->along] += byte / part->element_size;
+            *element = element_text(at, part->dims);
+            return part->owner;
+        }
     }
     return -1;
 }
 
 void sample_free(struct sample *sample) {
-    VEC_EACH(range, &sample->ranges)
-        free(range->copy);
-    VEC_FREE(&sample->ranges);
+    VEC_EACH(part, &sample->boxes)
+        free(part->ranges);
+    VEC_FREE(&sample->boxes);
 }
 
 /* ---- Tasks ---- */

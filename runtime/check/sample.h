@@ -5,19 +5,26 @@
 
 #include "runtime/call/call.h"
 
+struct sampled_range {
+    const char *data;
+    int64_t number; /* among all the ranges of its box */
+    int size;
+};
+
+struct sampled_box {
+    struct box box;
+    int dims, element_size;
+    int along;  /* the dimension in which a range's elements follow each other */
+    int length; /* of a range, in elements, unless its row ends first */
+    int owner;
+    int count;
+    struct sampled_range *ranges; /* their copies follow them, with `length` elements for each */
+};
+
 /* All zeros is an empty sample of host memory. */
 struct sample {
     struct mover mover; /* if its queue is a GPU's, reading blocks */
-    VEC(struct sampled_range {
-        const char *data;
-        int64_t at[TSR_MAX_DIMS]; /* its first element */
-        int count;
-        int element_size;
-        int dims;
-        int along; /* the dimension in which its elements follow each other */
-        int owner;
-        char *copy;
-    }) ranges;
+    VEC(struct sampled_box) boxes;
 };
 
 enum { SAMPLE_RANGES = 256 }; /* that one access gets on the host */

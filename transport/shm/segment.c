@@ -194,7 +194,7 @@ bool shm_progress(struct shm *shm, const struct shm_link *skipped, bool is_idle)
         }
         if (!atomic_load_explicit(&link->has_queued, memory_order_relaxed)) continue;
         advanced |= shm_flush(link);
-        advanced |= large_fetch(link);
+        advanced |= large_fetch(link, is_idle);
         if (!link->oldest_send && !link->signals.count && !link->oldest_fetch)
             atomic_store_explicit(&link->has_queued, false, memory_order_relaxed);
     }

@@ -200,8 +200,9 @@ void shm_count_early(struct shm_link *link, size_t size, int change);
 void large_accept(struct shm_link *link, struct message *receive, const struct offer *offer);
 
 /* These copy one part of the oldest accepted offer, and of the send that the peer is fetching. Each
- * returns whether it has done anything. */
-bool large_fetch(struct shm_link *link);
+ * returns whether it has done anything. On an idle thread the first may copy the send instead, or
+ * put its work off for a moment. */
+bool large_fetch(struct shm_link *link, bool is_idle);
 bool large_help(struct shm_link *link);
 
 void large_drop_fetches(struct shm_link *link);

@@ -85,7 +85,7 @@ static void add_span(span_list *spans, const struct pass *pass, const struct seg
 /* Turns a span of one run into a plain box. A message can use a box in place, and need not wait
  * for work on the neighbouring elements. */
 static void narrow(struct span *span) {
-    if (span->index_list->runs.count > 1) return;
+    if (!span->index_list || span->index_list->runs.count > 1) return;
     span->box = frame_run_box(&span->index_list->frame, span->index_list->runs.at[0]);
     span->index_list = NULL;
 }
@@ -101,7 +101,7 @@ static void post(const struct pass *pass, const segment_list *segments, bool pac
         add_span(spans, pass, segment, packed_side);
         if (segment + 1 < segments->at + segments->count && segment[1].peer == segment->peer)
             continue;
-        if (packed_side && spans->count == 1) narrow(spans->at);
+        if (spans->count == 1) narrow(spans->at);
         exchange_spans(exchange, action, segment->peer, spans->at, spans->count, op);
         spans->count = 0;
     }

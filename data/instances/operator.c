@@ -37,8 +37,9 @@ tsr_status operator_load(struct memory *memory, tsr_op op, const struct user_op 
     char *text = backend->kernels->operator_source(source, user_op->size);
     struct jit_source job = {.name = user_op->name,
                              .text = text,
-                             .options = "--fmad=false",
-                             .arch = memory->gpu->info.arch};
+                             .options = backend->compiler->no_contraction,
+                             .arch = memory->gpu->info.arch,
+                             .device = memory->gpu};
     struct blob image;
     bool compiled;
     tsr_status status = jit_build(backend->compiler, &job, &image, &compiled, error);

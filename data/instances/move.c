@@ -114,6 +114,60 @@ static tsr_status copy(const struct move_node *self, const struct pair *pair, st
     return (source->place == PLACE_HOST ? queue_upload : queue_download)(queue, &move, error);
 }
 
+/* ---- Both margins of periodic rows ----
+ *
+ * The two copies touch the same cache lines, at the ends of each row. So they are made in one pass
+ * over the rows. */
+
+static bool have_same_rows(const struct span *a, const struct span *b) {
+    int last = a->instance->shape.dims - 1;
+    for (int d = 0; d < last; d++)
+        if (a->box.lo[d] != b->box.lo[d] || a->box.hi[d] != b->box.hi[d]) return false;
+    return a->instance == b->instance && !a->index_list && !b->index_list &&
+           a->box.hi[last] - a->box.lo[last] == b->box.hi[last] - b->box.lo[last];
+}
+
+static bool copy_within_same_rows(const struct pair *pairs) {
+    const struct instance *instance = pairs->to.instance;
+    return instance == pairs->from.instance && instance->plain && instance->shape.dims > 1 &&
+           instance->shape.stride[instance->shape.dims - 1] == 1 &&
+           have_same_rows(&pairs->to, &pairs->from) && have_same_rows(&pairs->to, &pairs[1].to) &&
+           have_same_rows(&pairs->to, &pairs[1].from);
+}
+
+static inline __attribute__((always_inline)) void copy_twice_in_each_row(const struct pair *pairs,
+                                                                         size_t size) {
+    const tsr_view *shape = &pairs->to.instance->shape;
+    int64_t extent[TSR_MAX_DIMS - 1] = {1, 1, 1}, stride[TSR_MAX_DIMS - 1] = {0};
+    for (int d = 0, at = TSR_MAX_DIMS - shape->dims; d < shape->dims - 1; d++, at++) {
+        extent[at] = pairs->to.box.hi[d] - pairs->to.box.lo[d];
+        stride[at] = shape->stride[d] * shape->element_size;
+    }
+    char *to[2] = {span_data(&pairs[0].to), span_data(&pairs[1].to)};
+    const char *from[2] = {span_data(&pairs[0].from), span_data(&pairs[1].from)};
+    for (int64_t i = 0; i < extent[0]; i++)
+        for (int64_t j = 0; j < extent[1]; j++)
+            for (int64_t k = 0; k < extent[2]; k++) {
+                int64_t at = i * stride[0] + j * stride[1] + k * stride[2];
+                memcpy(to[0] + at, from[0] + at, size);
+                memcpy(to[1] + at, from[1] + at, size);
+            }
+}
+
+static void copy_both_margins(const struct pair *pairs) {
+    const tsr_view *shape = &pairs->to.instance->shape;
+    const struct box *box = &pairs->to.box;
+    int64_t size = (box->hi[shape->dims - 1] - box->lo[shape->dims - 1]) * shape->element_size;
+    if (size == 8)
+        copy_twice_in_each_row(pairs, 8);
+    else if (size == 4)
+        copy_twice_in_each_row(pairs, 4);
+    else
+        copy_twice_in_each_row(pairs, (size_t)size);
+}
+
+/* ---- Nodes ---- */
+
 static struct record record_of(const struct move_node *self) {
     enum copy_detail detail = self->op ? COPY_FOLD : COPY_PLAIN;
     if (!self->pairs->from.instance) detail = COPY_FILL;
@@ -133,10 +187,13 @@ static bool run_move(struct node *node, struct queue *queue) {
     struct interval interval =
         label ? interval_begin(label, record_of(self)) : (struct interval){0};
     struct error error;
-    for (const struct pair *pair = self->pairs; pair < self->pairs + self->count; pair++)
-        if (!graph_failed(node->graph) &&
-            (pair->from.instance ? copy : fill)(self, pair, queue, &error))
+    const struct pair *end = self->pairs + self->count;
+    for (const struct pair *pair = self->pairs; pair < end && !graph_failed(node->graph); pair++) {
+        if (pair + 1 < end && queue_is_host(queue) && !self->op && copy_within_same_rows(pair))
+            copy_both_margins(pair++);
+        else if ((pair->from.instance ? copy : fill)(self, pair, queue, &error))
             graph_fail(node->graph, &error);
+    }
     for (size_t p = 0; self->memory->poisons && p < self->count; p++)
         poison_move(self->memory, &self->pairs[p].to, &self->pairs[p].from, self->op);
     if (label) interval_end(label, interval);

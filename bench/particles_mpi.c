@@ -62,12 +62,8 @@ static void move(struct slab *slab, int64_t leaving[2]) {
     int64_t count = slab->count;
     int64_t rank = slab->rank;
     int64_t slabs = slab->cloud.slabs;
-    for (int64_t i = 0; i < count;) {
-        int64_t to = advance(&p[i], rank, slabs);
-        if (to == rank) {
-            i++;
-            continue;
-        }
+    for (int64_t i = 0, to = 0;
+         (i = advance_until_one_leaves(p, i, count, rank, slabs, &to)) < count;) {
         int n = to != slab->neighbours[0];
         if (leaving[n] == slab->message_capacity) give_up("a message is too large");
         slab->out[n][leaving[n]++] = p[i];

@@ -32,12 +32,8 @@ static tsr_status move(tsr_call *call) {
     tsr_view own = tsr_call_view(call, 0);
     struct particle *p = own.data;
     int64_t count = own.hi[0];
-    for (int64_t i = 0; i < count;) {
-        int64_t to = advance(&p[i], slab, slabs);
-        if (to == slab) {
-            i++;
-            continue;
-        }
+    for (int64_t i = 0, to = 0;
+         (i = advance_until_one_leaves(p, i, count, slab, slabs, &to)) < count;) {
         *(struct particle *)tsr_call_append(call, 1, to, 1) = p[i];
         p[i] = p[--count];
     }

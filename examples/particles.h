@@ -45,12 +45,23 @@ HOST_DEVICE struct particle particle_at(struct cloud cloud, int64_t id) {
 
 /* Moves a particle of a slab by one step, and returns the slab that it is then in. */
 HOST_DEVICE int64_t advance(struct particle *p, int64_t slab, int64_t slabs) {
+    double lo = (double)slab, hi = lo + 1;
     for (int d = 0; d < 3; d++)
         p->x[d] += p->v[d];
-    if (p->x[0] >= (double)slab && p->x[0] < (double)(slab + 1)) return slab;
+    if (p->x[0] >= lo && p->x[0] < hi) return slab;
     if (p->x[0] < 0) p->x[0] += (double)slabs;
     if (p->x[0] >= (double)slabs) p->x[0] -= (double)slabs;
     return (int64_t)p->x[0];
+}
+
+/* Moves particles from `first` on, and stops after one that leaves the slab. Returns its index and
+ * sets `to` to its new slab, or returns `count`. */
+static inline int64_t advance_until_one_leaves(struct particle *p, int64_t first, int64_t count,
+                                               int64_t slab, int64_t slabs, int64_t *to) {
+    struct particle *at = p + first;
+    while (at < p + count && (*to = advance(at, slab, slabs)) == slab)
+        at++;
+    return at - p;
 }
 
 /* A slab starts with the particles whose ids are its number, modulo the number of slabs. */

@@ -215,6 +215,10 @@ static void pack(void *object, struct queue *queue) {
             report_mistake(delivery, outbox);
         if (outbox->poison) poison_targets(delivery, outbox);
     }
+    const struct outbox *first = delivery->outboxes.count ? delivery->outboxes.at[0] : NULL;
+    if (first && first->buckets.count)
+        atomic_store_explicit(&delivery->ragged->recent_length, first->buckets.at->rows.length,
+                              memory_order_relaxed);
     struct cursor *cursors = NEW_ARRAY(struct cursor, delivery->route->sends.count);
     if (!graph_failed(graph) && allocate_messages(delivery, cursors)) {
         VEC_EACH(outbox, &delivery->outboxes)

@@ -116,6 +116,16 @@ int32_t *outbox_scatter(struct outbox *outbox, const struct mover *mover, int32_
     return to;
 }
 
+/* A point that has few destinations is likely to send each about as much as the last point did. Its
+ * buckets then need not grow by steps. */
+static int64_t first_length(const struct outbox *outbox, int64_t count) {
+    enum { FEW_BUCKETS = 2, MOST_GUESSED = 64 << 10 /* bytes */ };
+    const struct ragged *ragged = outbox->ragged;
+    if (!count || outbox->buckets.count > FEW_BUCKETS) return count;
+    int64_t recent = atomic_load_explicit(&ragged->recent_length, memory_order_relaxed);
+    return max64(count, min64(recent, MOST_GUESSED / row_size(&ragged->format)));
+}
+
 /* After a mistake the task still gets memory, since it need not check. */
 bool outbox_append(struct outbox *outbox, const struct mover *mover, int64_t piece, int64_t count) {
     bool on_host = queue_is_host(mover->queue);
@@ -126,8 +136,8 @@ bool outbox_append(struct outbox *outbox, const struct mover *mover, int64_t pie
 
     struct rows *rows = &bucket->rows;
     outbox->last = NULL;
-    if (rows->length + count > rows->capacity &&
-        !rows_reserve(mover, &outbox->ragged->format, rows, rows->length + count))
+    int64_t length = rows->capacity ? rows->length + count : first_length(outbox, count);
+    if (length > rows->capacity && !rows_reserve(mover, &outbox->ragged->format, rows, length))
         return false;
     rows->length += count;
     outbox->recent[piece % RECENT_BUCKETS] = bucket;

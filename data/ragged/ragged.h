@@ -83,7 +83,8 @@ struct ragged {
     int piece_count;
     struct ragged_piece *pieces; /* those of other ranks are empty */
     struct table routes;
-    node_id last_delivery; /* frees the outboxes of the last APPEND */
+    node_id last_delivery;         /* frees the outboxes of the last APPEND */
+    _Atomic int64_t recent_length; /* of some outbox's first bucket */
 
     /* These are the same on every rank. */
     int *rank_of;

@@ -55,6 +55,12 @@ static bool try_lock(struct network *network) {
            !atomic_exchange(&network->locked, true);
 }
 
+/* The receive enters the table before the slots are read, so that its fragments need no copy. */
+static void begin_large_receive(struct shm_link *link, struct message *receive) {
+    receive_begin(receive->network, receive);
+    shm_try_receive(link, NULL);
+}
+
 /* Under the lock. Returns whether it has ended well at once, and so is not in `ended`. */
 static bool begin(struct network *network, struct message *message) {
     struct shm_link *link = link_of(message);
@@ -63,6 +69,8 @@ static bool begin(struct network *network, struct message *message) {
         ucx_begin(network, message);
     else if (message->send)
         shm_send(link, message);
+    else if (message->size > NETWORK_DIRECT_SIZE)
+        begin_large_receive(link, message);
     else if (shm_try_receive(link, message))
         return true;
     else

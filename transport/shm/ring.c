@@ -241,8 +241,19 @@ static inline bool read_slot(struct shm_link *link, struct message *wanted) {
     return is_wanted;
 }
 
+/* A message that has just ended may give the size of the next one, whose receive is then posted as
+ * soon as the lock is given up. */
+static bool may_be_about_to_be_posted(const struct shm_link *link) {
+    const struct message *ended = link->shm->network->ended;
+    if (!ended || ended->send || ended->size != sizeof(size_t)) return false;
+    uint32_t read = atomic_load_explicit(&link->slots_read, memory_order_relaxed);
+    return link->in->slots[read % SLOT_COUNT].kind == SLOT_FRAGMENT;
+}
+
 bool shm_try_receive(struct shm_link *link, struct message *receive) {
-    for (int slots = 0; slots < SLOT_COUNT && shm_has_slot(link); slots++)
+    for (int slots = 0; slots < SLOT_COUNT && shm_has_slot(link); slots++) {
+        if (slots && !receive && may_be_about_to_be_posted(link)) break;
         if (read_slot(link, receive)) return true;
+    }
     return false;
 }

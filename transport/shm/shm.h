@@ -184,7 +184,7 @@ void shm_send(struct shm_link *link, struct message *send);
 bool shm_try_send(struct shm_link *link, const struct message *send);
 
 /* Reads slots until one has the whole of this receive, which it then fills without message_end.
- * With NULL it reads all that have come. */
+ * With NULL it reads those that have come, but may leave some for the next call. */
 bool shm_try_receive(struct shm_link *link, struct message *receive);
 
 /* Writes what is queued, and returns whether any of it fitted. */

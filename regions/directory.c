@@ -1,19 +1,22 @@
 /* Updates and queries a coherence directory's layers and its map of cells. */
 #include "regions/directory.h"
 
+#include <stdatomic.h>
+
 enum { MAX_LAYERS = 16, MAX_LAYERS_OF_A_LOOP = 256 };
 
 static void cell_unshare(void *clone) {
     struct directory_cell *cell = clone;
     VEC_UNSHARE(&cell->copies);
     cell->hinted_in = NULL;
+    cell->stamp = 0;
 }
 
 static void cell_destroy(void *object) {
     struct directory_cell *cell = object;
     if (cell->hinted_in) {
-        cell->hinted_in->hinted.at[cell->hint] = NULL;
-        VEC_PUSH(&cell->hinted_in->free_hints, (int)cell->hint);
+        cell->hinted_in->hinted.at[cell->slot] = NULL;
+        VEC_PUSH(&cell->hinted_in->free_slots, (int)cell->slot);
     }
     free(cell->copies.at);
     free(cell);
@@ -29,21 +32,35 @@ static bool cells_match(const void *first, const void *second) {
 static const struct cell_type directory_cell_type = {sizeof(struct directory_cell), cells_match,
                                                      cell_unshare, cell_destroy};
 
-static void give_hint(struct directory *directory, struct directory_cell *cell) {
-    int_list *free_hints = &directory->free_hints;
-    if (!free_hints->count) {
-        VEC_PUSH(free_hints, (int)directory->hinted.count);
+static void give_slot(struct directory *directory, struct directory_cell *cell) {
+    int_list *free_slots = &directory->free_slots;
+    if (!free_slots->count) {
+        VEC_PUSH(free_slots, (int)directory->hinted.count);
         VEC_PUSH(&directory->hinted, NULL);
     }
     cell->hinted_in = directory;
-    cell->hint = (uint32_t)free_hints->at[--free_hints->count];
-    directory->hinted.at[cell->hint] = cell;
+    cell->slot = (uint32_t)free_slots->at[--free_slots->count];
+    directory->hinted.at[cell->slot] = cell;
+}
+
+/* The cell in a slot, if it has all of the box; or NULL. */
+static inline struct directory_cell *cell_in_slot(const struct directory *directory, uint32_t slot,
+                                                  const struct box *box) {
+    struct directory_cell *cell =
+        slot < directory->hinted.count ? directory->hinted.at[slot] : NULL;
+    return cell && box_contains(&cell->entry.box, box) ? cell : NULL;
+}
+
+static void cut_cell(struct directory *directory, struct directory_cell *cell,
+                     const struct box *hole) {
+    cell->stamp = 0;
+    cellmap_cut(&directory->map, cell, hole);
 }
 
 /* Returns the directory's scratch list. Cells are disjoint, so if the last cell that was asked
  * about has all of the box, there is no other. */
 static entry_list *find_cells(struct directory *directory, const struct box *box) {
-    struct directory_cell *last = directory_hinted_cell(directory, directory->last_hint, box);
+    struct directory_cell *last = cell_in_slot(directory, directory->last_slot, box);
     directory->cells.count = 0;
     if (last && !box_empty(box))
         VEC_PUSH(&directory->cells, last);
@@ -88,7 +105,7 @@ void directory_destroy(struct directory *directory) {
     drop_hidden(directory, &directory->bounds);
     VEC_FREE(&directory->layers);
     VEC_FREE(&directory->hinted);
-    VEC_FREE(&directory->free_hints);
+    VEC_FREE(&directory->free_slots);
     VEC_FREE(&directory->cells);
     VEC_FREE(&directory->neighbours);
     VEC_FREE(&directory->rest);
@@ -122,7 +139,7 @@ static void record_copy(struct directory *directory, const struct box *box, int 
         cell_unshare(part);
         part->entry.box = box_intersection(&cell->entry.box, box);
         add_replica(part, rank);
-        cellmap_cut(&directory->map, cell, box);
+        cut_cell(directory, cell, box);
     }
     for (size_t c = 0; c < count; c++) {
         cellmap_add(&directory->map, cells->at[c], &directory->neighbours);
@@ -143,7 +160,7 @@ static void record_box(struct directory *directory, const struct box *box, enum 
         if (kind == LAYER_WRITTEN && cells_match(cell, &written) &&
             box_contains(&cell->entry.box, box))
             return;
-        cellmap_cut(&directory->map, cell, box);
+        cut_cell(directory, cell, box);
     }
     if (kind == LAYER_WRITTEN) cellmap_add(&directory->map, &written, &directory->neighbours);
 }
@@ -330,13 +347,19 @@ struct box directory_drop_copies(struct directory *directory, const struct box *
     return dropped;
 }
 
-bool directory_search_for_cell(struct directory *directory, const struct box *box, int rank,
-                               bool alone, uint32_t *hint) {
-    const entry_list *cells = find_cells(directory, box);
-    struct directory_cell *cell = cells->count == 1 ? cells->at[0] : NULL;
-    if (!cell || !box_contains(&cell->entry.box, box)) return false;
-    if (!cell->hinted_in) give_hint(directory, cell);
-    *hint = directory->last_hint = cell->hint;
+bool directory_cell_has(struct directory *directory, const struct box *box, int rank, bool alone,
+                        struct cell_hint *hint) {
+    static _Atomic uint64_t stamps_made;
+    struct directory_cell *cell = cell_in_slot(directory, hint->slot, box);
+    if (!cell) {
+        const entry_list *cells = find_cells(directory, box);
+        cell = cells->count == 1 ? cells->at[0] : NULL;
+        if (!cell || !box_contains(&cell->entry.box, box)) return false;
+        if (!cell->hinted_in) give_slot(directory, cell);
+        directory->last_slot = cell->slot;
+    }
+    if (!cell->stamp) cell->stamp = ++stamps_made;
+    *hint = (struct cell_hint){cell->stamp, cell->slot};
     return cell_is_held(cell, rank, alone);
 }
 
@@ -348,7 +371,7 @@ bool directory_owns(struct directory *directory, const struct distribution *dist
     if (!is_on_one_rank(distribution)) return false;
     if (directory_is_flat(directory))
         return directory_cell_has(directory, &distribution->bounds, distribution->rank, true,
-                                  &(uint32_t){0});
+                                  &(struct cell_hint){0});
     for (size_t i = directory->layers.count; i-- > 0;) {
         const struct layer *layer = &directory->layers.at[i];
         if (box_overlaps(&layer->distribution.bounds, &distribution->bounds))
@@ -362,7 +385,7 @@ bool directory_have(struct directory *directory, const struct distribution *dist
     if (box_empty(&distribution->bounds)) return true;
     if (directory_is_flat(directory) && is_on_one_rank(distribution))
         return directory_cell_has(directory, &distribution->bounds, distribution->rank, false,
-                                  &(uint32_t){0});
+                                  &(struct cell_hint){0});
     for (size_t i = directory->layers.count; i-- > 0;) {
         const struct layer *layer = &directory->layers.at[i];
         const struct box *bounds = &layer->distribution.bounds;

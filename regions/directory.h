@@ -33,9 +33,16 @@ typedef VEC(struct rank_box) rank_box_list;
 struct directory_cell {
     struct box_entry entry;
     int owner;
-    uint32_t hint;
-    int_list copies;             /* the other ranks that hold it, ascending */
-    struct directory *hinted_in; /* NULL until it has a hint */
+    uint32_t slot;   /* in `hinted` */
+    uint64_t stamp;  /* no other cell has had it, nor this one while it was larger; or 0 */
+    int_list copies; /* the other ranks that hold it, ascending */
+    struct directory *hinted_in; /* NULL until it has a slot */
+};
+
+/* Names a cell that had all of some box. All zeros names none. */
+struct cell_hint {
+    uint64_t stamp;
+    uint32_t slot;
 };
 
 struct directory {
@@ -52,8 +59,8 @@ struct directory {
     struct index_counts counts;
     /* The cells that hints name, with NULL for those that have gone; see directory_cell_has. */
     VEC(struct directory_cell *) hinted;
-    int_list free_hints;
-    uint32_t last_hint;
+    int_list free_slots;
+    uint32_t last_slot;
     entry_list cells, neighbours; /* scratch */
     box_list rest, next_rest;     /* scratch */
     struct read_scratch {         /* for plan_read */
@@ -99,26 +106,20 @@ static inline bool cell_is_held(const struct directory_cell *cell, int rank, boo
     return cell->owner == rank || index_list_find(&cell->copies, rank) >= 0;
 }
 
-/* The cell that a hint names, if it has all of the box; or NULL. */
-static inline struct directory_cell *directory_hinted_cell(const struct directory *directory,
-                                                           uint32_t hint, const struct box *box) {
-    struct directory_cell *cell =
-        hint < directory->hinted.count ? directory->hinted.at[hint] : NULL;
-    return cell && box_contains(&cell->entry.box, box) ? cell : NULL;
+/* The cell that a hint names, if it still has all of the hint's box; or NULL. */
+static inline const struct directory_cell *directory_hinted_cell(const struct directory *directory,
+                                                                 const struct cell_hint *hint) {
+    const struct directory_cell *cell =
+        hint->slot < directory->hinted.count ? directory->hinted.at[hint->slot] : NULL;
+    return cell && cell->stamp == hint->stamp && hint->stamp ? cell : NULL;
 }
-
-bool directory_search_for_cell(struct directory *directory, const struct box *box, int rank,
-                               bool alone, uint32_t *hint);
 
 /* The two quick tests, for a flat directory: whether one cell has all of a box that is not empty,
- * and `rank` holds that cell, or holds it `alone`. `hint` may start with any value. If the caller
- * keeps it with the box, then the next test needs no search. It never changes the answer. */
-static inline bool directory_cell_has(struct directory *directory, const struct box *box, int rank,
-                                      bool alone, uint32_t *hint) {
-    const struct directory_cell *cell = directory_hinted_cell(directory, *hint, box);
-    return cell ? cell_is_held(cell, rank, alone)
-                : directory_search_for_cell(directory, box, rank, alone, hint);
-}
+ * and `rank` holds that cell, or holds it `alone`. If the caller keeps `hint` with the box, then
+ * the next test needs no search. A hint may come from any directory, and never changes the answer.
+ */
+bool directory_cell_has(struct directory *directory, const struct box *box, int rank, bool alone,
+                        struct cell_hint *hint);
 
 enum { NO_RANK = -2 };
 

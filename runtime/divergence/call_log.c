@@ -2,7 +2,7 @@
 #include "runtime/divergence/private.h"
 
 struct call_log *call_log_create(tsr_runtime *rt, struct network_listener *listener) {
-    struct call_log *call_log = NEW(struct call_log);
+    struct call_log *call_log = memory_lines(sizeof *call_log);
     call_log->rt = rt;
     pthread_mutex_init(&call_log->lock, NULL);
     for (int64_t child = (int64_t)rt->rank * CHILDREN + 1;
@@ -35,10 +35,18 @@ static void free_logged_names(struct call_log *call_log, uint64_t up_to) {
     }
 }
 
+static void free_old_parts(struct call_log *call_log) {
+    VEC_EACH(part, &call_log->old_parts)
+        free(*part);
+    call_log->old_parts.count = 0;
+}
+
 void call_log_free(struct call_log *call_log) {
     if (!call_log) return;
     watchdog_free(call_log->watchdog);
     free_logged_names(call_log, UINT64_MAX);
+    free_old_parts(call_log);
+    VEC_FREE(&call_log->old_parts);
     pthread_mutex_destroy(&call_log->lock);
     free(call_log);
 }
@@ -57,18 +65,13 @@ void logged_name_retire(struct call_log *call_log, struct logged_name *logged_na
     call_log->newest_name = logged_name;
 }
 
-struct details *details_take(struct call_log *call_log, uint32_t *index) {
-    *index = call_log->details_made++;
-    struct details *details = &call_log->details[*index % DETAILS];
-    /* Prefetches the next entry. The ring is too large to stay in the cache, and a program whose
-     * calls all differ cycles through it. */
-    const char *next = (const char *)&call_log->details[call_log->details_made % DETAILS];
-    for (size_t at = 0; at < sizeof *details / 2; at += CACHE_LINE)
-        __builtin_prefetch(next + at, 1);
-    memset(details, 0, offsetof(struct details, targets));
-    details->rank = -1;
-    call_log->has_changes = true;
-    return details;
+/* The lap that has ended has overwritten all the details that were there before it. */
+void call_log_begin_lap(struct call_log *call_log) {
+    free_old_parts(call_log);
+    struct objects *objects = call_log->rt->objects;
+    VEC_EACH(part, &objects->dropped_parts)
+        VEC_PUSH(&call_log->old_parts, *part);
+    objects->dropped_parts.count = 0;
 }
 
 void call_log_end_epoch(struct call_log *call_log) {

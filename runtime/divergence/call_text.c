@@ -17,31 +17,33 @@ static const char *comma(const struct call_text *call_text) {
     return *call_text->details ? ", " : "";
 }
 
-static void add_target(struct call_text *call_text, const struct shown_target *target) {
-    const struct logged_name *region = target->region;
+static void add_target(struct call_text *call_text, const struct shown_target *target,
+                       const union shown_extents *extents) {
+    const struct logged_name *region =
+        target->form == SHOWN_PART ? target->part->region : target->region;
     const char *privilege = privilege_name((tsr_privilege)target->privilege);
     add(call_text, "%s%s%s", comma(call_text), privilege, *privilege ? " " : "");
     if (target->privilege == TSR_PRIVILEGE_REDUCE && op_name(target->op))
         add(call_text, "by %s into ", op_name(target->op));
     if (target->form == SHOWN_PART)
-        add(call_text, "%s of ", box_text(&target->box, region->dims).text);
+        add(call_text, "%s of ", box_text(&target->part->box, region->dims).text);
     add(call_text, "region \"%s\"", region->text);
 
     if (target->form == SHOWN_SHAPE) {
         tsr_coords shape = {.count = region->dims};
-        memcpy(shape.at, target->box.hi, sizeof target->box.hi);
+        memcpy(shape.at, extents->shape, sizeof extents->shape);
         add(call_text, " of shape %s", coords_text(&shape).text);
     } else if (target->form >= SHOWN_PIECES) {
-        for (int a = 0; a < target->grid.count; a++)
-            add(call_text, "%s%d", a ? " x " : " in ", target->grid.at[a]);
-        if (target->grid.count) add(call_text, " pieces");
+        for (int a = 0; a < extents->grid.count; a++)
+            add(call_text, "%s%d", a ? " x " : " in ", extents->grid.at[a]);
+        if (extents->grid.count) add(call_text, " pieces");
         if (target->form == SHOWN_HALOS) add(call_text, " with halos");
     }
 }
 
 static void add_details(struct call_text *call_text, const struct details *details) {
     for (int t = 0; t < details->target_count && t < MOST_SHOWN; t++)
-        add_target(call_text, &details->targets[t]);
+        add_target(call_text, &details->targets[t], &details->extents[t]);
     if (details->target_count > MOST_SHOWN)
         add(call_text, ", and %d more", details->target_count - MOST_SHOWN);
     if (details->name) add(call_text, "%s%s", comma(call_text), details->name);

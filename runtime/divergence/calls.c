@@ -27,30 +27,43 @@ uint64_t call_log_key_of(tsr_target target) {
     return target.partition->key.a + target.partition->region->root->serial;
 }
 
-static void show_pieces(struct shown_target *shown, const tsr_partition *partition) {
+static void show_pieces(struct details *details, int t, const tsr_region *region,
+                        const tsr_partition *partition) {
     const tsr_coords *grid = &partition->grid;
     bool has_halos = !partition->tiling.box_tree && !partition->tiling.disjoint;
-    shown->form = has_halos ? SHOWN_HALOS : SHOWN_PIECES;
-    shown->grid.count = grid->count;
+    details->targets[t].region = region->root->logged_name;
+    details->targets[t].form = has_halos ? SHOWN_HALOS : SHOWN_PIECES;
+    details->extents[t].grid.count = grid->count;
     for (int a = 0; a < grid->count; a++)
-        shown->grid.at[a] = (int)grid->at[a];
+        details->extents[t].grid.at[a] = (int)grid->at[a];
 }
 
-static inline void show(struct details *details, const tsr_access *access) {
-    tsr_target target = target_from_program(access->target);
-    if (details->target_count++ >= MOST_SHOWN) return;
-    struct shown_target *shown = &details->targets[details->target_count - 1];
-    shown->region = target_region(target)->root->logged_name;
+__attribute__((noinline)) static const struct logged_part *log_part(tsr_region *region) {
+    struct logged_part part = {region->root->logged_name, region->box};
+    return region->logged = memory_clone(&part, sizeof part);
+}
+
+/* The access's handle is usable. */
+static inline void show_as(struct details *details, int t, const tsr_access *access) {
+    struct shown_target *shown = &details->targets[t];
+    tsr_region *region = handle_address(access->target.region);
     shown->privilege = (uint8_t)access->privilege;
     shown->op = (uint8_t)access->op;
-    if (!target.region) {
-        show_pieces(shown, target.partition);
-    } else if (target.region->kind == REGION_WHOLE) {
+    if (!region) {
+        const tsr_partition *partition = handle_address(access->target.partition);
+        show_pieces(details, t, partition->region, partition);
+    } else if (region->kind == REGION_WHOLE) {
         shown->form = SHOWN_WHOLE;
+        shown->region = region->root->logged_name;
     } else {
         shown->form = SHOWN_PART;
-        shown->box = target.region->box;
+        shown->part = region->logged ?: log_part(region);
     }
+}
+
+static void show(struct details *details, const tsr_access *access) {
+    if (details->target_count < MOST_SHOWN) show_as(details, details->target_count, access);
+    details->target_count++;
 }
 
 static const char *keep(struct call_log *call_log, const char *text) {
@@ -161,7 +174,7 @@ void call_log_new_region(tsr_runtime *rt, tsr_region *region) {
                                      digest_string(DIGEST_EMPTY, region->root->name).a);
     if (note.details) {
         note.details->targets->form = SHOWN_SHAPE;
-        note.details->targets->box = region->box;
+        memcpy(note.details->extents->shape, region->box.hi, sizeof region->box.hi);
         note.details->name =
             region->fields->count == 1 ? tsr_dtype_name(region_dtype(region)) : NULL;
     }
@@ -192,7 +205,7 @@ void call_log_partition(tsr_runtime *rt, const char *call, tsr_region *region,
     if (draft->sets) all = digest_join(all, draft->sets->key);
     if (draft->homes) all = digest_join(all, draft->homes->key);
     struct use_note note = begin_use(rt->call_log, call, TSR_TARGET(region), NULL, all.a);
-    if (note.details) show_pieces(note.details->targets, draft);
+    if (note.details) show_pieces(note.details, 0, region, draft);
     call_log_append(rt->call_log, note.key, note.index);
 }
 
@@ -244,8 +257,9 @@ static void show_launch(struct details *details, const tsr_launch_desc *desc, bo
     details->points = desc->grid.count ? grid_size(&desc->grid) : 0;
     details->tag = desc->tag;
     details->rank = only_rank(&desc->ranks);
-    for (size_t a = 0; a < desc->access.count; a++)
-        show(details, access_at(desc, a));
+    int count = details->target_count = (int)desc->access.count;
+    for (int a = 0; a < count && a < MOST_SHOWN; a++)
+        show_as(details, a, access_at(desc, (size_t)a));
 }
 
 void call_log_launch(struct call_log *call_log, const tsr_launch_desc *desc, bool is_index,

@@ -24,22 +24,34 @@ struct logged_name {
     char text[];
 };
 
-struct shown_target {
+/* A subregion or a piece, which outlives its handle for as long as any details may refer to it. A
+ * single task's details then take two cache lines. */
+struct logged_part {
     const struct logged_name *region;
+    struct box box;
+};
+
+struct shown_target {
+    union {
+        const struct logged_name *region;
+        const struct logged_part *part; /* for SHOWN_PART */
+    };
     enum shown_form { SHOWN_WHOLE, SHOWN_PART, SHOWN_SHAPE, SHOWN_PIECES, SHOWN_HALOS } form : 8;
     uint8_t privilege; /* or 0 */
     uint8_t op;        /* of a reduction */
-    union {
-        struct box box;
-        struct {
-            int count, at[TSR_MAX_AXES];
-        } grid;
-    };
+};
+
+/* A region's shape or a partition's grid. */
+union shown_extents {
+    int64_t shape[TSR_MAX_DIMS];
+    struct {
+        int count, at[TSR_MAX_AXES];
+    } grid;
 };
 
 /* The parts of a call that an error message may show. */
 struct details {
-    const char *call; /* NULL for a refusal */
+    _Alignas(CACHE_LINE) const char *call; /* NULL for a refusal */
     const char *task;
     const char *name; /* a logged_name's text */
     enum { VALUE_NONE, VALUE_INTEGER, VALUE_REAL, VALUE_DIGEST } value_kind;
@@ -53,6 +65,7 @@ struct details {
     int rank; /* that it names, if one; or else -1 */
     int target_count;
     struct shown_target targets[MOST_SHOWN];
+    union shown_extents extents[MOST_SHOWN]; /* for the last three forms */
 };
 
 struct entry {
@@ -87,6 +100,7 @@ struct call_log {
     const char *last_use; /* a call's name, which a loop is likely to use again */
     struct digest last_use_key;
     struct logged_name *oldest_name, *newest_name; /* retired, and not yet freed */
+    VEC(struct logged_part *) old_parts; /* dropped before this lap of the details began */
 
     int neighbours[NEIGHBOURS]; /* the children, and then any parent */
     int child_count, neighbour_count;
@@ -111,10 +125,25 @@ struct logged_name *logged_name_new(const char *text, int dims);
 void logged_name_retire(struct call_log *call_log,
                         struct logged_name *logged_name); /* after the next call */
 
+void call_log_begin_lap(struct call_log *call_log); /* of the details */
+
 /* A call is logged in two steps. details_for returns blank details to fill in, or NULL if a
  * recent identical call has left some. Either way it sets `index`, which call_log_append then
  * takes. */
-struct details *details_take(struct call_log *call_log, uint32_t *index);
+static inline struct details *details_take(struct call_log *call_log, uint32_t *index) {
+    *index = call_log->details_made++;
+    if (*index % DETAILS == 0) call_log_begin_lap(call_log);
+    struct details *details = &call_log->details[*index % DETAILS];
+    /* Prefetches the next entry. The ring is too large to stay in the cache, and a program whose
+     * calls all differ cycles through it. */
+    const struct details *next = &call_log->details[(*index + 1) % DETAILS];
+    __builtin_prefetch(next, 1);
+    __builtin_prefetch(next->targets, 1);
+    memset(details, 0, offsetof(struct details, targets));
+    details->rank = -1;
+    call_log->has_changes = true;
+    return details;
+}
 
 static inline uint32_t details_mark(uint64_t key) {
     return (uint32_t)(key >> 32) | 1;

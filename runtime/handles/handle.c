@@ -83,6 +83,9 @@ void objects_destroy(tsr_runtime *rt) {
     table_clear(&objects->task_families, table_free_value, NULL);
     table_clear(&objects->totals_by_name, table_free_value, NULL);
     VEC_FREE(&objects->totals);
+    VEC_EACH(part, &objects->dropped_parts)
+        free(*part);
+    VEC_FREE(&objects->dropped_parts);
     free_handles(objects->oldest_destroyed);
     free_handles(objects->retired);
     table_clear(&objects->reusable, free_list, NULL);

@@ -54,7 +54,9 @@ struct objects {
     size_t destroyed_count;
     struct table reusable;  /* lists of destroyed handles, by their size */
     struct handle *retired; /* those that have run out of generations */
-    struct handle *stale;   /* stands for any handle whose memory has been reused */
+    /* The `logged` of regions that have been dropped, until the call log takes them. */
+    VEC(struct logged_part *) dropped_parts;
+    struct handle *stale; /* stands for any handle whose memory has been reused */
 };
 
 /* Some of a region's fields, in an order. */
@@ -98,17 +100,18 @@ struct tsr_region {
     struct handle handle;
     enum region_kind kind : 8;
     bool in_piece;
-    uint32_t cell_hint; /* for directory_cell_has */
     struct root *root;
     const struct field_set *fields;
-    struct box box;
     struct digest key;
-    int64_t volume;    /* of the box */
+    struct cell_hint cell_hint; /* for directory_cell_has */
+    struct logged_part *logged; /* the call log's; NULL until it shows this part */
+    int64_t volume;             /* of the box */
     struct sets *sets; /* if it is sparse, it is piece `piece` of these; its partition owns them */
     const tsr_region *upcoming; /* what single tasks wrote soon after it; only to be prefetched */
     /* On its home: the rank of a single task that writes it, by default. A launch that is not this
-     * rank's reads nothing past that rank, which ends the third cache line. */
+     * rank's reads nothing past that rank, which is in the third cache line. */
     struct distribution distribution;
+    struct box box;
     int piece;
     struct lookup **lookups; /* for each field: where single tasks last found it; or NULL */
     struct sets *packing;    /* made if it is dense and is used packed */

@@ -99,6 +99,7 @@ void region_drop(void *site, void *object) {
     } else {
         lookups_free(region->lookups, region->fields->count);
     }
+    if (region->logged) VEC_PUSH(&region->handle.rt->objects->dropped_parts, region->logged);
     handle_destroy(&region->handle, *(tsr_site *)site);
 }
 

@@ -62,10 +62,32 @@ static inline int obvious_rank(const tsr_runtime *rt, const tsr_launch_desc *des
     return has_one_home ? home : -1;
 }
 
-__attribute__((noinline)) static bool layers_hold(struct directory *directory,
-                                                  const tsr_region *region, int rank, bool writes) {
-    struct distribution distribution = distribution_moved(&region->distribution, rank);
-    return (writes ? directory_owns : directory_have)(directory, &distribution);
+__attribute__((noinline)) static bool rank_holds_slowly(tsr_region *region, int rank, bool writes) {
+    if (region->handle.is_ragged || region->sets || !region->volume) return false;
+    for (int f = 0; f < region->fields->count; f++) {
+        struct directory *directory = &region->fields->at[f]->directory;
+        if (!field_is_free(region->fields->at[f], writes)) return false;
+        if (directory_is_flat(directory)) {
+            if (!directory_cell_has(directory, &region->box, rank, writes, &region->cell_hint))
+                return false;
+        } else {
+            struct distribution distribution = distribution_moved(&region->distribution, rank);
+            if (!(writes ? directory_owns : directory_have)(directory, &distribution)) return false;
+        }
+    }
+    return true;
+}
+
+/* Only a region that has passed the first test above has a hint. */
+static inline bool rank_holds(tsr_region *region, int rank, bool writes) {
+    const struct field *field = region->fields->at[0];
+    const struct directory_cell *cell =
+        directory_hinted_cell(&field->directory, &region->cell_hint);
+    if (!cell || region->fields->count > 1 ||
+        field->directory.layers.count | field->pending.count | field->ghost_copies.count |
+            field->state.holds)
+        return rank_holds_slowly(region, rank, writes);
+    return cell_is_held(cell, rank, writes);
 }
 
 /* Whether the launch, on that rank, changes no directory. If so, gives its key in the call log. */
@@ -74,21 +96,12 @@ static inline bool rank_holds_all(const tsr_runtime *rt, const tsr_task *task,
     struct digest key = keywords_key(task, desc, KEY_OF_CALL_LOG);
     int operands = 0;
     const tsr_access *access = desc->access.items;
-    for (size_t left = desc->access.count; left; left--, access++) {
+    for (const tsr_access *end = access + desc->access.count; access < end; access++) {
         tsr_region *region = plain_region(rt, access);
-        if (!region || region->handle.is_ragged || region->sets || !region->volume) return false;
+        if (!region) return false;
         key = access_key(key, access, (tsr_target){.region = region}, KEY_OF_CALL_LOG);
-        bool writes = access->privilege != TSR_PRIVILEGE_READ;
-        struct field *const *field = region->fields->at, *const *end =
-                                                             field + region->fields->count;
-        for (operands += region->fields->count; field < end; field++) {
-            struct directory *directory = &(*field)->directory;
-            if (!field_is_free(*field, writes) ||
-                !(directory_is_flat(directory) ? directory_cell_has(directory, &region->box, rank,
-                                                                    writes, &region->cell_hint)
-                                               : layers_hold(directory, region, rank, writes)))
-                return false;
-        }
+        operands += region->fields->count;
+        if (!rank_holds(region, rank, access->privilege != TSR_PRIVILEGE_READ)) return false;
     }
     *log_key = log_key_of(key, false);
     return operands <= MOST_OPERANDS;
@@ -99,11 +112,13 @@ static inline bool rank_holds_all(const tsr_runtime *rt, const tsr_task *task,
 static inline void prefetch_upcoming(tsr_runtime *rt, const tsr_region *written) {
     for (size_t at = 0; at < offsetof(tsr_region, distribution.point_map); at += CACHE_LINE)
         __builtin_prefetch((const void *)((uintptr_t)written->upcoming + at));
+    enum { AHEAD = COUNT_OF(rt->replay->last_written) };
     void **last = rt->replay->last_written;
-    tsr_region *earlier = handle_from_program(last[1]);
+    tsr_region *earlier = handle_from_program(last[AHEAD - 1]);
     if (handle_usable(rt, (const struct handle *)earlier) && earlier->upcoming != written)
         earlier->upcoming = written;
-    last[1] = last[0];
+    for (int w = AHEAD - 1; w > 0; w--)
+        last[w] = last[w - 1];
     last[0] = handle_to_program(written);
 }
 

@@ -96,7 +96,7 @@ static void drop_hidden(struct directory *directory, const struct box *box) {
     directory->layers.count = kept;
     if (directory->has_map && box_contains(box, &directory->bounds)) {
         cellmap_clear(&directory->map);
-        directory->has_map = false;
+        directory->has_map = directory->drifts = false;
         directory->map_key = (struct digest){directory->has_long_loop, 0};
     }
 }
@@ -125,6 +125,28 @@ struct digest directory_key(const struct directory *directory) {
     struct digest key = directory->map_key;
     VEC_EACH(layer, &directory->layers)
         key = add_layer_key(key, layer);
+    return key;
+}
+
+/* Plans are sorted, so the order of the cells does not matter. Only the last layer can give a
+ * transfer its pattern. */
+struct digest directory_key_within(struct directory *directory, const struct box *box) {
+    struct digest key = {directory->has_map + 2U * directory_is_flat(directory), 0};
+    const entry_list *cells = find_cells(directory, box);
+    VEC_EACH(each, cells) {
+        const struct directory_cell *cell = *each;
+        struct box part = box_intersection(&cell->entry.box, box);
+        struct digest own =
+            digest_bytes(digest_add(DIGEST_EMPTY, (uint64_t)cell->owner), &part, sizeof part);
+        VEC_EACH(rank, &cell->copies)
+            own = digest_add(own, (uint64_t)*rank);
+        own = digest_add(own, own.b);
+        key = (struct digest){key.a + own.a, key.b + own.b};
+    }
+    VEC_EACH(layer, &directory->layers)
+        if (box_overlaps(&layer->distribution.bounds, box))
+            key = digest_add(add_layer_key(key, layer),
+                             layer + 1 == directory->layers.at + directory->layers.count);
     return key;
 }
 
@@ -185,7 +207,8 @@ static void flatten_layer(struct directory *directory, const struct layer *layer
 /* Looks for a launch's layer that is flattened a second time. As in Brent's way of finding a cycle,
  * it remembers only one, and replaces it at intervals that double. */
 static void look_for_loop(struct directory *directory) {
-    if (directory->layers.count > MAX_LAYERS_OF_A_LOOP) {
+    directory->drifts |= directory->has_long_loop && directory->layers.count > MAX_LAYERS;
+    if (directory->drifts) {
         directory->has_long_loop = false;
         return;
     }
@@ -208,7 +231,8 @@ static void flatten(struct directory *directory) {
                                           &directory->bounds, sizeof directory->bounds);
     }
     look_for_loop(directory);
-    directory->map_key = digest_add(directory->map_key, directory->has_long_loop);
+    directory->map_key =
+        digest_add(directory->map_key, directory->has_long_loop + 2U * directory->drifts);
     VEC_EACH(layer, &directory->layers) {
         flatten_layer(directory, layer);
         distribution_release(&layer->distribution);
@@ -252,6 +276,9 @@ static bool has_too_many_layers(const struct directory *directory, const struct 
 
 static void add_layer(struct directory *directory, enum layer_kind kind,
                       const struct distribution *distribution) {
+    enum { FEW_POINTS = 64 };
+    if (directory->added)
+        VEC_PUSH(directory->added, (struct layer){kind, distribution_retain(distribution)});
     if (!is_copy(kind) && distribution_complete(distribution))
         drop_hidden(directory, &distribution->bounds);
     else
@@ -260,8 +287,16 @@ static void add_layer(struct directory *directory, enum layer_kind kind,
     if (is_on_every_rank(kind) && bare && !directory->has_map) return;
 
     VEC_PUSH(&directory->layers, (struct layer){kind, distribution_retain(distribution)});
-    bool single_on_map = bare && directory->has_map && !distribution->point_map;
-    if (single_on_map || has_too_many_layers(directory, &distribution->bounds)) flatten(directory);
+    bool goes_on_map =
+        bare && directory->has_map &&
+        (!distribution->point_map ||
+         (directory->drifts && distribution->point_map->placement->point_count <= FEW_POINTS));
+    if (goes_on_map || has_too_many_layers(directory, &distribution->bounds)) flatten(directory);
+}
+
+void directory_repeat(struct directory *directory, const layer_list *added) {
+    VEC_EACH(layer, added)
+        add_layer(directory, layer->kind, &layer->distribution);
 }
 
 /* Whether each of a few tiles is held by its own rank alone. A loop of such launches on many parts

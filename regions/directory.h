@@ -5,7 +5,9 @@
  * or one copy as a distribution, so its cost does not grow with the job. A loop of index launches
  * uses only layers, and returns to the same key on each iteration. When the list overflows, it is
  * flattened into the map, and single tasks then update the map directly. A loop that keeps
- * overflowing the list with launches on different parts of the field is allowed a longer one.
+ * overflowing the list with launches on different parts of the field is allowed a longer one. If
+ * it overflows that too, the directory *drifts*: its key never comes back, small launches update
+ * the map directly, and their recordings compare only the part of the field that they use.
  *
  * Every element is either valid on all ranks, or has one owner, which sends it to the others. */
 #pragma once
@@ -22,6 +24,7 @@ struct layer {
     } kind;
     struct distribution distribution;
 };
+typedef VEC(struct layer) layer_list;
 
 /* A box, and the rank that it comes from or goes to. */
 struct rank_box {
@@ -48,12 +51,13 @@ struct cell_hint {
 struct directory {
     int dims;
     struct box bounds;
-    VEC(struct layer) layers;
+    layer_list layers;
+    layer_list *added;  /* or NULL; it gets a copy of each layer that is added */
     bool has_map;       /* layers have been flattened into it */
     struct cellmap map; /* what neither it nor a layer covers is held everywhere */
     struct digest map_key;
-    /* These change only when layers are flattened, and the first is part of `map_key`. */
-    bool has_long_loop;
+    /* These change only when layers are flattened, and the first two are part of `map_key`. */
+    bool has_long_loop, drifts;
     struct digest loop_mark;
     uint64_t flattenings;
     struct index_counts counts;
@@ -77,6 +81,12 @@ void directory_destroy(struct directory *directory);
 
 /* Equal keys mean equal states, even of different fields. */
 struct digest directory_key(const struct directory *directory);
+
+/* Equal keys mean that reads and writes within the box have the same plans, and add the same
+ * layers.
+ */
+struct digest directory_key_within(struct directory *directory, const struct box *box);
+void directory_repeat(struct directory *directory, const layer_list *added);
 
 /* Records a write by the distribution's ranks, which all hold the same values, or a copy to them.
  */

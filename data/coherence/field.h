@@ -243,19 +243,29 @@ struct ghost_copy_note {
 };
 
 struct snapshot {
+    /* A partial one has, of the directory, only its key within `part` or the layers added there. */
+    bool is_partial;
     struct digest map_key;
-    VEC(struct layer) layers;
+    layer_list layers;
     VEC(struct reduction_note) pending;
     struct reduction_note spare;
     struct field_state state;
     VEC(struct ghost_copy_note) ghost_copies;
     uint64_t sparse_version; /* the exchange's; it matters only if there are ghost copies */
+    struct box part;
 };
 
 /* The snapshot must be zeroed, or hold an earlier one. */
 void snapshot_take(struct snapshot *snapshot, const struct field *field);
 void snapshot_free(struct snapshot *snapshot);
-bool snapshot_fits(const struct snapshot *snapshot, const struct field *field);
+bool snapshot_fits(const struct snapshot *snapshot, struct field *field);
+
+/* These go around a call, and the second returns whether putting `after` back does anything. If the
+ * call has only dense reads and writes of the field, `part` may be a box that holds them all, and
+ * is otherwise NULL. The snapshots are then partial if the directory drifts. */
+void snapshots_begin(struct snapshot *before, struct snapshot *after, struct field *field,
+                     const struct box *part);
+bool snapshots_end(const struct snapshot *before, struct snapshot *after, struct field *field);
 
 /* Whether putting `after` back on a field that fits `before` would make it fit `after`. It would
  * not if a reduction, a buffer, a ghost copy or the directory's map has come or gone between the

@@ -66,20 +66,46 @@ static void snapshot_empty(struct snapshot *snapshot) {
     snapshot->layers.count = snapshot->pending.count = snapshot->ghost_copies.count = 0;
 }
 
-void snapshot_take(struct snapshot *snapshot, const struct field *field) {
-    snapshot_empty(snapshot);
-    snapshot->map_key = field->directory.map_key;
+static void take_all_but_directory(struct snapshot *snapshot, const struct field *field) {
     snapshot->spare = note_of(field->spare);
     snapshot->state = field->state;
-    VEC_EACH(layer, &field->directory.layers)
-        VEC_PUSH(&snapshot->layers,
-                 (struct layer){layer->kind, distribution_retain(&layer->distribution)});
     VEC_EACH(reduction, &field->pending)
         VEC_PUSH(&snapshot->pending, note_of(*reduction));
     VEC_EACH(each, &field->ghost_copies)
         VEC_PUSH(&snapshot->ghost_copies,
                  (struct ghost_copy_note){*each, (*each)->serial, (*each)->state, (*each)->on_gpu});
     snapshot->sparse_version = field->data->exchange.sparse_version;
+}
+
+void snapshot_take(struct snapshot *snapshot, const struct field *field) {
+    snapshot_empty(snapshot);
+    snapshot->is_partial = false;
+    snapshot->map_key = field->directory.map_key;
+    VEC_EACH(layer, &field->directory.layers)
+        VEC_PUSH(&snapshot->layers,
+                 (struct layer){layer->kind, distribution_retain(&layer->distribution)});
+    take_all_but_directory(snapshot, field);
+}
+
+void snapshots_begin(struct snapshot *before, struct snapshot *after, struct field *field,
+                     const struct box *part) {
+    if (!part || !field->directory.drifts || !field_is_resolved(field)) {
+        snapshot_take(before, field);
+        return;
+    }
+    snapshot_empty(before);
+    snapshot_empty(after);
+    before->is_partial = after->is_partial = true;
+    before->part = *part;
+    before->map_key = after->map_key = directory_key_within(&field->directory, part);
+    take_all_but_directory(before, field);
+    field->directory.added = &after->layers;
+}
+
+bool snapshots_end(const struct snapshot *before, struct snapshot *after, struct field *field) {
+    field->directory.added = NULL;
+    (before->is_partial ? take_all_but_directory : snapshot_take)(after, field);
+    return (before->is_partial && after->layers.count) || !snapshot_fits(before, field);
 }
 
 void snapshot_free(struct snapshot *snapshot) {
@@ -106,19 +132,25 @@ static bool ghost_copies_fit(const struct snapshot *snapshot, const struct field
     return true;
 }
 
-bool snapshot_fits(const struct snapshot *snapshot, const struct field *field) {
-    const struct directory *directory = &field->directory;
+static inline bool directory_fits(const struct snapshot *snapshot, struct directory *directory) {
+    if (snapshot->is_partial)
+        return digest_equal(snapshot->map_key, directory_key_within(directory, &snapshot->part));
     if (snapshot->layers.count != directory->layers.count ||
-        snapshot->pending.count != field->pending.count ||
-        memcmp(&snapshot->state, &field->state, sizeof field->state) != 0 ||
-        !ghost_copies_fit(snapshot, field) || !note_fits(&snapshot->spare, field->spare) ||
         !digest_equal(snapshot->map_key, directory->map_key))
         return false;
     for (size_t i = 0; i < directory->layers.count; i++)
         if (!same_layer(&snapshot->layers.at[i], &directory->layers.at[i])) return false;
+    return true;
+}
+
+bool snapshot_fits(const struct snapshot *snapshot, struct field *field) {
+    if (snapshot->pending.count != field->pending.count ||
+        memcmp(&snapshot->state, &field->state, sizeof field->state) != 0 ||
+        !ghost_copies_fit(snapshot, field) || !note_fits(&snapshot->spare, field->spare))
+        return false;
     for (size_t i = 0; i < field->pending.count; i++)
         if (!note_fits(&snapshot->pending.at[i], field->pending.at[i])) return false;
-    return true;
+    return directory_fits(snapshot, &field->directory);
 }
 
 /* The memory that a reduction keeps is counted outside the field, so that must not differ either.
@@ -149,8 +181,7 @@ bool snapshot_can_follow(const struct snapshot *before, const struct snapshot *a
            has_reductions_of(after, before);
 }
 
-void snapshot_put_back(const struct snapshot *snapshot, struct field *field) {
-    __auto_type layers = &field->directory.layers;
+static void put_layers_back(const struct snapshot *snapshot, layer_list *layers) {
     size_t same = 0;
     while (same < layers->count && same < snapshot->layers.count &&
            same_layer(&layers->at[same], &snapshot->layers.at[same]))
@@ -161,7 +192,13 @@ void snapshot_put_back(const struct snapshot *snapshot, struct field *field) {
         VEC_PUSH(layers, snapshot->layers.at[same]);
         distribution_retain(&layers->at[same].distribution);
     }
+}
 
+void snapshot_put_back(const struct snapshot *snapshot, struct field *field) {
+    if (snapshot->is_partial)
+        directory_repeat(&field->directory, &snapshot->layers);
+    else
+        put_layers_back(snapshot, &field->directory.layers);
     field->pending.count = 0;
     VEC_EACH(note, &snapshot->pending) {
         VEC_PUSH(&field->pending, note->reduction);

@@ -92,6 +92,7 @@ const struct plan *plan_for_reduction(struct data *data, const struct distributi
     return plan;
 }
 
+/* On the host, many buffers are folded as a tree, whose branches run side by side. */
 static void fold_buffers(struct store *to, const struct reduction *reduction, size_t first) {
     const struct box *bounds = &reduction->distribution.bounds;
     size_t count = reduction->buffers.count;
@@ -99,8 +100,17 @@ static void fold_buffers(struct store *to, const struct reduction *reduction, si
         stores_fold_together(to, reduction->buffers.at + first, count - first, bounds,
                              reduction->op))
         return;
-    for (size_t buffer = first; buffer < count; buffer++)
-        store_fold(to, reduction->buffers.at[buffer], bounds, reduction->op);
+    enum { FAN_IN = 8 };
+    struct store *const *buffers = reduction->buffers.at;
+    size_t stride = 1;
+    for (; !reduction->state.on_gpu && first + stride * FAN_IN < count; stride *= FAN_IN)
+        for (size_t buffer = first; buffer < count; buffer += stride) {
+            size_t parent = buffer - (buffer - first) % (stride * FAN_IN);
+            if (parent != buffer)
+                store_fold(buffers[parent], buffers[buffer], bounds, reduction->op);
+        }
+    for (size_t buffer = first; buffer < count; buffer += stride)
+        store_fold(to, buffers[buffer], bounds, reduction->op);
 }
 
 /* The totals are made in buffer 0 of the target's ranks, and each then folds them into the old

@@ -63,6 +63,9 @@ void call_log_refusal(tsr_runtime *rt, tsr_site site, const struct error *error)
 void call_log_launch(struct call_log *call_log, const tsr_launch_desc *desc, bool is_index,
                      uint64_t key);
 
+/* Until it is called with NULL, calls are shown under this literal's name. */
+void call_log_alias(tsr_runtime *rt, const char *call);
+
 /* Logs tsr_step_run. No launch is logged between these two. */
 void call_log_begin_step(tsr_runtime *rt, uint64_t step, tsr_region *const *regions, size_t count,
                          const tsr_value *args);

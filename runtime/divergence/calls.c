@@ -154,7 +154,7 @@ static struct use_note begin_use(struct call_log *call_log, const char *call, ts
     struct digest all = digest_add(call_log->last_use_key, call_log_key_of(target));
     struct use_note note = {.key = key_from(digest_add(add_ranks(all, ranks), key))};
     if (!(note.details = details_for(call_log, note.key, &note.index))) return note;
-    note.details->call = call;
+    note.details->call = call_log->alias ?: call;
     note.details->rank = only_rank(ranks);
     show(note.details, &(tsr_access){.target = target});
     return note;
@@ -251,8 +251,8 @@ static const tsr_access *access_at(const tsr_launch_desc *desc, size_t a) {
     return (const tsr_access *)((const char *)desc->access.items + a * desc->access.item_size);
 }
 
-static void show_launch(struct details *details, const tsr_launch_desc *desc, bool is_index) {
-    details->call = is_index ? "tsr_index_launch" : "tsr_launch";
+static void show_launch(struct details *details, const tsr_launch_desc *desc, const char *call) {
+    details->call = call;
     details->task = ((const tsr_task *)handle_address(desc->task))->family->logged_name->text;
     details->points = desc->grid.count ? grid_size(&desc->grid) : 0;
     details->tag = desc->tag;
@@ -267,8 +267,13 @@ void call_log_launch(struct call_log *call_log, const tsr_launch_desc *desc, boo
     if (call_log->is_in_step) return;
     uint32_t index;
     struct details *details = details_for(call_log, key, &index);
-    if (details) show_launch(details, desc, is_index);
+    if (details)
+        show_launch(details, desc, call_log->alias ?: is_index ? "tsr_index_launch" : "tsr_launch");
     call_log_append_with(call_log, key, index, desc->args.size ? value_hash(&desc->args) : 0);
+}
+
+void call_log_alias(tsr_runtime *rt, const char *call) {
+    if (rt->call_log) rt->call_log->alias = call;
 }
 
 void call_log_begin_step(tsr_runtime *rt, uint64_t step, tsr_region *const *regions, size_t count,

@@ -95,6 +95,7 @@ struct call_log {
     _Atomic uint64_t count;
     bool has_changes; /* since the last round, some call has not been a repetition */
     bool is_in_step;
+    const char *alias; /* or NULL; see call_log_alias */
     uint32_t details_made;
     uint64_t rounds_started, rounds_ended, epoch_round;
     const char *last_use; /* a call's name, which a loop is likely to use again */
@@ -157,6 +158,7 @@ static inline bool details_find(const struct call_log *call_log, uint64_t key, u
 
 static inline struct details *details_for(struct call_log *call_log, uint64_t key,
                                           uint32_t *index) {
+    if (call_log->alias) return details_take(call_log, index); /* the key is that of another call */
     if (details_find(call_log, key, index)) return NULL;
     call_log->seen[key % DETAILS] = (struct seen){details_mark(key), call_log->details_made};
     return details_take(call_log, index);

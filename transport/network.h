@@ -76,5 +76,9 @@ bool network_is_direct(const struct message *message);
  * is posted. Any thread may call it, and the peer need not know. */
 bool network_try(struct message *message);
 
+/* Likewise ends the first few of some direct sends to one peer, and returns how many. Together they
+ * take about as long as one. */
+int network_try_sends(struct message *const *sends, int count);
+
 /* Says that polling has stopped for now, so that the network's thread takes over without delay. */
 void network_unattended(struct network *network);

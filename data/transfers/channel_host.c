@@ -13,7 +13,7 @@ struct message_node {
     struct memory *memory;
     struct profile_tag tag;
     struct interval interval;
-    bool has_buffer;
+    bool has_buffer, was_sent;
     struct payload payload; /* must be last */
 };
 
@@ -42,7 +42,8 @@ static inline bool prepare_message(struct message_node *self) {
 
 static enum try_result try_message(struct message_node *self) {
     if (!prepare_message(self)) return TRY_ENDED;
-    if (!network_try(&self->message)) return self->message.send ? TRY_MUST_RUN : TRY_AGAIN;
+    if (!self->was_sent && !network_try(&self->message))
+        return self->message.send ? TRY_MUST_RUN : TRY_AGAIN;
     finish_message(self);
     return TRY_ENDED;
 }
@@ -52,7 +53,7 @@ static bool run_message(struct node *node, struct queue *queue) {
     struct message_node *self = (struct message_node *)node;
     if (!prepare_message(self)) return true;
     if (self->tag.label) self->interval = profile_message(node, &self->tag, &self->message);
-    if (!network_post(&self->message)) return false;
+    if (!self->was_sent && !network_post(&self->message)) return false;
     finish_message(self);
     return true;
 }
@@ -60,7 +61,7 @@ static bool run_message(struct node *node, struct queue *queue) {
 /* A replayed copy of the node needs a new number too. A dry run has no network. */
 static void number_message(struct node *node) {
     struct message_node *self = (struct message_node *)node;
-    self->has_buffer = false;
+    self->has_buffer = self->was_sent = false;
     if (self->message.network) network_number(&self->message);
 }
 
@@ -274,6 +275,30 @@ bool exchange_node_is_direct(const struct node *node) {
 enum try_result exchange_node_try(struct node *node) {
     return node->run == run_fold ? try_fold((struct fold_node *)node)
                                  : try_message((struct message_node *)node);
+}
+
+/* The send that a node has yet to make, once its data is ready; or NULL. */
+static struct message *prepare_send(struct node *node) {
+    struct fold_node *fold = (struct fold_node *)node;
+    struct message_node *single = (struct message_node *)node;
+    if (node->run == run_fold) return fold->must_send && prepare_fold(fold) ? &fold->ours : NULL;
+    return single->message.send && !single->was_sent && prepare_message(single) ? &single->message
+                                                                                : NULL;
+}
+
+void exchange_nodes_send(struct node *const *nodes, int count) {
+    struct message *sends[MOST_SENT_TOGETHER];
+    struct node *senders[MOST_SENT_TOGETHER];
+    int found = 0;
+    for (int n = 0; n < count; n++)
+        if ((sends[found] = prepare_send(nodes[n])) && sends[found]->peer == sends[0]->peer)
+            senders[found++] = nodes[n];
+    for (int n = found ? network_try_sends(sends, found) : 0; n-- > 0;) {
+        if (senders[n]->run == run_fold)
+            ((struct fold_node *)senders[n])->must_send = false;
+        else
+            ((struct message_node *)senders[n])->was_sent = true;
+    }
 }
 
 const struct channel host_channel = {.place = PLACE_HOST, .has_fused_folds = true, .post = post};

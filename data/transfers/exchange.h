@@ -222,6 +222,11 @@ bool exchange_node_is_direct(const struct node *node);
  * has ended, the node's own function may be called instead, and goes on from there. */
 enum try_result exchange_node_try(struct node *node);
 
+/* Makes the sends of some direct nodes together, if it can. All may run, and none has been tried.
+ * Each must still be tried or run. */
+enum { MOST_SENT_TOGETHER = 8 };
+void exchange_nodes_send(struct node *const *nodes, int count);
+
 /* As graph_setup's `describe`, for the nodes that call NCCL. */
 struct label *exchange_describe(const struct node *node, struct record *record);
 

@@ -157,18 +157,27 @@ void network_poll(struct network *network) {
     poll_all_but(network, NULL);
 }
 
+int network_try_sends(struct message *const *sends, int count) {
+    struct network *network = sends[0]->network;
+    if (!try_lock(network)) return 0;
+    int sent = shm_try_sends(link_of(sends[0]), sends, count);
+    unlock(network);
+    return sent;
+}
+
 bool network_try(struct message *message) {
     struct network *network = message->network;
     struct shm_link *link = link_of(message);
     if (!network_is_direct(message)) return false;
+    if (message->send) return network_try_sends(&message, 1);
     bool ended = false;
-    if ((message->send || shm_has_slot(link) || shm_has_early(link)) && try_lock(network)) {
-        ended = message->send ? shm_try_send(link, message)
-                              : (shm_has_early(link) && receive_from_copy(network, message)) ||
-                                    shm_try_receive(link, message);
+    shm_prefetch_slots(link);
+    if ((shm_has_slot(link) || shm_has_early(link)) && try_lock(network)) {
+        ended = (shm_has_early(link) && receive_from_copy(network, message)) ||
+                shm_try_receive(link, message);
         unlock(network);
     }
-    if (!ended && !message->send) poll_all_but(network, link);
+    if (!ended) poll_all_but(network, link);
     return ended;
 }
 

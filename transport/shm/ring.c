@@ -55,8 +55,8 @@ static __attribute__((noinline)) bool find_room(struct shm_link *link, uint32_t 
 }
 
 /* Returns false if the ring is full. Every kind but SLOT_WHOLE has an `offer`. */
-static inline bool write_slot(struct shm_link *link, enum slot_kind kind, uint64_t number,
-                              const struct offer *offer, const void *data, size_t size) {
+static inline bool fill_slot(struct shm_link *link, enum slot_kind kind, uint64_t number,
+                             const struct offer *offer, const void *data, size_t size) {
     struct slot *slot = &link->out->slots[link->slots_written % SLOT_COUNT];
     uint32_t bytes = link->bytes_written;
     char *place = is_in_slot(kind, size) ? slot->data : place_in_buffer(link->out, &bytes, size);
@@ -67,8 +67,24 @@ static inline bool write_slot(struct shm_link *link, enum slot_kind kind, uint64
     slot->number = number;
     slot->kind = (uint8_t)kind;
     slot->size = size & 0xffffff;
-    atomic_store(&slot->sequence, ++link->slots_written);
+    link->slots_written++;
+    return true;
+}
+
+/* Publishes the slots that were filled after so many had been. The receiver polls the first, so
+ * that comes last, and one fence waits for all of their cache lines. */
+static inline void publish(struct shm_link *link, uint32_t written) {
+    struct slot *slots = link->out->slots;
+    for (uint32_t last = link->slots_written; last != written + 1; last--)
+        atomic_store_explicit(&slots[(last - 1) % SLOT_COUNT].sequence, last, memory_order_release);
+    atomic_store(&slots[written % SLOT_COUNT].sequence, written + 1);
     shm_wake(link);
+}
+
+static inline bool write_slot(struct shm_link *link, enum slot_kind kind, uint64_t number,
+                              const struct offer *offer, const void *data, size_t size) {
+    if (!fill_slot(link, kind, number, offer, data, size)) return false;
+    publish(link, link->slots_written - 1);
     return true;
 }
 
@@ -136,8 +152,15 @@ void shm_send(struct shm_link *link, struct message *send) {
         message_end(send, UCS_ERR_UNREACHABLE);
 }
 
-bool shm_try_send(struct shm_link *link, const struct message *send) {
-    return link->out && !link->must_ask && !link->oldest_send && write_whole(link, send);
+int shm_try_sends(struct shm_link *link, struct message *const *sends, int count) {
+    uint32_t written = link->slots_written;
+    int sent = 0;
+    while (sent < count && link->out && !link->must_ask && !link->oldest_send &&
+           fill_slot(link, SLOT_WHOLE, sends[sent]->number, NULL, sends[sent]->data,
+                     sends[sent]->size))
+        sent++;
+    if (sent) publish(link, written);
+    return sent;
 }
 
 bool shm_flush(struct shm_link *link) {

@@ -166,11 +166,19 @@ static inline void shm_wake(const struct shm_link *link) {
 
 /* ---- ring.c ---- */
 
-/* These two need no lock. */
+/* These three need no lock. */
 static inline bool shm_has_slot(const struct shm_link *link) {
     const struct ring *in = atomic_load_explicit(&link->in, memory_order_acquire);
     uint32_t read = atomic_load_explicit(&link->slots_read, memory_order_relaxed);
     return in && atomic_load(&in->slots[read % SLOT_COUNT].sequence) == read + 1;
+}
+
+/* Slots that were written together then come to this core together. */
+static inline void shm_prefetch_slots(const struct shm_link *link) {
+    const struct ring *in = atomic_load_explicit(&link->in, memory_order_relaxed);
+    uint32_t read = atomic_load_explicit(&link->slots_read, memory_order_relaxed);
+    for (uint32_t ahead = 1; in && ahead < 4; ahead++)
+        __builtin_prefetch(&in->slots[(read + ahead) % SLOT_COUNT]);
 }
 
 static inline bool shm_has_early(const struct shm_link *link) {
@@ -180,8 +188,8 @@ static inline bool shm_has_early(const struct shm_link *link) {
 /* Writes a send, or queues it, and calls message_end when it has ended. */
 void shm_send(struct shm_link *link, struct message *send);
 
-/* Writes a direct send, without message_end, if nothing prevents that. */
-bool shm_try_send(struct shm_link *link, const struct message *send);
+/* Writes direct sends, without message_end, until something prevents that. Returns how many. */
+int shm_try_sends(struct shm_link *link, struct message *const *sends, int count);
 
 /* Reads slots until one has the whole of this receive, which it then fills without message_end.
  * With NULL it reads those that have come, but may leave some for the next call. */

@@ -23,8 +23,13 @@ static size_t ring_offset(const struct shm *shm, size_t index) {
     return mailbox_size(shm) + index * whole_pages(sizeof(struct ring));
 }
 
+/* A lack of memory is handled as for the runtime's other records (base/memory.h). */
 static void *map(int file, size_t offset, size_t size) {
     void *data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, (off_t)offset);
+    if (data == MAP_FAILED && errno == ENOMEM) {
+        memory_give_up_reserves(size);
+        data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, (off_t)offset);
+    }
     return data == MAP_FAILED ? NULL : data;
 }
 

@@ -129,8 +129,8 @@ static bool have_same_rows(const struct span *a, const struct span *b) {
 
 static bool copy_within_same_rows(const struct pair *pairs) {
     const struct instance *instance = pairs->to.instance;
-    return instance == pairs->from.instance && instance->plain && instance->shape.dims > 1 &&
-           instance->shape.stride[instance->shape.dims - 1] == 1 &&
+    return instance && instance == pairs->from.instance && instance->plain &&
+           instance->shape.dims > 1 && instance->shape.stride[instance->shape.dims - 1] == 1 &&
            have_same_rows(&pairs->to, &pairs->from) && have_same_rows(&pairs->to, &pairs[1].to) &&
            have_same_rows(&pairs->to, &pairs[1].from);
 }

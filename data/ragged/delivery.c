@@ -214,11 +214,10 @@ static void pack(void *object, struct queue *queue) {
         if (outbox->has_mistake && !outbox->poison && !graph_failed(graph))
             report_mistake(delivery, outbox);
         if (outbox->poison) poison_targets(delivery, outbox);
+        if (each == delivery->outboxes.at && outbox->buckets.count)
+            atomic_store_explicit(&delivery->ragged->recent_length, outbox->buckets.at->rows.length,
+                                  memory_order_relaxed);
     }
-    const struct outbox *first = delivery->outboxes.count ? delivery->outboxes.at[0] : NULL;
-    if (first && first->buckets.count)
-        atomic_store_explicit(&delivery->ragged->recent_length, first->buckets.at->rows.length,
-                              memory_order_relaxed);
     struct cursor *cursors = NEW_ARRAY(struct cursor, delivery->route->sends.count);
     if (!graph_failed(graph) && allocate_messages(delivery, cursors)) {
         VEC_EACH(outbox, &delivery->outboxes)

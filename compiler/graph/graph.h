@@ -70,7 +70,7 @@ enum expr_op {
     EXPR_VIEW,      /* (x) maps[0] indexes x. It slices, flips, transposes and broadcasts. */
     EXPR_RESHAPE,   /* (x) in row-major order. It has no index map. */
     /* (base, x) is `base` with x's elements in the places of maps[0], which uses every loop whose
-     * extent is not 1. The loops are x's dimensions. */
+     * extent is not 1, and uses it once. The loops are x's dimensions. */
     EXPR_UPDATE,
     /* (x, i...) is a view in which some coordinates are LOOP_DATA. Each i is i64 and has the
      * result's shape. A negative one counts from the end, and one out of range fails at `site`. */

@@ -213,8 +213,32 @@ expr expr_reshape(struct expr_builder *b, expr x, tsr_coords shape) {
     return make_linear(b, PROTOTYPE(EXPR_RESHAPE, x->dtype, known, x), 1);
 }
 
+/* On a diagonal, one loop indexes several dimensions. This gives all but the first of those an
+ * index tensor in its place, and returns their number. */
+static int index_diagonals(struct expr_builder *b, struct index_map *map, const tsr_coords *loops,
+                           expr *indices) {
+    int count = 0;
+    unsigned seen = 0;
+    for (struct index *index = map->at; index < map->at + map->count; index++) {
+        if (index->loop < 0 || loops->at[index->loop] < 2) continue;
+        unsigned bit = 1U << index->loop;
+        if (seen & bit) {
+            struct index_map along = {1, {*index}};
+            int64_t last = index->offset + index->step * (loops->at[index->loop] - 1);
+            expr places = expr_iota(b, max64(index->offset, last) + 1);
+            indices[count] = expr_view(b, places, *loops, &along);
+            *index = (struct index){LOOP_DATA, count++, 0};
+        }
+        seen |= bit;
+    }
+    return count;
+}
+
 expr expr_update(struct expr_builder *b, expr base, expr x, const struct index_map *map) {
     struct index_map checked = checked_map(b, map, &base->shape, &x->shape);
+    expr indices[TSR_MAX_AXES];
+    int count = x->size ? index_diagonals(b, &checked, &x->shape, indices) : 0;
+    if (count) return expr_scatter(b, base, x, &checked, indices, count, FN_NONE);
     struct expr update =
         PROTOTYPE(EXPR_UPDATE, base->dtype, base->shape, base, expr_convert(b, x, base->dtype));
     update.maps = &checked;

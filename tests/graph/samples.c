@@ -56,6 +56,11 @@ SAMPLE(reshapes) {
 }
 
 SAMPLE(updates) {
+    struct index_map plane = {3, {{1, 0, 1}, {0, 2, -2}, {LOOP_NONE, 1, 0}}};
+    return expr_update(b, x, expr_squeeze(b, MUL(x, y), 2), &plane);
+}
+
+SAMPLE(diagonal_updates) {
     struct index_map diagonal = {3, {{1, 0, 1}, {0, 2, -2}, {1, 1, -1}}};
     return expr_update(b, x, expr_squeeze(b, MUL(x, y), 2), &diagonal);
 }
@@ -146,7 +151,8 @@ const struct sample samples[] = {
     REAL("fmax"), REAL("fmin"), REAL("copysign"), REAL("atan2"), REAL("hypot"), REAL("clip"),
     REAL("logaddexp"),
     BUILT(selection), BUILT(scalars), BUILT(broadcasts), BUILT(slices), BUILT(reshapes),
-    BUILT(updates), BUILT(gathers), BUILT(scatter_last), BUILT(scatter_sums), BUILT(scatter_maxima),
+    BUILT(updates), BUILT(diagonal_updates),
+    BUILT(gathers), BUILT(scatter_last), BUILT(scatter_sums), BUILT(scatter_maxima),
     BUILT(reduce_sums), BUILT(reduce_products), BUILT(reduce_maxima), BUILT(reduce_minima),
     BUILT(scan_sums), BUILT(scan_products), BUILT(scan_maxima), BUILT(scan_minima),
     {"products of zeros", reduce_products, .has_zeros = true},

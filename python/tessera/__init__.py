@@ -11,6 +11,9 @@ Every rank runs the whole program. The runtime starts at its first use, and ends
 # mypy: implicit-reexport
 
 from math import e, inf, nan, pi
+from typing import Any as _Any
+
+import numpy as _np
 
 from . import dist, fft, linalg, nn, optim, random, runtime
 from ._core import Parts, TaskError
@@ -49,6 +52,7 @@ from ._dtypes import (
     uint64,
 )
 from ._elementwise import *
+from ._fallback import find_in_numpy as _find_in_numpy
 from ._files import checkpoint, load, load_all, restore, save
 from ._functions import (
     TracedValueError,
@@ -81,9 +85,11 @@ from ._launch import (
 from ._mapper import Mapper
 from ._methods import bind_methods as _bind_methods
 from ._products import *
+from ._sampled import *
 from ._searching import *
 from ._shapes import *
 from ._statistics import *
+from ._summaries import *
 from ._task import get_include, get_library, task
 from ._tensor import Tensor, asarray, from_dlpack, zeros
 from ._types import *
@@ -97,3 +103,7 @@ ndarray = Tensor
 __array_api_version__ = "2024.12"
 
 __all__ = [name for name in dir() if not name.startswith("_")]
+
+
+def __getattr__(name: str) -> _Any:
+    return _find_in_numpy(_np, name)

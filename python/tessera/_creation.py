@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from . import _core
-from ._dtypes import float64
+from ._dtypes import float64, int64
 from ._methods import check_device
 from ._namespace import apply, tensor_of
 from ._tensor import Shape, Tensor, asarray, shape_of
 
 __all__ = [
-    "arange", "array", "copy", "diag", "empty", "empty_like", "eye", "full", "full_like",
-    "linspace", "meshgrid", "ones", "ones_like", "tril", "triu", "zeros_like",
+    "arange", "array", "asanyarray", "ascontiguousarray", "copy", "copyto", "diag", "empty",
+    "empty_like", "eye", "fill_diagonal", "fromfunction", "full", "full_like", "identity",
+    "indices", "linspace", "meshgrid", "mgrid", "ogrid", "ones", "ones_like", "tril", "triu",
+    "zeros_like",
 ]  # fmt: skip
 
 
@@ -150,6 +155,15 @@ def eye(
     return apply("eye", shape=shape, k=max(-shape[0], min(k, shape[1])), dtype=dtype)
 
 
+def identity(n: int, dtype: Any = None) -> Tensor:
+    """The identity matrix.
+
+    >>> ts.identity(2).tolist()
+    [[1.0, 0.0], [0.0, 1.0]]
+    """
+    return eye(n, dtype=dtype)
+
+
 def tril(x: Any, /, k: int = 0) -> Tensor:
     """Each matrix, with zeros above diagonal `k`.
 
@@ -200,3 +214,79 @@ def meshgrid(*arrays: Any, indexing: str = "xy", sparse: bool = False) -> list[T
     ]
     shape = [vectors[dim].size for dim in dims]
     return [full(each.shape if sparse else shape, each) for each in vectors]
+
+
+def indices(shape: Shape, dtype: Any = int64, sparse: bool = False) -> Any:
+    """For each dimension, the index of every element. They are stacked, unless `sparse`.
+
+    >>> ts.indices((1, 2)).tolist()
+    [[[0, 0]], [[0, 1]]]
+    """
+    vectors = [arange(extent).astype(dtype) for extent in shape_of(shape)]
+    grids = meshgrid(*vectors, indexing="ij", sparse=sparse)
+    return tuple(grids) if sparse else apply("stack", *grids, axis=0)
+
+
+def fromfunction(function: Callable[..., Any], shape: Shape, *, dtype: Any = float64) -> Any:
+    """Calls a function once, with the indices of all the elements.
+
+    >>> ts.fromfunction(lambda i, j: i + 10 * j, (2, 2)).tolist()
+    [[0.0, 10.0], [1.0, 11.0]]
+    """
+    return function(*indices(shape, dtype))
+
+
+class _Grid:
+    """A grid with a slice for each dimension. An imaginary step is a number of points.
+
+    >>> ts.mgrid[0:2, 0:1:3j].shape, [each.shape for each in ts.ogrid[0:2, 0:3]]
+    ((2, 2, 3), [(2, 1), (1, 3)])
+    """
+
+    def __init__(self, *, is_sparse: bool) -> None:
+        self._is_sparse = is_sparse
+
+    def __getitem__(self, slices: Any) -> Any:
+        vectors: Any = np.ogrid[slices]
+        if isinstance(slices, slice):
+            return asarray(vectors)
+        grids = meshgrid(*vectors, indexing="ij", sparse=self._is_sparse)
+        return tuple(grids) if self._is_sparse else apply("stack", *grids, axis=0)
+
+
+mgrid, ogrid = _Grid(is_sparse=False), _Grid(is_sparse=True)
+
+# ---- Assigning ----
+
+
+def copyto(target: Any, source: Any, /, *, where: Any = True) -> None:
+    """Assigns the elements for which `where` holds.
+
+    >>> ts.copyto(x := ts.zeros(2), 7, where=[False, True])
+    >>> print(x)
+    [0. 7.]
+    """
+    if not np.can_cast(tensor_of(source).dtype, target.dtype, "same_kind") and not (
+        isinstance(source, int) and target.dtype.kind == "u"
+    ):
+        raise TypeError(f"cannot assign {tensor_of(source).dtype.name} to {target.dtype.name}")
+    target[...] = source if where is True else apply("where", where, source, target)
+
+
+def fill_diagonal(x: Any, value: Any, /) -> None:
+    """Assigns a number or a vector to a matrix's diagonal.
+
+    >>> ts.fill_diagonal(x := ts.zeros((2, 2)), 7)
+    >>> x.tolist()
+    [[7.0, 0.0], [0.0, 7.0]]
+    """
+    if not isinstance(x, Tensor):
+        np.fill_diagonal(x, value)
+    elif x.ndim == 2:
+        apply("diagonal", x)[...] = value
+    else:
+        raise ValueError(f"fill_diagonal needs a matrix, not the shape {x.shape}")
+
+
+# Every tensor is row-major.
+asanyarray = ascontiguousarray = asarray

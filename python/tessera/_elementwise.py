@@ -2,28 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from . import _core
 from ._namespace import apply, apply_for_all, tensor_of
 from ._tensor import Tensor
+from ._types import finfo, result_type
 
 __all__ = [
-    "abs", "absolute", "acos", "acosh", "add", "allclose", "angle", "arccos", "arccosh",
-    "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "array_equal", "asin", "asinh", "atan",
+    "abs", "absolute", "acos", "acosh", "add", "allclose", "angle", "arccos", "arccosh", "arcsin",
+    "arcsinh", "arctan", "arctan2", "arctanh", "around", "array_equal", "asin", "asinh", "atan",
     "atan2", "atanh", "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_or",
-    "bitwise_right_shift", "bitwise_xor", "ceil", "clip", "conj", "conjugate", "copysign",
-    "cos", "cosh", "divide", "equal", "erf", "exp", "exp2", "expm1", "floor", "floor_divide",
-    "fmax", "fmin", "greater", "greater_equal", "hypot", "imag", "invert", "isclose",
-    "isfinite", "isinf", "isnan", "left_shift", "less", "less_equal", "log", "log10", "log1p",
-    "log2", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "maximum",
-    "minimum", "mod", "multiply", "negative", "nextafter", "not_equal", "positive", "pow",
-    "power", "real", "reciprocal", "remainder", "right_shift", "rint", "round", "rsqrt", "sign",
-    "signbit", "sin", "sinh", "sqrt", "square", "subtract", "tan", "tanh", "trunc", "where",
+    "bitwise_right_shift", "bitwise_xor", "ceil", "clip", "conj", "conjugate", "copysign", "cos",
+    "cosh", "deg2rad", "degrees", "divide", "equal", "erf", "exp", "exp2", "expm1", "fix",
+    "floor", "floor_divide", "fmax", "fmin", "greater", "greater_equal", "hypot", "imag",
+    "invert", "isclose", "isfinite", "isinf", "isnan", "left_shift", "less", "less_equal", "log",
+    "log10", "log1p", "log2", "logaddexp", "logical_and", "logical_not", "logical_or",
+    "logical_xor", "maximum", "minimum", "mod", "multiply", "nan_to_num", "negative", "nextafter",
+    "not_equal", "positive", "pow", "power", "rad2deg", "radians", "real", "reciprocal",
+    "remainder", "right_shift", "rint", "round", "rsqrt", "select", "sign", "signbit", "sin",
+    "sinc", "sinh", "sqrt", "square", "subtract", "tan", "tanh", "true_divide", "trunc", "where",
 ]  # fmt: skip
 
 __test__: dict[str, str] = {}  # the examples, for doctest
+
+
+# These have the methods of NumPy's ufuncs, as in `add.at` and `subtract.outer`.
+_WITH_METHODS = ("add", "subtract", "multiply", "maximum", "minimum", "logical_and", "logical_or")
+
+
+def _call_method(ufunc: Any, method: str, x: Any, /, *args: Any, **options: Any) -> Any:
+    return getattr(ufunc, method)(x if method == "at" else tensor_of(x), *args, **options)
 
 
 def _define(name: str, inputs: str, output: str) -> Callable[..., Any]:
@@ -31,7 +45,14 @@ def _define(name: str, inputs: str, output: str) -> Callable[..., Any]:
     __test__[name] = f">>> float(ts.round(float(ts.{name}({inputs})), 3))\n{output}"
     signature = f"{name}({'x1, x2' if ',' in inputs else 'x'}, /, *, out=None)"
     summary = f"`{name}` of each element, with NumPy's rules for types and shapes."
-    return _core.operation(name, f"{signature}\n--\n\n{summary}\n\n{__test__[name]}\n")
+    function = _core.operation(name, f"{signature}\n--\n\n{summary}\n\n{__test__[name]}\n")
+    if name not in _WITH_METHODS:
+        return function
+    # A built-in function can have no attributes. A partial one can, and still runs no Python.
+    function = functools.wraps(function)(functools.partial(function))
+    for method in "accumulate", "at", "outer", "reduce":
+        setattr(function, method, functools.partial(_call_method, getattr(np, name), method))
+    return function
 
 
 abs = _define("abs", "-0.5", "0.5")
@@ -133,6 +154,34 @@ def where(condition: Any, x1: Any = None, x2: Any = None, /) -> Any:
     return apply("where", condition, x1, x2)
 
 
+def select(conditions: Sequence[Any], choices: Sequence[Any], /, default: Any = 0) -> Any:
+    """For each element, the choice of the first condition that holds.
+
+    >>> print(ts.select([ts.arange(3) < 1, ts.arange(3) < 2], [10, 20]))
+    [10 20  0]
+    """
+    for condition, choice in reversed(list(zip(conditions, choices, strict=True))):
+        default = where(condition, choice, default)
+    return default
+
+
+def nan_to_num(x: Any, /, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    """Replaces NaNs, and infinities, which by default become the greatest finite numbers.
+
+    >>> print(ts.nan_to_num([ts.nan, ts.inf], posinf=9))
+    [0. 9.]
+    """
+    x = tensor_of(x)
+    if x.dtype.kind != "f":
+        result = x.copy() if x.dtype.kind != "c" else x[None].copy()
+        for part in (result.real, result.imag) if x.dtype.kind == "c" else ():
+            part[...] = nan_to_num(part, nan=nan, posinf=posinf, neginf=neginf)
+        return result.reshape(x.shape)[()]
+    most = finfo(x.dtype).max
+    values = nan, most if posinf is None else posinf, -most if neginf is None else neginf
+    return select((isnan(x), x == math.inf, x == -math.inf), values, x).astype(x.dtype)[()]
+
+
 def clip(x: Any, /, min: Any = None, max: Any = None, out: Tensor | None = None) -> Tensor:
     """Keeps each element within the bounds that are given.
 
@@ -183,7 +232,44 @@ def angle(z: Any, /) -> Tensor:
     return apply("atan2", imag(z), real(z))
 
 
+def _as_float(x: Any) -> Tensor:
+    given = tensor_of(x)
+    is_float = given.dtype.kind in "fc"
+    return given if is_float else apply("astype", given, dtype=result_type(given, "float16"))
+
+
+def deg2rad(x: Any, /) -> Tensor:
+    """Degrees as radians.
+
+    >>> float(ts.deg2rad(180)) == ts.pi
+    True
+    """
+    return apply("multiply", _as_float(x), math.pi / 180)
+
+
+def rad2deg(x: Any, /) -> Tensor:
+    """Radians as degrees.
+
+    >>> print(ts.rad2deg(ts.pi))
+    180.0
+    """
+    return apply("multiply", _as_float(x), 180 / math.pi)
+
+
+def sinc(x: Any, /) -> Tensor:
+    """`sin(pi x) / (pi x)`, which is 1 at 0.
+
+    >>> print(ts.round(ts.sinc([0, 0.5]), 3))
+    [1.    0.637]
+    """
+    x = tensor_of(x)
+    turn = math.pi * where(x == 0, 1, x)
+    return apply("where", x == 0, 1, sin(turn) / turn)
+
+
 # NumPy's other names.
+around, fix, true_divide = round, trunc, divide
+degrees, radians = rad2deg, deg2rad
 absolute = abs
 arccos, arcsin, arctan, arctan2 = acos, asin, atan, atan2
 arccosh, arcsinh, arctanh = acosh, asinh, atanh

@@ -57,10 +57,10 @@ def bind_methods() -> None:
         setattr(Methods, name, getattr(_namespace(), name))
 
 
-def _snapshots(name: str, value: Any) -> Any:
+def snapshots(name: str, value: Any) -> Any:
     """They are read-only, since a write to one would not reach its tensor."""
     if type(value) in (list, tuple):
-        return type(value)(_snapshots(name, each) for each in value)
+        return type(value)(snapshots(name, each) for each in value)
     if not isinstance(value, Methods):
         return value
     tensor: Any = value
@@ -79,9 +79,9 @@ def _snapshots(name: str, value: Any) -> Any:
     return snapshot
 
 
-def _by_numpy(name: str, function: Any, args: Any, options: dict[str, Any]) -> Any:
-    given = {key: _snapshots(name, value) for key, value in options.items()}
-    return function(*_snapshots(name, args), **given)
+def by_numpy(name: str, function: Any, args: Any, options: dict[str, Any]) -> Any:
+    given = {key: snapshots(name, value) for key, value in options.items()}
+    return function(*snapshots(name, args), **given)
 
 
 @functools.cache
@@ -98,12 +98,26 @@ def _takes(function: Any, count: int, keywords: tuple[str, ...]) -> bool:
 def _counterpart(function: Any, args: Any, options: dict[str, Any]) -> Any:
     """Our function of the same name as one of NumPy's, if it takes these arguments."""
     part = str(getattr(function, "__module__", "numpy")).split(".")[1:2]
-    module = getattr(_namespace(), part[0], None) if part in (["fft"], ["linalg"]) else _namespace()
-    ours = getattr(module, function.__name__, None)
+    module = getattr(_namespace(), part[0]) if part in (["fft"], ["linalg"]) else _namespace()
+    ours = vars(module).get(function.__name__)
     # Our `save` has another meaning than NumPy's.
     if not callable(ours) or function.__name__ == "save":
         return None
     return ours if _takes(ours, len(args), tuple(options)) else None
+
+
+def _update_at(ufunc: Any, x: Any, index: Any, *values: Any) -> None:
+    """`ufunc.at`, in which an index that repeats counts each time."""
+    ts = _namespace()
+    if ufunc not in (np.add, np.subtract):
+        updated = snapshots(f"{ufunc.__name__}.at", x).copy()
+        by_numpy(f"{ufunc.__name__}.at", ufunc.at, (updated, index, *values), {})
+        x[...] = updated
+        return
+    places = ts.arange(x.size).reshape(x.shape)[index]
+    terms = ts.broadcast_to(ts.astype(*values, x.dtype), places.shape).ravel()
+    updated = ts.index_add(x.ravel(), places.ravel(), terms if ufunc is np.add else -terms)
+    x[...] = updated.reshape(x.shape)
 
 
 class Methods:
@@ -128,6 +142,7 @@ class Methods:
     ravel = _method("ravel")
     repeat = _method("repeat")
     round = _method("round")
+    searchsorted = _method("searchsorted")
     squeeze = _method("squeeze")
     std = _method("std")
     sum = _method("sum")
@@ -208,6 +223,12 @@ class Methods:
         """The values, as nested lists of Python numbers."""
         return np.asarray(self).tolist()
 
+    def tobytes(self) -> bytes:
+        """The elements' bytes, in row-major order."""
+        if self.dtype.is_narrow:  # type: ignore[attr-defined]
+            raise TypeError("NumPy lacks this type; save the tensor, or convert it first")
+        return np.asarray(self).tobytes()
+
     def __round__(self: Any, ndigits: int | None = None) -> Any:
         return round(self.item(), ndigits)
 
@@ -226,7 +247,7 @@ class Methods:
             return getattr(self, function.__name__)
         if ours := _counterpart(function, args, options):
             return ours(*args, **options)
-        return _by_numpy(function.__name__, function, args, options)
+        return by_numpy(function.__name__, function, args, options)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         namespace, (out, *more) = _namespace(), options.pop("out", (None,))
@@ -235,11 +256,14 @@ class Methods:
         elif (ufunc.__name__, method) in _FOLDS and options.keys() <= {"axis", "keepdims"}:
             fold = getattr(namespace, _FOLDS[ufunc.__name__, method])
             result = fold(*inputs, **{"axis": 0} | options)
+        elif method == "outer" and not options and (ours := _counterpart(ufunc, inputs, {})):
+            first, second = map(namespace.asarray, inputs)
+            result = ours(first[(...,) + (None,) * second.ndim], second)
         elif method == "at" and isinstance(inputs[0], Methods):
-            raise TypeError(f"{ufunc.__name__}.at cannot change a tensor; use tessera.index_add")
+            return _update_at(ufunc, *inputs)
         else:
             given = options | ({"out": (out, *more)} if more or out is not None else {})
-            return _by_numpy(ufunc.__name__, getattr(ufunc, method), inputs, given)
+            return by_numpy(ufunc.__name__, getattr(ufunc, method), inputs, given)
         if out is None:
             return result
         if not np.can_cast(result.dtype.numpy, np.result_type(out.dtype), "same_kind"):

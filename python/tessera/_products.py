@@ -8,7 +8,7 @@ from ._namespace import apply, tensor_of
 from ._tensor import Tensor, shape_of
 
 __all__ = [
-    "dot", "einsum", "matmul", "outer", "tensordot", "trace", "vecdot",
+    "cross", "dot", "einsum", "inner", "matmul", "outer", "tensordot", "trace", "vdot", "vecdot",
 ]  # fmt: skip
 
 
@@ -52,6 +52,34 @@ def dot(x1: Any, x2: Any, /) -> Tensor:
     if not a.ndim or not b.ndim:
         return a * b
     return a @ b if b.ndim < 3 else tensordot(a, b, (-1, -2))
+
+
+def inner(x1: Any, x2: Any, /) -> Tensor:
+    """Sums over the last dimension of both.
+
+    >>> print(ts.inner([[1, 2], [3, 4]], [1, 1]))
+    [3 7]
+    """
+    a, b = tensor_of(x1), tensor_of(x2)
+    return tensordot(a, b, (-1, -1)) if a.ndim and b.ndim else a * b
+
+
+def vdot(x1: Any, x2: Any, /) -> Tensor:
+    """`vecdot` of all the elements.
+
+    >>> print(ts.vdot([[1, 2], [3, 4]], [1, 1, 1, 1]))
+    10
+    """
+    return vecdot(apply("ravel", x1), apply("ravel", x2))
+
+
+def cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Tensor:
+    """The cross products of vectors of three elements.
+
+    >>> print(ts.cross([1, 0, 0], [0, 1, 0]))
+    [0 0 1]
+    """
+    return apply("cross", x1, x2, axis=axis)
 
 
 def outer(x1: Any, x2: Any, /) -> Tensor:

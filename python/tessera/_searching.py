@@ -11,8 +11,8 @@ from ._namespace import Axis, apply, apply_for_all, tensor_of
 from ._tensor import Tensor
 
 __all__ = [
-    "argsort", "argwhere", "bincount", "flatnonzero", "index_add", "nonzero", "searchsorted",
-    "sort", "take", "take_along_axis", "unique", "unique_all", "unique_counts",
+    "argsort", "argwhere", "bincount", "flatnonzero", "index_add", "isin", "nonzero",
+    "searchsorted", "sort", "take", "take_along_axis", "unique", "unique_all", "unique_counts",
     "unique_inverse", "unique_values",
 ]  # fmt: skip
 
@@ -44,7 +44,9 @@ def index_add(x: Any, /, indices: Any, values: Any, axis: int = 0) -> Tensor:
     return apply("index_add", x, indices, values, axis=axis)
 
 
-def sort(x: Any, /, axis: Axis = -1, *, descending: bool = False, stable: bool = True) -> Tensor:
+def sort(
+    x: Any, /, axis: Axis = -1, kind: Any = None, *, descending: bool = False, stable: bool = True
+) -> Tensor:
     """Sorts along a dimension. NaNs count as greatest.
 
     >>> print(ts.sort([2, 3, 1]))
@@ -53,7 +55,9 @@ def sort(x: Any, /, axis: Axis = -1, *, descending: bool = False, stable: bool =
     return apply("sort", x, axis=axis, descending=descending)
 
 
-def argsort(x: Any, /, axis: Axis = -1, *, descending: bool = False, stable: bool = True) -> Tensor:
+def argsort(
+    x: Any, /, axis: Axis = -1, kind: Any = None, *, descending: bool = False, stable: bool = True
+) -> Tensor:
     """The indices that sort along a dimension. Equal elements always keep their order.
 
     >>> print(ts.argsort([2, 3, 1]))
@@ -69,6 +73,19 @@ def searchsorted(x1: Any, x2: Any, /, side: str = "left", sorter: Any = None) ->
     [1 2]
     """
     return apply("searchsorted", x1, x2, sorter, side=side)
+
+
+def isin(x: Any, values: Any, /, *, invert: bool = False) -> Tensor:
+    """Whether each element is one of the values.
+
+    >>> print(ts.isin([1, 2, 3], [3, 1]))
+    [ True False  True]
+    """
+    x, values = tensor_of(x), sort(apply("ravel", values))
+    if not values.size:
+        return apply("full", invert, shape=x.shape)
+    nearest = values[searchsorted(values[:-1], x)]
+    return apply("not_equal" if invert else "equal", nearest, x)
 
 
 def nonzero(x: Any, /) -> tuple[Tensor, ...]:

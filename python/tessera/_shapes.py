@@ -13,10 +13,11 @@ from ._namespace import Axes, Axis, apply, tensor_of
 from ._tensor import Shape, Tensor, asarray, shape_of
 
 __all__ = [
-    "broadcast_arrays", "broadcast_to", "concat", "concatenate", "diagonal", "expand_dims",
-    "flip", "hstack", "matrix_transpose", "moveaxis", "pad", "permute_dims", "ravel", "repeat",
-    "reshape", "roll", "split", "squeeze", "stack", "swapaxes", "transpose", "unstack",
-    "vstack",
+    "append", "array_split", "atleast_1d", "atleast_2d", "broadcast_arrays", "broadcast_to",
+    "column_stack", "concat", "concatenate", "diagonal", "dstack", "expand_dims", "flip",
+    "fliplr", "flipud", "hstack", "matrix_transpose", "moveaxis", "pad", "permute_dims", "ravel",
+    "repeat", "reshape", "roll", "rot90", "split", "squeeze", "stack", "swapaxes", "transpose",
+    "unstack", "vstack",
 ]  # fmt: skip
 
 
@@ -74,7 +75,7 @@ def moveaxis(x: Any, /, source: Shape, destination: Shape) -> Tensor:
     >>> ts.moveaxis(ts.zeros((1, 2, 3)), 0, -1).shape
     (2, 3, 1)
     """
-    return apply("moveaxis", x, axes=source, destination=destination)
+    return apply("moveaxis", x, axes=shape_of(source), destination=shape_of(destination))
 
 
 def diagonal(x: Any, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
@@ -111,6 +112,36 @@ def flip(x: Any, /, axis: Axes = None) -> Tensor:
     [2 1 0]
     """
     return apply("flip", x, axes=axis)
+
+
+def flipud(x: Any, /) -> Tensor:
+    """Reverses the first dimension.
+
+    >>> ts.flipud([[1, 2], [3, 4]]).tolist()
+    [[3, 4], [1, 2]]
+    """
+    return flip(x, 0)
+
+
+def fliplr(x: Any, /) -> Tensor:
+    """Reverses the second dimension.
+
+    >>> ts.fliplr([[1, 2], [3, 4]]).tolist()
+    [[2, 1], [4, 3]]
+    """
+    return flip(x, 1)
+
+
+def rot90(x: Any, /, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Tensor:
+    """Turns by `k` right angles, from the first of the two dimensions towards the second.
+
+    >>> ts.rot90([[1, 2], [3, 4]]).tolist()
+    [[2, 4], [1, 3]]
+    """
+    turned: Tensor = flip(flip(x, axes), axes)
+    for _ in range(k % 4):
+        turned = swapaxes(flip(turned, axes[1]), *axes)
+    return turned
 
 
 def broadcast_to(x: Any, /, shape: Shape) -> Tensor:
@@ -151,8 +182,37 @@ def stack(arrays: Sequence[Any], /, axis: int = 0) -> Tensor:
     return apply("stack", *arrays, axis=axis)
 
 
+def append(x: Any, values: Any, /, axis: Axis = None) -> Tensor:
+    """`concat` of two tensors, which are by default flattened.
+
+    >>> print(ts.append([1, 2], 3))
+    [1 2 3]
+    """
+    return concat([tensor_of(x), tensor_of(values)], axis)
+
+
 def _at_least(dims: int, arrays: Sequence[Any]) -> list[Tensor]:
     return [x[(None,) * (dims - x.ndim) + (...,)] for x in map(tensor_of, arrays)]
+
+
+def atleast_1d(*arrays: Any) -> Any:
+    """A view of each tensor, in which a number is a vector.
+
+    >>> print(ts.atleast_1d(7))
+    [7]
+    """
+    views = tuple(_at_least(1, arrays))
+    return views[0] if len(views) == 1 else views
+
+
+def atleast_2d(*arrays: Any) -> Any:
+    """A view of each tensor, in which a number or a vector is a matrix of one row.
+
+    >>> print(ts.atleast_2d([7, 8]))
+    [[7 8]]
+    """
+    views = tuple(_at_least(2, arrays))
+    return views[0] if len(views) == 1 else views
 
 
 def hstack(arrays: Sequence[Any], /) -> Tensor:
@@ -174,6 +234,24 @@ def vstack(arrays: Sequence[Any], /) -> Tensor:
     return concat(_at_least(2, arrays))
 
 
+def dstack(arrays: Sequence[Any], /) -> Tensor:
+    """Joins tensors along their third dimension.
+
+    >>> ts.dstack([[1, 2], [3, 4]]).tolist()
+    [[[1, 3], [2, 4]]]
+    """
+    return concat([x[..., None] if x.ndim == 2 else x for x in _at_least(2, arrays)], 2)
+
+
+def column_stack(arrays: Sequence[Any], /) -> Tensor:
+    """Joins matrices side by side. A vector is one column.
+
+    >>> ts.column_stack([[1, 2], [3, 4]]).tolist()
+    [[1, 3], [2, 4]]
+    """
+    return concat([x.reshape(-1, 1) if x.ndim < 2 else x for x in map(tensor_of, arrays)], 1)
+
+
 def unstack(x: Any, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     """A view for each index of a dimension.
 
@@ -190,13 +268,26 @@ def split(x: Any, /, indices_or_sections: Shape, axis: int = 0) -> list[Tensor]:
     >>> [each.tolist() for each in ts.split(ts.arange(4), 2)]
     [[0, 1], [2, 3]]
     """
+    parts = array_split(x, indices_or_sections, axis)
+    if not np.ndim(indices_or_sections) and parts[0].shape != parts[-1].shape:
+        raise ValueError(f"an extent of {np.shape(x)[axis]} has no {len(parts)} equal parts")
+    return parts
+
+
+def array_split(x: Any, /, indices_or_sections: Shape, axis: int = 0) -> list[Tensor]:
+    """`split`, but the first parts may be longer by one.
+
+    >>> [each.tolist() for each in ts.array_split(ts.arange(3), 2)]
+    [[0, 1], [2]]
+    """
     rows = moveaxis(x, axis, 0)
     cuts = shape_of(indices_or_sections)
     if not np.ndim(indices_or_sections):
         (count,) = cuts
-        if count < 1 or len(rows) % count:
+        if count < 1:
             raise ValueError(f"an extent of {len(rows)} has no {count} equal parts")
-        cuts = tuple(len(rows) // count * part for part in range(1, count))
+        size, more = divmod(len(rows), count)
+        cuts = tuple(size * part + min(part, more) for part in range(1, count))
     return [moveaxis(rows[a:b], 0, axis) for a, b in itertools.pairwise((0, *cuts, len(rows)))]
 
 

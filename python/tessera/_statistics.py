@@ -9,9 +9,9 @@ from ._namespace import Axes, Axis, apply, tensor_of
 from ._tensor import Tensor
 
 __all__ = [
-    "all", "any", "argmax", "argmin", "count_nonzero", "cumprod", "cumsum", "cumulative_max",
-    "cumulative_min", "cumulative_prod", "cumulative_sum", "diff", "max", "mean", "median",
-    "min", "nanmax", "nanmin", "prod", "std", "sum", "var",
+    "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "cumprod", "cumsum",
+    "cumulative_max", "cumulative_min", "cumulative_prod", "cumulative_sum", "diff", "max",
+    "mean", "min", "nanmax", "nanmin", "prod", "std", "sum", "var",
 ]  # fmt: skip
 
 
@@ -228,12 +228,5 @@ def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any
     return apply("diff", x, prepend, append, n=n, axis=axis)
 
 
-def median(x: Any, /, axis: Axis = None) -> Tensor:
-    """The middle element along a dimension, or of all. Of two in the middle, it is their mean.
-
-    >>> print(ts.median([4, 1, 2, 9]))
-    3.0
-    """
-    rows = apply("moveaxis", apply("sort", x, axis=axis), axes=axis or 0, destination=0)
-    middle = mean(rows[(len(rows) - 1) // 2 : len(rows) // 2 + 1], axis=0)
-    return apply("where", any(apply("isnan", rows[-1:]), axis=0), float("nan"), middle)
+# NumPy's other names.
+amax, amin = max, min

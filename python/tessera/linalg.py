@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _core, _products, _shapes
+from ._fallback import find_in_numpy
 from ._namespace import Axes, apply, apply_for_all, tensor_of
-from ._products import matmul, tensordot, vecdot
+from ._products import cross, matmul, tensordot, vecdot
 from ._shapes import matrix_transpose
 from ._tensor import Tensor
 
@@ -225,15 +226,6 @@ def matrix_power(x: Any, n: int, /) -> Tensor:
     return _factor("matrix_power", x, n=operator.index(n))[0]
 
 
-def cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Tensor:
-    """The cross products of vectors of three elements.
-
-    >>> print(ts.linalg.cross([1, 0, 0], [0, 1, 0]))
-    [0 0 1]
-    """
-    return apply("cross", x1, x2, axis=axis)
-
-
 def outer(x1: Any, x2: Any, /) -> Tensor:
     """The product of each element of one vector with each of another.
 
@@ -296,3 +288,7 @@ def norm(x: Any, /, ord: Any = None, axis: Axes = None, keepdims: bool = False) 
         raise ValueError(f"a norm is over one axis or two, not {len(axes)}")
     norms = matrix_norm(_shapes.moveaxis(x, axes, (-2, -1)), keepdims=keepdims, ord=ord)
     return _shapes.moveaxis(norms, (-2, -1), axes) if keepdims else norms
+
+
+def __getattr__(name: str) -> Any:
+    return find_in_numpy(np.linalg, name)

@@ -6,6 +6,7 @@ generator, whose seed is 0 until `seed` is called.
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ import numpy as np
 from . import _core
 from ._creation import arange, full
 from ._dtypes import uint64
+from ._fallback import call_numpy
 from ._namespace import apply, tensor_of
 from ._tensor import Shape, Tensor, shape_of
 
@@ -24,6 +26,12 @@ __all__ = [
 ]  # fmt: skip
 
 Size = Shape | None
+
+
+def _is_draw(name: str) -> bool:
+    """Whether it is a method by which NumPy's generators draw."""
+    is_other = name.startswith("_") or name in ("bit_generator", "spawn")
+    return not is_other and hasattr(np.random.Generator, name)
 
 
 def _size_of(size: Size, *parameters: Any) -> tuple[int, ...]:
@@ -112,6 +120,16 @@ class Generator:
             return rows[self.integers(len(rows), size=shape)]
         ends = apply("cumulative_sum", p, dtype=float)
         return rows[apply("searchsorted", ends[:-1], self.random(shape) * ends[-1], side="right")]
+
+    def __getattr__(self, name: str) -> Any:
+        """NumPy's generator draws from the other distributions, with a seed from this stream."""
+        if not _is_draw(name):
+            raise AttributeError(f"a generator has no attribute {name!r}")
+        return functools.partial(self._draw_by_numpy, name)
+
+    def _draw_by_numpy(self, name: str, /, *args: Any, **options: Any) -> Any:
+        source = np.random.default_rng(int(self.integers(2**62)))
+        return call_numpy(getattr(source, name), *args, **options)
 
 
 def default_rng(seed: int | Generator | None = None) -> Generator:
@@ -230,3 +248,14 @@ def choice(a: Any, size: Size = None, replace: bool = True, p: Any = None) -> Te
     [8 8]
     """
     return _shared().choice(a, size, replace, p)
+
+
+def __getattr__(name: str) -> Any:
+    """NumPy's own functions here would draw other numbers on each rank, so none is passed on."""
+    if name in ("random_sample", "ranf", "sample"):
+        return random
+    if name == "RandomState":
+        return np.random.RandomState
+    if not _is_draw(name):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return lambda *args, **options: getattr(_shared(), name)(*args, **options)

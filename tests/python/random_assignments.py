@@ -34,7 +34,7 @@ def run(seed, tensors):
 
     for _ in range(8):
         x, y, z = (tensors[n] for n in random.integers(len(tensors), size=3))
-        rows, choice = int(random.integers(1, side + 1)), random.integers(9)
+        rows, choice = int(random.integers(1, side + 1)), random.integers(10)
         if choice == 0:
             tensors.append(x - y.T * 2)
         elif choice == 1:
@@ -51,6 +51,8 @@ def run(seed, tensors):
             x[random.permutation(side)[:rows]] = y[:, random.integers(side, size=rows)].T
         elif choice == 7:
             x -= y.sum(int(random.integers(2)))
+        elif choice == 8:
+            (np if is_numpy else ts).fill_diagonal(window(x, rows), y[0, :rows] + 1)
         elif is_numpy:
             add_one(window(x, rows))
         else:

@@ -349,8 +349,15 @@ class Gradients(unittest.TestCase):
         with self.assertRaisesRegex(TypeError, "inside a SimpleNamespace"):
             ts.grad(lambda p: p.w.sum())(types.SimpleNamespace(w=x))
         with self.assertRaisesRegex(TypeError, "NumPy's has no gradient"):
-            ts.grad(lambda x: ts.sum(x * np.sinc(x)))(x)
-        assert_allclose(ts.grad(lambda y: ts.sum(y * np.sinc(x)))(x).item(), np.sinc(0.5))
+            ts.grad(lambda x: ts.sum(x * np.cbrt(x)))(x)
+        assert_allclose(ts.grad(lambda y: ts.sum(y * np.cbrt(x)))(x).item(), np.cbrt(0.5))
+
+    def test_the_gradient_of_a_diagonal_stays_on_it(self):
+        for shape, offset in ((6, 6), 0), ((7, 5), -1), ((90, 90), 0):
+            x = dist.shard(np.ones(shape), "a,*", dist.mesh("a", 2))
+            gradient = ts.grad(lambda x, offset=offset: ts.trace(x, offset))
+            for function in gradient, ts.jit(gradient):
+                assert_allclose(np.asarray(function(x)), np.eye(*shape, offset))
 
     def test_they_compose_in_any_order(self):
         for size in 2, LARGE:

@@ -6,6 +6,7 @@ The first argument says how the tensors are held: "small" ones are computed at o
 
 import os
 import sys
+import tempfile
 import unittest
 import warnings
 
@@ -34,6 +35,15 @@ def through_views(xp, x, y, i):
     return x
 
 
+def in_place(xp, x, y, i):
+    x = x.copy()
+    xp.add.at(x, (i, i[::-1]), y)
+    xp.subtract.at(x, i[0], 1)
+    xp.fill_diagonal(x, 3)
+    xp.copyto(x, y, where=i > 2)
+    return x
+
+
 CASES = [
     lambda xp, x, y, i: (x + i, i / 3, i // -3, i % 4, i**2, -i, ~i, i << 2, i > 2.5),
     lambda xp, x, y, i: (x.astype(xp.float32) * 2.5, i.astype(xp.int8) + 1, x.astype(bool)),
@@ -56,21 +66,36 @@ CASES = [
     lambda xp, x, y, i: xp.pad(x, ((2, 7), (5, 0)), "wrap"),
     lambda xp, x, y, i: (xp.pad(x, 9, "symmetric"), xp.pad(i, (1, 2), constant_values=(7, 8))),
     lambda xp, x, y, i: (x[i[0]], x[i, i.T[:1].T], x[::-2, None, 1], xp.take(x, i[1], 1)),
-    lambda xp, x, y, i: (xp.sort(x, 0), xp.argsort(i, 1, **STABLE[xp]), xp.median(x, 1)),
+    lambda xp, x, y, i: (xp.sort(x, 0), xp.argsort(i, 1, "stable"), xp.median(x, 1)),
     lambda xp, x, y, i: [xp.searchsorted(xp.sort(i[0]), i, side) for side in ("left", "right")],
     lambda xp, x, y, i: (assigned(x, i[:, 0], y), assigned(x, x > 0, 0), assigned(i, 1, y[0])),
     lambda xp, x, y, i: (x * xp.linspace(0, 1, COLUMNS) + xp.eye(ROWS, COLUMNS, 1), xp.arange(9)),
     lambda xp, x, y, i: xp.meshgrid(x[0], y[:, 0]),
     lambda xp, x, y, i: (x[:0].sum(0), x[:0].T @ y[:0], xp.concatenate([x[:0], y]), x[:, :0] + 1),
+    lambda xp, x, y, i: (xp.ptp(x, 0), xp.average(i, 1, abs(y[0])), xp.average(x, None, y * y)),
+    lambda xp, x, y, i: [f(xp.log(x), 1) for f in (xp.nansum, xp.nanmean, xp.nanstd)],
+    lambda xp, x, y, i: (xp.quantile(x, [0, 0.3, 1], 1), xp.percentile(i, 35, keepdims=True)),
+    lambda xp, x, y, i: (xp.cov(x, y[0]), xp.corrcoef(i, rowvar=False), xp.cov(x[0], bias=True)),
+    lambda xp, x, y, i: (*xp.histogram(i, 3, (-3, 3)), *xp.histogram(x, [-1, 0, 2], None, True)),
+    lambda xp, x, y, i: (*xp.gradient(i, 0.5, 2), xp.interp(x, xp.sort(y[0]), y[1], right=7)),
+    lambda xp, x, y, i: (xp.convolve(x[0], y[0, :4], "same"), xp.convolve(i[0], i[:, 0])),
+    lambda xp, x, y, i: (xp.correlate(x[0, :4], y[0], "same"), xp.polyval(y[0, :3], x)),
+    lambda xp, x, y, i: (xp.inner(x, y), xp.vdot(x, y), xp.isin(i, i[0, :3]), xp.sinc(i / 2)),
+    lambda xp, x, y, i: (xp.nan_to_num(xp.log(i)), xp.select([i < 0, i < 2], [x, y], -1)),
+    lambda xp, x, y, i: (xp.dstack([x, y]), xp.column_stack([x, y[:, 0]]), xp.rot90(x, 3)),
+    lambda xp, x, y, i: (*xp.array_split(x, 3, 1), xp.append(x, 1), xp.subtract.outer(x[0], i[1])),
+    lambda xp, x, y, i: (xp.mgrid[:ROWS, 0 : 1 : COLUMNS * 1j] * x, xp.indices(x.shape) + i),
     through_views,
+    in_place,
 ]
-STABLE = {np: {"kind": "stable"}, ts: {}}
 
 # The shapes of these results depend on the data.
 UNTRACED_CASES = [
     lambda xp, x, y, i: (x[x > 0], *xp.nonzero(i), xp.argwhere(i > 2), x[i[:, 0] > 0]),
     lambda xp, x, y, i: (*xp.unique(i, True, False, True), xp.bincount(abs(i[0]), x[0])),
     lambda xp, x, y, i: xp.repeat(x, abs(i[:, 0]), 0),
+    lambda xp, x, y, i: (*xp.histogram(x, weights=y), *xp.histogram(i, "auto"), xp.r_[x[0], 1:3]),
+    lambda xp, x, y, i: (xp.cbrt(x), xp.linalg.lstsq(x, y, rcond=None)[0], *xp.triu_indices(4)),
 ]
 
 
@@ -153,12 +178,36 @@ class Behaviour(unittest.TestCase):
 
     def test_numpys_other_functions_get_only_small_snapshots(self):
         x = ts.arange(4.0)
-        self.assertEqual(np.percentile(x, 50), 1.5)
-        with self.assertRaisesRegex(ValueError, "read-only"):
-            np.copyto(x, 1)
-        for function in np.cbrt, lambda x: np.percentile(x, 50):
+        self.assertEqual(np.nanmedian(x), 1.5)
+        for write in lambda: np.put(x, 0, 1), lambda: ts.hsplit(x, 2)[0].fill(1):
+            with self.assertRaisesRegex(ValueError, "read-only"):
+                write()
+        for function in np.cbrt, np.nanmedian, ts.cbrt, ts.nanmedian, ts.linalg.eig:
             with self.assertRaisesRegex(TypeError, r"gather a tensor of shape \(4096, 4096\)"):
                 function(ts.ones((4096, 4096)))
+
+    def test_the_namespace_has_numpys_other_names(self):
+        x = ts.arange(4.0)
+        ts.put(x, [0], 7)
+        ts.maximum.at(x, [1, 1], [5, 3])
+        self.assertEqual(x.tolist(), [7, 5, 2, 3])
+        self.assertTrue(ts.issubdtype(x.dtype, ts.floating))
+        self.assertEqual(float(ts.trapezoid(x, x)), -20)
+        with tempfile.TemporaryDirectory() as folder:
+            ts.savetxt(f"{folder}/x.txt", x)
+            self.assertTrue(ts.array_equal(ts.loadtxt(f"{folder}/x.txt"), x))
+        with self.assertRaisesRegex(AttributeError, "'tessera.linalg' has no attribute 'lu'"):
+            ts.linalg.lu(x)
+
+    def test_numpys_other_distributions_follow_the_seed(self):
+        draws = []
+        for seed in 1, 1, 2:
+            ts.random.seed(seed)
+            draws.append(ts.random.poisson(4.0, 2000))
+        self.assertEqual([ts.array_equal(draws[0], each) for each in draws], [True, True, False])
+        self.assertAlmostEqual(float(draws[0].mean()), 4, delta=0.2)
+        with self.assertRaises(ts.TracedValueError):
+            ts.jit(lambda: ts.random.poisson(4.0))()
 
 
 if __name__ == "__main__":

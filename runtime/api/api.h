@@ -63,16 +63,9 @@ static inline bool api_is_open(const tsr_runtime *rt) {
            !atomic_load_explicit(&rt->errors.failed, memory_order_relaxed);
 }
 
-/* Whether a call may be offered to a steady loop, in place of beginning; see replay/loop.h. */
-static inline bool api_is_steady(const tsr_runtime *rt) {
-    return api_is_open(rt) && rt->replay->loops.is_steady &&
-           !atomic_load_explicit(&rt->api->has_due_work, memory_order_relaxed);
-}
-
-/* Comes before anything else looks at a field, or at the counters. */
+/* Comes before anything else looks at a field, or at the counters; see replay/loop.h. */
 static inline void api_note_call(tsr_runtime *rt) {
-    rt->calls++;
-    if (rt->replay->loops.is_steady) steady_end(&rt->replay->loops, &rt->counters);
+    loops_interrupt(&rt->replay->loops, &rt->counters);
 }
 
 /* Refuses a call that may not go ahead. This form leaves the deferred collectives alone. */
@@ -90,6 +83,15 @@ static inline tsr_status api_begin(tsr_runtime *rt, tsr_site site) {
     return !status && rt && atomic_load_explicit(&rt->api->has_due_work, memory_order_relaxed)
                ? api_do_due_work(rt, site)
                : status;
+}
+
+/* Likewise for a call that may be the next of a loop, and so is offered to replay/ first. */
+static inline tsr_status api_begin_replayable(tsr_runtime *rt, tsr_site site) {
+    if (!rt || !api_is_open(rt) ||
+        atomic_load_explicit(&rt->api->has_due_work, memory_order_relaxed))
+        return api_begin(rt, site);
+    rt->site = site;
+    return TSR_OK;
 }
 
 /* For a call that goes ahead even after an error. Launches the deferred collectives, or drops

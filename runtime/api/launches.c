@@ -3,7 +3,8 @@
 #include "runtime/profile/profile.h"
 
 static inline tsr_status launch(tsr_runtime *rt, const tsr_launch_desc *desc, bool is_index) {
-    tsr_status status = api_begin(rt, descriptor_site((const tsr_header *)desc));
+    tsr_site site = descriptor_site((const tsr_header *)desc);
+    tsr_status status = is_index ? api_begin_replayable(rt, site) : api_begin(rt, site);
     tsr_launch_desc current;
     if (!status && (!desc || desc->header.size != sizeof *desc)) {
         status = descriptor_read(rt, (const tsr_header *)desc, &current, sizeof current);
@@ -27,7 +28,6 @@ tsr_status(tsr_launch)(tsr_runtime *rt, const tsr_launch_desc *desc) {
 }
 
 tsr_status(tsr_index_launch)(tsr_runtime *rt, const tsr_launch_desc *desc) {
-    if (api_is_steady(rt) && steady_launch(rt, desc)) return api_end(rt);
     return rt && rt->recorder ? launch_profiled(rt, desc, true) : launch(rt, desc, true);
 }
 

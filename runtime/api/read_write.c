@@ -208,28 +208,31 @@ tsr_status fill_within_call(tsr_region *region, const void *value) {
     return TSR_OK;
 }
 
-__attribute__((noinline)) static tsr_status check_and_fill(tsr_runtime *rt, tsr_region *region,
-                                                           const tsr_write_desc *given) {
-    tsr_write_desc desc;
-    struct iteration iteration;
-    tsr_status status = API_BEGIN(rt, given, &desc);
-    if (status) return status;
-    if (fill_replay(rt, region, &desc, &iteration)) return api_end(rt);
-
+__attribute__((noinline)) static tsr_status
+check_and_fill(tsr_region *region, const tsr_write_desc *desc, struct iteration *iteration) {
     struct host_call call;
     unsigned char value[TSR_MAX_ELEMENT];
-    if ((status = begin_fill(&call, region, &desc, value))) return status;
-    fill_recording_begin(call.region, call.logged, &iteration);
+    tsr_status status = begin_fill(&call, region, desc, value);
+    if (status) return status;
+    fill_recording_begin(call.region, call.logged, iteration);
     fill(&call, FILL_NAME, value, LOSS_OVERWRITTEN);
-    if (iteration.recording) record_fill(call.region, iteration.recording);
-    iteration_end(rt, &iteration, false);
-    return api_end(rt);
+    if (iteration->recording) record_fill(call.region, iteration->recording);
+    iteration_end(call.rt, iteration, false);
+    return api_end(call.rt);
 }
 
 tsr_status(tsr_region_fill)(tsr_region *region, const tsr_write_desc *desc) {
     tsr_runtime *rt = runtime_of(region);
-    if (api_is_steady(rt) && steady_fill(rt, region, desc)) return api_end(rt);
-    return check_and_fill(rt, region, desc);
+    tsr_status status = api_begin_replayable(rt, descriptor_site((const tsr_header *)desc));
+    tsr_write_desc current;
+    if (!status && (!desc || desc->header.size != sizeof *desc)) {
+        status = descriptor_read(rt, (const tsr_header *)desc, &current, sizeof current);
+        desc = &current;
+    }
+    if (status) return status;
+    struct iteration iteration;
+    return fill_replay(rt, region, desc, &iteration) ? api_end(rt)
+                                                     : check_and_fill(region, desc, &iteration);
 }
 
 tsr_status(tsr_region_discard)(tsr_region *region, tsr_site site) {

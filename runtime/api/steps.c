@@ -79,12 +79,15 @@ static tsr_status check_movable(const tsr_step *step, tsr_target target) {
 }
 
 /* Zeros take the place of the arguments that only a run will give. */
-static tsr_status check_launch(tsr_runtime *rt, tsr_launch_desc desc, bool is_index) {
+static tsr_status check_launch(tsr_runtime *rt, tsr_launch_desc desc, bool is_index,
+                               bool *is_recordable) {
     void *zeros = NULL;
     if (value_step_offset(&desc.args) != CONSTANT_ARGS)
         desc.args.data = zeros = memory_zeroed(desc.args.size + 1, 1);
     struct request request;
     tsr_status status = request_read(&request, rt, &desc, is_index);
+    call_log_alias(rt, NULL);
+    *is_recordable = !status && launch_is_recordable(&request);
     if (!status && is_index && !grid_is_empty(&request.desc.grid) && !launch_plan_get(&request))
         status = tsr_error(rt);
     free(zeros);
@@ -103,15 +106,18 @@ static tsr_status add_launch(tsr_step *step, const tsr_launch_desc *given, bool 
                       step->args_size, step->name);
     desc.header.size = sizeof desc;
 
-    status = check_launch(rt, desc, is_index);
+    const char *name = is_index ? "tsr_step_add_index_launch" : "tsr_step_add_launch";
+    bool is_recordable;
+    call_log_alias(rt, name);
+    status = check_launch(rt, desc, is_index, &is_recordable);
     for (size_t a = 0; !status && a < desc.access.count; a++) {
         tsr_access access;
         list_item(&desc.access, a, &access, sizeof access);
         status = check_movable(step, access.target);
     }
     if (status) return status;
-    call_log_call(rt, "tsr_step_add_launch", NULL, step->entry.a + (uint64_t)offset);
-    step_append(step, is_index ? STEP_INDEX_LAUNCH : STEP_LAUNCH, &desc);
+    call_log_call(rt, name, NULL, step->entry.a + (uint64_t)offset);
+    step_append(step, is_index ? STEP_INDEX_LAUNCH : STEP_LAUNCH, &desc, is_recordable);
     return TSR_OK;
 }
 
@@ -134,12 +140,16 @@ tsr_status(tsr_step_add_fill)(tsr_step *step, tsr_region *region, const tsr_writ
         return REFUSE(rt, rt->site, "a fill in step \"%s\" takes a constant value, and no .ranks",
                       step->name);
     unsigned char value[TSR_MAX_ELEMENT];
-    if ((status = fill_prepare(region, &desc, value))) return status;
+    call_log_alias(rt, "tsr_step_add_fill");
+    status = fill_prepare(region, &desc, value);
+    call_log_alias(rt, NULL);
+    if (status) return status;
     call_log_call(rt, "tsr_step_add_fill", NULL, step->entry.a);
     step_append(step, STEP_FILL,
                 &(tsr_launch_desc){.header = desc.header,
                                    .args = {value, desc.value.size, 0},
-                                   .access = TSR_ACCESS(TSR_WRITE(region))});
+                                   .access = TSR_ACCESS(TSR_WRITE(region))},
+                true);
     return TSR_OK;
 }
 
@@ -193,18 +203,45 @@ static tsr_status make_call(tsr_step *step, size_t call, struct iteration *itera
                : launch_within_call(rt, &desc, kind == STEP_INDEX_LAUNCH);
 }
 
-static tsr_status run(tsr_step *step) {
-    struct iteration iteration;
-    if (step_replay(step, &iteration)) return TSR_OK;
+/* A launch that is replayed by itself is not all of the call, so it starts no steady loop. */
+static tsr_status make_calls(tsr_step *step, struct step_calls calls, struct iteration *iteration) {
     tsr_runtime *rt = step->handle.rt;
     tsr_site site = rt->site;
     tsr_status status = TSR_OK;
-    step_recording_begin(step, &iteration);
-    for (size_t call = 0; !status && call < step->calls.count; call++)
-        status = make_call(step, call, &iteration);
-    iteration_end(rt, &iteration, status != TSR_OK);
-    api_note_call(rt); /* a launch of it that was replayed was not all of the call */
+    for (size_t call = calls.first; !status && call < calls.end; call++) {
+        status = make_call(step, call, iteration);
+        api_note_call(rt);
+    }
+    iteration_end(rt, iteration, status != TSR_OK);
     rt->site = site;
+    return status;
+}
+
+static bool replay_or_begin(tsr_step *step, struct step_calls calls, struct iteration *iteration) {
+    bool is_replayed = step_replay(step, calls, iteration);
+    api_note_call(step->handle.rt);
+    if (!is_replayed) step_recording_begin(step, calls, iteration);
+    return is_replayed;
+}
+
+/* A call that needs new memory, or can never be recorded, is made by itself. The calls between such
+ * calls are still replayed together, except on a GPU, whose thread batches their kernels. */
+static tsr_status run(tsr_step *step) {
+    struct step_calls all = {0, step->calls.count};
+    struct iteration iteration;
+    if (replay_or_begin(step, all, &iteration)) return TSR_OK;
+    step_note_storage(step);
+    if (iteration.recording || step->handle.rt->gpu) return make_calls(step, all, &iteration);
+
+    tsr_status status = TSR_OK;
+    for (struct step_calls part = {0}; !status && part.end < all.end;) {
+        part = step_calls_from(step, part.end);
+        size_t count = part.end - part.first;
+        part.end += !count;
+        iteration.recording = NULL;
+        if (count < 2 || count == all.end || !replay_or_begin(step, part, &iteration))
+            status = make_calls(step, part, &iteration);
+    }
     return status;
 }
 

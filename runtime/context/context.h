@@ -62,7 +62,6 @@ struct tsr_runtime {
 
     /* These change with every call, so they share no cache line with what workers read. */
     _Alignas(CACHE_LINE) tsr_site site; /* of the current public call */
-    uint64_t calls;                     /* that have begun, but for those of steady loops */
     struct counters counters;
     struct errors errors;
 };

@@ -19,6 +19,7 @@
  * replay/replay.h. */
 #pragma once
 
+#include "runtime/launch/logged.h"
 #include "runtime/nodes/node.h"
 #include "runtime/refusals/handle_checks.h"
 
@@ -58,12 +59,6 @@ struct operand_request {
     tsr_op op;
     bool packed;
     bool has_margins; /* it uses periodic pieces as dense boxes, and has no sets; see margins.c */
-};
-
-/* The keys under which a launch is in the call log. A replay notes them again. */
-struct logged_launch {
-    uint64_t key;
-    uint64_t picks; /* of the pieces that projections' functions have picked; or 0 */
 };
 
 struct request {

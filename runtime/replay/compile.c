@@ -114,6 +114,7 @@ static void list_nodes(struct compiler *compiler, struct loop_call *call) {
         }
         compiler->desc.args_size += loop_args_room(args_size);
     }
+    call->args_size = compiler->desc.args_size - call->args_at;
 }
 
 /* Timing every worker's tasks in the same iterations delays the fewest. */

@@ -180,7 +180,7 @@ void gpu_loop_free(struct gpu_loop *loop) {
 static bool join_submission(struct gpu_loop *loop, const struct loop_call *call,
                             const tsr_launch_desc *descs, char *args) {
     int count = loop->slots[call->slot].count;
-    recording_copy_args(call->recording, descs, args + call->args_at);
+    loop_call_copy_args(call, descs, args);
     if (!gpu_sequence_extend(loop->stretch.sequence, count, loop->next == loop->anchor))
         return false;
     loop->joined += count;

@@ -1,25 +1,20 @@
 /* Finds the period of the replayed calls, and follows the loops. See loop.h. */
-#include "runtime/divergence/call_log.h"
-#include "runtime/launch/key.h"
 #include "runtime/replay/gpu_step.h"
 
 #include <assert.h>
 
-/* The lengths of the shortest and the longest stretch of the history that is searched. */
+/* The fewest launches and the most calls in a stretch of the history that is searched. */
 enum { LEAST_STRETCH = 32, LONGEST_STRETCH = 1 << 16 };
 
 /* A loop that has lasted this many calls would gain little from being part of a longer one. */
 enum { LONG_ENOUGH = 256 };
 
-/* A run of fewer calls than this does not repay its opening. One that stalls, as when a worker has
- * lost its core and no other can take its part, must have lasted much longer. */
+/* A run of fewer launches than this does not repay its opening. One that stalls, as when a worker
+ * has lost its core and no other can take its part, must have lasted much longer. */
 enum { LEAST_RUN = 4, LEAST_STALLED_RUN = 1024, LONGEST_BACKOFF = 1 << 14 };
 
 /* A loop that was not worth compiling is considered again after about this many laps. */
 enum { LAPS_A_RETRY = 32 };
-
-/* A steady loop looks at its tasks' times in one lap of so many. */
-enum { LAPS_A_PACING = 8 };
 
 void loops_forget_history(struct loops *loops) {
     loops->history.count = 0;
@@ -40,12 +35,8 @@ void loops_close(struct loops *loops) {
 
 /* ---- Finding ---- */
 
-static inline bool is_at(const struct loop_call *call, tsr_site site) {
-    return call->site.line == site.line && call->site.file == site.file;
-}
-
 static inline bool is_call(const struct loop_call *call, uint64_t serial, tsr_site site) {
-    return call->serial == serial && is_at(call, site);
+    return call->serial == serial && loop_call_is_at(call, site);
 }
 
 /* A sum over neighbouring pairs, which does not depend on where the period is taken to start. Loops
@@ -60,8 +51,15 @@ static uint64_t key_of(const struct loop_call *calls, size_t period) {
     return key;
 }
 
-/* What becomes of received copies depends on more than one period, and a tsr_step has its own
- * checks to make. */
+/* What becomes of received copies, or of a directory that drifts, depends on more than one period.
+ */
+static bool may_be_steady(const struct recording *recording) {
+    for (size_t f = 0; f < recording->repeated->fields.count; f++)
+        if (recording->fields[f].after.is_partial && recording->fields[f].after.layers.count)
+            return false;
+    return !recording->copy_events.count;
+}
+
 static struct loop *loop_new(tsr_runtime *rt, const struct loop_call *calls, size_t period) {
     struct loops *loops = &rt->replay->loops;
     struct loop *loop = memory_zeroed(1, sizeof *loop + period * sizeof *calls);
@@ -71,7 +69,7 @@ static struct loop *loop_new(tsr_runtime *rt, const struct loop_call *calls, siz
     int slots = 0;
     for (struct loop_call *call = loop->calls; call < loop->calls + period; call++) {
         call->slot = call->recording->stores.nodes.count ? slots++ : NO_NODES;
-        loop->may_be_steady &= !call->recording->copy_events.count && !call->recording->is_step;
+        loop->may_be_steady &= may_be_steady(call->recording);
     }
     loop->schedule = loop_compile(rt, loop->calls, loop->period);
     if (!loop->schedule) loop->on_gpu = gpu_loop_compile(rt, loop->calls, loop->period);
@@ -144,9 +142,9 @@ static inline bool release(struct loop *loop, const struct loop_call *call,
                            const tsr_launch_desc *descs) {
     char *args = step_run_begin_call(loop->schedule, call->slot);
     if (!args) return false;
-    recording_copy_args(call->recording, descs, args + call->args_at);
+    loop_call_copy_args(call, descs, args);
     step_run_end_call(loop->schedule);
-    loop->run_length++;
+    loop->run_length += call->launches;
     return true;
 }
 
@@ -174,8 +172,8 @@ __attribute__((noinline)) static void reconsider(tsr_runtime *rt, struct loop *l
         loop->schedule = loop_compile(rt, loop->calls, loop->period);
 }
 
-static inline void make_next_call(tsr_runtime *rt, struct loop *loop,
-                                  const tsr_launch_desc *descs) {
+void loops_take_next_call(tsr_runtime *rt, const tsr_launch_desc *descs) {
+    struct loop *loop = rt->replay->loops.present;
     const struct loop_call *call = &loop->calls[loop->next];
     if (++loop->next == loop->period) {
         loop->next = 0;
@@ -191,71 +189,47 @@ static inline void make_next_call(tsr_runtime *rt, struct loop *loop,
         recording_submit_nodes(rt, call->recording, descs);
 }
 
-/* The first call of an unbroken series may still have ended with some tidying up, so the two
+/* The first call of an unbroken series may still have ended with some tidying up, so the
  * periods are counted from the second. */
-void loops_take_call(tsr_runtime *rt, struct digest key, struct repeated_call *repeated,
-                     struct recording *recording, const tsr_launch_desc *descs) {
+void loops_take_call(tsr_runtime *rt, struct digest key, struct recording *recording,
+                     const tsr_launch_desc *descs) {
     struct loops *loops = &rt->replay->loops;
     tsr_site site = rt->site;
-    if (loops->history.count && loops->history.count % LEAST_STRETCH == 0) search_history(rt);
+    size_t known = loops->history.count, launches = recording->parts.count;
+    if (known && known % 2 == 0 && (known & -known) * launches >= LEAST_STRETCH) search_history(rt);
     if (loops->matches < LONG_ENOUGH)
-        VEC_PUSH(&loops->history, (struct loop_call){key, recording->serial, site, repeated,
-                                                     recording, .slot = NO_NODES});
+        VEC_PUSH(&loops->history, (struct loop_call){key, site, .slot = NO_NODES, (int)launches,
+                                                     .recording = recording, recording->serial,
+                                                     recording->repeated->serial});
     else
         loops->history.count = 0;
     struct loop *loop = loops->present;
     if (!loop || !is_call(&loop->calls[loop->next], recording->serial, site)) {
         loops->matches = loops->unbroken = 0;
-        loops->is_steady = false;
         if (!(loop = loops->present = find_place(loops, recording, site))) {
             recording_submit_nodes(rt, recording, descs);
             return;
         }
     }
-    make_next_call(rt, loop, descs);
+    loop->calls[loop->next].logged = recording->logged;
+    loops_take_next_call(rt, descs);
     loops->matches++;
-    loops->unbroken = rt->calls == loops->last_call + 1 ? loops->unbroken + 1 : 1;
-    loops->last_call = rt->calls;
-    loops->is_steady = loop->may_be_steady && loops->unbroken > 2 * (int64_t)loop->period + 1;
+    loops->is_steady = ++loops->unbroken > (loop->was_steady ? 1 : 2) * (int64_t)loop->period + 1 &&
+                       loop->may_be_steady;
+    loop->was_steady |= loops->is_steady;
     loops->updated_to = loop->next;
     loops->laps = 0;
 }
 
 /* ---- Steady loops ---- */
 
-bool steady_launch(tsr_runtime *rt, const tsr_launch_desc *desc) {
-    struct loops *loops = &rt->replay->loops;
-    struct loop *loop = loops->present;
-    const struct loop_call *call = &loop->calls[loop->next];
-    struct digest key;
-    if (!desc || desc->header.size != sizeof *desc || !is_at(call, desc->header.site) ||
-        !launch_key(rt, desc, KEY_OF_RECORDING, &key) || !digest_equal(key, call->key) ||
-        (loops->laps % LAPS_A_PACING == 0 &&
-         !recording_has_right_pacing(call->recording, loop->schedule != NULL)))
-        return false;
-    rt->site = call->site;
-    if (rt->call_log) launch_log_again(rt->call_log, desc, &call->recording->logged);
-    make_next_call(rt, loop, desc);
-    return true;
+bool loop_has_right_pacing(const struct loop *loop) {
+    return recording_has_right_pacing(loop->calls[loop->next].recording, loop->schedule != NULL);
 }
 
-bool steady_fill(tsr_runtime *rt, tsr_region *region, const tsr_write_desc *desc) {
-    struct loop *loop = rt->replay->loops.present;
-    const struct loop_call *call = &loop->calls[loop->next];
-    struct digest key;
-    if (!desc || desc->header.size != sizeof *desc || !is_at(call, desc->header.site) ||
-        !fill_key(rt, region, desc, &key) || !digest_equal(key, call->key))
-        return false;
-    rt->site = call->site;
-    if (rt->call_log) fill_log_again(rt, region, desc, call->recording);
-    make_next_call(rt, loop, NULL);
-    return true;
-}
-
-void steady_end(struct loops *loops, struct counters *counters) {
+void loops_end_steady(struct loops *loops, struct counters *counters) {
     const struct loop *loop = loops->present;
     loops->is_steady = false;
-    loops->unbroken = 0;
     for (int c = 0; (loops->laps || loop->next != loops->updated_to) && c < loop->period; c++) {
         int64_t times = (int64_t)loops->laps + (c < loop->next) - (c < loops->updated_to);
         recording_count(loop->calls[c].recording, times, counters);
@@ -264,6 +238,6 @@ void steady_end(struct loops *loops, struct counters *counters) {
         __attribute__((unused)) bool fits =
             store_recording_apply(&loop->calls[c].recording->stores);
         assert(fits);
-        recording_put_back(loop->calls[c].repeated, loop->calls[c].recording);
+        recording_put_back(loop->calls[c].recording);
     }
 }

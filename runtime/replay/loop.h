@@ -10,31 +10,34 @@
  * - Checking and changing the fields' state. Two periods with no other call between them have left
  *   the state as they found it, so every later period would too. The loop is then *steady*: a call
  *   is only compared with the one that is expected, and logged. Any other call first brings the
- *   state and the counters up to date.
+ *   state and the counters up to date. A whole period always leaves the same state, so from then on
+ *   one period makes the loop steady again.
  *
  * Either way the ranks make the same messages and the same entries in the call log. So each rank
  * finds its loops alone, and may enter or leave one at any call. */
 #pragma once
 
 #include "runtime/context/context.h"
+#include "runtime/launch/logged.h"
 #include "scheduler/step_schedule.h"
 
 struct gpu_loop;
 struct recording;
-struct repeated_call;
 
 enum { NO_NODES = -1 };
 
-/* A call of the history or of a loop. A loop may outlast a recording, so its pointers are used only
- * after a replay has shown the same serial. */
+/* A call of the history or of a loop. A loop may outlast a recording, so that is used only after a
+ * replay has shown the same serial. A steady call that goes to a schedule seldom needs it. */
 struct loop_call {
     struct digest key;
-    uint64_t serial; /* of its recording */
     tsr_site site;
-    struct repeated_call *repeated;
-    struct recording *recording;
+    struct logged_launch logged;
     int slot;       /* its number among the calls that make nodes; or NO_NODES */
+    int launches;   /* and fills */
     size_t args_at; /* among the arguments of an iteration of the schedule */
+    size_t args_size;
+    struct recording *recording;
+    uint64_t serial, repeated; /* the serials of that, and of its repeated call */
 };
 
 struct loop {
@@ -42,11 +45,11 @@ struct loop {
     uint64_t key;                   /* of its calls, whichever comes first */
     struct step_schedule *schedule; /* or NULL */
     struct gpu_loop *on_gpu;        /* in place of a schedule; or NULL */
-    bool may_be_steady;
+    bool may_be_steady, was_steady;
     int period;
     int graph_calls;         /* with no schedule, since that was last considered */
     int next;                /* the call that is expected */
-    int64_t run_length;      /* calls in the schedule's last run; 0 once that has been judged */
+    int64_t run_length;      /* launches in the schedule's last run; 0 once that has been judged */
     int skips_left, backoff; /* chances to open a run that are passed over, after short runs */
     struct loop_call calls[];
 };
@@ -65,7 +68,6 @@ struct loops {
     struct loop *present; /* or NULL */
     int64_t matches;      /* calls in a row that it has expected, since a recording changed */
     int64_t unbroken;     /* those of them since the last call of another kind */
-    uint64_t last_call;   /* the runtime's count, at the last of them */
     int updated_to;       /* the first call of a steady loop that the state lacks */
     uint64_t laps;        /* times that it has reached its first call since then */
     struct loop *kept[LOOPS_KEPT];
@@ -78,30 +80,55 @@ struct loops {
 void loops_forget_history(struct loops *loops);
 void loops_close(struct loops *loops);
 
-/* The recording that the present loop's schedule expects, or NULL. It is only to be compared. */
-static inline const struct recording *loops_expected(const struct loops *loops) {
+/* The recording of that repeated call which the present loop's schedule expects, or NULL. */
+static inline struct recording *loops_expected(const struct loops *loops, uint64_t repeated) {
     const struct loop *loop = loops->present;
-    return loop && loop->schedule ? loop->calls[loop->next].recording : NULL;
+    if (!loop || !loop->schedule || loop->calls[loop->next].repeated != repeated) return NULL;
+    return loop->calls[loop->next].recording;
 }
 
-/* Makes the nodes of a call that is being replayed. It has a descriptor for each of its recording's
- * launches, and its line is rt->site. */
-void loops_take_call(tsr_runtime *rt, struct digest key, struct repeated_call *repeated,
-                     struct recording *recording, const tsr_launch_desc *descs);
+static inline bool loop_call_is_at(const struct loop_call *call, tsr_site site) {
+    return call->site.line == site.line && call->site.file == site.file;
+}
 
-/* For a loop that is steady. The first two return false, and change nothing, unless the call is the
- * one that is expected. The call has not begun, but no error stands and no work is due. */
-bool steady_launch(tsr_runtime *rt, const tsr_launch_desc *desc);
-bool steady_fill(tsr_runtime *rt, tsr_region *region, const tsr_write_desc *desc);
-void steady_end(struct loops *loops, struct counters *counters);
+bool loop_has_right_pacing(const struct loop *loop); /* at its next call */
+
+/* The next call of a steady loop, if it is this one; or NULL. Its tasks' times are looked at in one
+ * lap of several. */
+static inline struct loop_call *loops_steady_call(const struct loops *loops, struct digest key,
+                                                  tsr_site site) {
+    enum { LAPS_A_PACING = 16 };
+    if (!loops->is_steady) return NULL;
+    struct loop_call *call = &loops->present->calls[loops->present->next];
+    return digest_equal(key, call->key) && loop_call_is_at(call, site) &&
+                   (loops->laps % LAPS_A_PACING < LAPS_A_PACING - 1 ||
+                    loop_has_right_pacing(loops->present))
+               ? call
+               : NULL;
+}
+
+/* These make the nodes of a call that is being replayed. It has a descriptor for each of its
+ * recording's launches, and its line is rt->site. The second is for the present loop's next call.
+ */
+void loops_take_call(tsr_runtime *rt, struct digest key, struct recording *recording,
+                     const tsr_launch_desc *descs);
+void loops_take_next_call(tsr_runtime *rt, const tsr_launch_desc *descs);
+
+void loops_end_steady(struct loops *loops, struct counters *counters);
+
+/* Is called for every call that is not replayed, before that looks at a field or the counters. */
+static inline void loops_interrupt(struct loops *loops, struct counters *counters) {
+    loops->unbroken = 0;
+    if (loops->is_steady) loops_end_steady(loops, counters);
+}
 
 /* ---- compile.c ---- */
 
-/* The calls have their slots. It sets their `args_at`, or returns NULL if the graph would run them
- * as well or better. */
+/* The calls have their slots. It sets their `args_at` and `args_size`, or returns NULL if the graph
+ * would run them as well or better. */
 struct step_schedule *loop_compile(tsr_runtime *rt, struct loop_call *calls, int period);
 
-/* Likewise sets their `args_at`, and returns one operation for each of their nodes, with its waits.
+/* Likewise sets those, and returns one operation for each of their nodes, with its waits.
  * The caller frees the two lists. */
 struct step_desc loop_find_waits(struct loop_call *calls, int period);
 

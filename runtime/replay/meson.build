@@ -1,2 +1,2 @@
 library_sources += files(
-  'compile.c', 'gpu_step.c', 'loop.c', 'prefetch.c', 'recording.c', 'replay.c', 'shortcut.c', 'step.c')
+  'compile.c', 'gpu_step.c', 'loop.c', 'recording.c', 'replay.c', 'shortcut.c', 'step.c')

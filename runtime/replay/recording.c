@@ -11,7 +11,7 @@ static void recording_empty(tsr_runtime *rt, struct recording *recording) {
     if (recording->serial) loops_forget_history(&rt->replay->loops);
     VEC_EACH(part, &recording->parts)
         if (part->plan) launch_plan_drop(rt->graph, part->plan);
-    recording->serial = recording->listed_end = 0;
+    recording->serial = 0;
     recording->parts.count = recording->counts.count = 0;
     recording->index_launches = 0;
     recording->in_loop.loop = 0;
@@ -21,8 +21,10 @@ static void recording_empty(tsr_runtime *rt, struct recording *recording) {
 
 static void repeated_call_drop(void *rt, void *object) {
     struct repeated_call *repeated = object;
-    for (struct recording *recording = repeated->recordings;
-         recording < repeated->recordings + RECORDINGS && recording->fields; recording++) {
+    struct recording *next = repeated->latest->next;
+    repeated->latest->next = NULL;
+    for (struct recording *recording; (recording = next); free(recording)) {
+        next = recording->next;
         recording_empty(rt, recording);
         for (size_t f = 0; f < repeated->fields.count; f++) {
             snapshot_free(&recording->fields[f].before);
@@ -55,7 +57,6 @@ void fast_paths_close(tsr_runtime *rt) {
     cache_clear(&rt->replay->repeated_calls);
     loops_close(&rt->replay->loops);
     free(rt->replay->calls_seen);
-    VEC_FREE(&rt->replay->prefetch_list.lines);
 }
 
 /* ---- Any call ---- */
@@ -89,6 +90,7 @@ static void add_repeated_call(tsr_runtime *rt, struct iteration *iteration, size
     struct cache *cache = &rt->replay->repeated_calls;
     cache_insert(cache, iteration->key, iteration->repeated = NEW(struct repeated_call),
                  (size_t)min64(16 + (int64_t)weight, (int64_t)cache->limit / 32));
+    iteration->repeated->serial = ++rt->replay->last_serial;
     rt->launches->requests++;
 }
 
@@ -97,18 +99,75 @@ static void add_field(tsr_runtime *rt, struct repeated_call *repeated, struct fi
     field->last_request = rt->launches->requests;
 }
 
-static void iteration_begin(tsr_runtime *rt, struct iteration *iteration) {
+/* A store never returns to an earlier version. */
+static bool is_obsolete(const struct recording *recording) {
+    if (!recording->serial) return true;
+    if (!recording_fits_fields(recording)) return false;
+    VEC_EACH(seen, &recording->stores.stores)
+        if (seen->store->version != seen->version) return true;
+    return false;
+}
+
+/* The recording that a new one is to replace, or NULL. A loop may meet many states, so the ring
+ * grows unless it is large, or its least recently used recording has long been idle. */
+static struct recording *choose_replaced(const struct repeated_call *repeated) {
+    enum { ALWAYS_KEPT = 4, MOST_KEPT = 256, MOST_NODES_KEPT = 1 << 15, MOST_IDLE = 1024 };
+    struct recording *recording = repeated->latest, *oldest = recording;
+    size_t count = 0, nodes = 0;
+    for (; recording && (!count || recording != repeated->latest); recording = recording->next) {
+        if (is_obsolete(recording)) return recording;
+        if (recording->used_at < oldest->used_at) oldest = recording;
+        count++;
+        nodes += recording->stores.nodes.count;
+    }
+    return count >= ALWAYS_KEPT && (count == MOST_KEPT || nodes > MOST_NODES_KEPT ||
+                                    repeated->occurrences - oldest->used_at > MOST_IDLE)
+               ? oldest
+               : NULL;
+}
+
+static struct recording *add_recording(struct repeated_call *repeated) {
+    struct recording *recording = NEW(struct recording);
+    struct recording *before = repeated->latest ?: recording;
+    recording->repeated = repeated;
+    recording->fields = NEW_ARRAY(struct field_change, repeated->fields.count);
+    recording->next = before->next;
+    return before->next = recording;
+}
+
+/* Returns `part`, as the hull of what a launch uses of a field whose directory drifts; or NULL if
+ * the launch may depend on more of that. A mapper may ask where any piece is. */
+static const struct box *find_part(const struct launch *launch, const struct field *field,
+                                   struct box *part) {
+    if (!launch || !field->directory.drifts || mapper_places(launch->request.rt->mapper))
+        return NULL;
+    *part = (struct box){0};
+    for (int o = 0; o < launch->request.operand_count; o++) {
+        const struct operand_request *operand = &launch->request.operands[o];
+        const struct box *bounds = &launch->requirements[o].distribution->bounds;
+        if (operand->field != field) continue;
+        if (operand->op || operand->sets || operand->has_margins) return NULL;
+        if (!box_empty(bounds)) *part = box_empty(part) ? *bounds : box_hull(part, bounds);
+    }
+    return part;
+}
+
+/* `launch` is NULL unless the call is one launch. */
+static void iteration_begin(tsr_runtime *rt, struct iteration *iteration,
+                            const struct launch *launch) {
     struct repeated_call *repeated = iteration->repeated;
-    struct recording *recording = iteration->recording =
-        &repeated->recordings[repeated->next_recording];
+    struct recording *recording = iteration->recording = repeated->latest =
+        choose_replaced(repeated) ?: add_recording(repeated);
     recording_empty(rt, recording);
+    recording->used_at = repeated->occurrences;
     recording->roots_reused = rt->objects->roots_reused;
-    if (!recording->fields)
-        recording->fields = NEW_ARRAY(struct field_change, repeated->fields.count);
     store_recording_start(&recording->stores, &rt->data->memory);
     for (size_t f = 0; f < repeated->fields.count; f++) {
-        recording->fields[f].info = repeated->fields.at[f]->info;
-        snapshot_take(&recording->fields[f].before, repeated->fields.at[f]);
+        struct field *field = repeated->fields.at[f];
+        struct field_change *change = &recording->fields[f];
+        change->info = field->info;
+        snapshots_begin(&change->before, &change->after, field,
+                        find_part(launch, field, &(struct box){0}));
     }
     memcpy(&iteration->counters, &rt->counters, COUNTED_BY_LAUNCHES);
     iteration->first_copy_event = rt->data->copies.events.count;
@@ -140,9 +199,8 @@ void iteration_end(tsr_runtime *rt, struct iteration *iteration, bool was_refuse
     recording->stores.is_invalid |= was_refused;
     for (size_t f = 0; f < repeated->fields.count; f++) {
         struct field_change *change = &recording->fields[f];
-        snapshot_take(&change->after, repeated->fields.at[f]);
+        change->changes = snapshots_end(&change->before, &change->after, repeated->fields.at[f]);
         recording->stores.is_invalid |= !snapshot_can_follow(&change->before, &change->after);
-        change->changes = !snapshot_fits(&change->before, repeated->fields.at[f]);
     }
     if (!store_recording_stop(&recording->stores)) return;
     recording->serial = ++rt->replay->last_serial;
@@ -152,13 +210,12 @@ void iteration_end(tsr_runtime *rt, struct iteration *iteration, bool was_refuse
     }
     note_counts(recording, rt, &iteration->counters);
     copies_save_events(rt->data, iteration->first_copy_event, &recording->copy_events);
-    repeated->next_recording = (repeated->next_recording + 1) % RECORDINGS;
 }
 
 /* ---- Launches ---- */
 
 /* A snapshot knows of sparse pieces through the ghost copies that a field keeps for them. */
-static bool is_recordable(const struct request *request) {
+bool launch_is_recordable(const struct request *request) {
     for (int o = 0; request->is_sparse && o < request->operand_count; o++) {
         const struct operand_request *operand = &request->operands[o];
         if (operand->sets && (operand->op || operand->privilege == PRIVILEGE_OUTLINE)) return false;
@@ -205,7 +262,7 @@ tsr_status launch_analyse(tsr_runtime *rt, const tsr_launch_desc *desc,
     uint64_t sparse_version = rt->data->exchange.sparse_version;
     tsr_status status = index_launch_prepare(index, rt, desc);
     if (status || !index->plan) return status;
-    if (!is_recordable(request) || sparse_version != rt->data->exchange.sparse_version ||
+    if (!launch_is_recordable(request) || sparse_version != rt->data->exchange.sparse_version ||
         !is_due(rt->replay, iteration)) {
         index_launch_emit(index);
         return TSR_OK;
@@ -217,7 +274,7 @@ tsr_status launch_analyse(tsr_runtime *rt, const tsr_launch_desc *desc,
             add_field(rt, iteration->repeated, request->operands[o].field);
         task_note_cached(request->task, &rt->replay->repeated_calls, iteration->key);
     }
-    iteration_begin(rt, iteration);
+    iteration_begin(rt, iteration, &index->launch);
     iteration->counters.plan_hits--; /* for the launch's own plan */
     iteration->recording->logged = request->logged;
     record_index_launch(index, iteration->recording);
@@ -235,7 +292,7 @@ void fill_recording_begin(const tsr_region *region, uint64_t logged, struct iter
         add_repeated_call(rt, iteration, 0);
         add_field(rt, iteration->repeated, region->fields->at[0]);
     }
-    iteration_begin(rt, iteration);
+    iteration_begin(rt, iteration, NULL);
     iteration->recording->logged.key = logged;
 }
 
@@ -249,23 +306,27 @@ void record_fill(const tsr_region *region, struct recording *recording) {
 
 /* ---- Steps ---- */
 
-static void add_root(tsr_runtime *rt, struct repeated_call *repeated, const struct root *root) {
-    for (int f = 0; f < root->all->count; f++)
-        add_field(rt, repeated, root->all->at[f]);
+void step_note_storage(tsr_step *step) {
+    for (size_t p = 0; p < step->parameters.count; p++)
+        step->parameters.at[p].has_new_storage = !has_come_before(
+            step->handle.rt->replay,
+            digest_add(digest_add(step->entry, p), step->regions[p]->root->recording_key));
 }
 
-void step_recording_begin(tsr_step *step, struct iteration *iteration) {
+void step_recording_begin(tsr_step *step, struct step_calls calls, struct iteration *iteration) {
     tsr_runtime *rt = step->handle.rt;
     iteration->recording = NULL;
     if (!is_due(rt->replay, iteration)) return;
     if (!iteration->repeated) {
-        add_repeated_call(rt, iteration, 4 * step->descs.count + step->parameters.count);
-        for (size_t p = 0; p < step->parameters.count; p++)
-            add_root(rt, iteration->repeated, step->regions[p]->root);
-        VEC_EACH(used, &step->handles)
-            if (used->is_fixed) add_root(rt, iteration->repeated, step_handle_region(used)->root);
+        add_repeated_call(rt, iteration, 4 * (calls.end - calls.first) + step->parameters.count);
+        for (size_t c = calls.first; c < calls.end; c++)
+            for (size_t a = 0; a < step->descs.at[c].access.count; a++) {
+                const struct field_set *fields = step_bound_root(step, c, a)->all;
+                for (int f = 0; f < fields->count; f++)
+                    add_field(rt, iteration->repeated, fields->at[f]);
+            }
     }
-    iteration_begin(rt, iteration);
+    iteration_begin(rt, iteration, NULL);
     iteration->recording->is_step = true;
 }
 
@@ -277,7 +338,7 @@ tsr_status step_record_launch(tsr_runtime *rt, const tsr_launch_desc *desc, bool
     tsr_status status =
         is_index ? index_launch_prepare(index, rt, desc) : single_launch_prepare(single, rt, desc);
     if (status) return status;
-    if (!is_recordable(is_index ? &index->launch.request : &single->launch.request))
+    if (!launch_is_recordable(is_index ? &index->launch.request : &single->launch.request))
         recording->stores.is_invalid = true;
     if (!is_index)
         record_single_launch(single, recording);

@@ -33,8 +33,9 @@ struct recording {
     VEC(struct recorded_part) parts;
     int index_launches;
     bool is_step;
-    int listed_count;    /* its lines in the prefetch list */
-    uint64_t listed_end; /* where they end, counting those dropped; 0 if they are not listed */
+    struct repeated_call *repeated;
+    struct recording *next; /* in the ring of that call's recordings */
+    uint64_t used_at;       /* that call's `occurrences`, when it was last made or replayed */
     struct loop_place in_loop;
     struct gpu_step *on_gpu; /* of a tsr_step; or NULL */
     struct logged_launch logged;
@@ -43,7 +44,7 @@ struct recording {
         bool changes;
         const struct field_info *info; /* that its tasks have; it may have been freed */
         struct snapshot before, after;
-    } * fields; /* NULL until it is first used */
+    } * fields;
     VEC(struct count {
         int64_t *counter;
         int64_t amount;
@@ -52,16 +53,21 @@ struct recording {
     struct store_recording stores;
 };
 
-/* A call in a loop may meet a few different states, as when another launch comes between now
- * and then, and a few different pacings. */
-enum { RECORDINGS = 4 };
-
+/* A call has a recording for each state that it meets, and for each pacing. */
 struct repeated_call {
+    uint64_t serial;
     VEC(struct field *) fields; /* they exist whenever a call has this key */
-    int next_recording;         /* the next to be replaced */
+    struct recording *latest;   /* to be made or replayed; or NULL */
+    uint64_t occurrences;       /* outside steady loops */
     int skips_left, backoff;    /* iterations to leave unrecorded, and the current back-off */
-    struct recording recordings[RECORDINGS];
 };
+
+static inline bool recording_fits_fields(const struct recording *recording) {
+    const struct repeated_call *repeated = recording->repeated;
+    for (size_t f = 0; f < repeated->fields.count; f++)
+        if (!snapshot_fits(&recording->fields[f].before, repeated->fields.at[f])) return false;
+    return true;
+}
 
 static inline struct task_node *recorded_task(const struct store_recording *stores,
                                               const struct recorded_node *recorded) {
@@ -80,14 +86,19 @@ struct iteration {
 
 /* ---- recording.c ---- */
 
+bool launch_is_recordable(const struct request *request);
+
+/* Sets each parameter's `has_new_storage`, for a run that has been bound. */
+void step_note_storage(tsr_step *step);
+
 /* For a launch that was not replayed: analyses it, and may record it. */
 tsr_status launch_analyse(tsr_runtime *rt, const tsr_launch_desc *desc,
                           struct iteration *iteration);
 
-/* For a fill or a run that was not replayed. If the iteration then has a `recording`, record_fill
- * follows each fill, and step_record_launch makes each launch. */
+/* For a fill, or some calls of a run, that were not replayed. If the iteration then has a
+ * `recording`, record_fill follows each fill, and step_record_launch makes each launch. */
 void fill_recording_begin(const tsr_region *region, uint64_t logged, struct iteration *iteration);
-void step_recording_begin(tsr_step *step, struct iteration *iteration);
+void step_recording_begin(tsr_step *step, struct step_calls calls, struct iteration *iteration);
 tsr_status step_record_launch(tsr_runtime *rt, const tsr_launch_desc *desc, bool is_index,
                               struct iteration *iteration);
 void record_fill(const tsr_region *region, struct recording *recording);
@@ -95,10 +106,13 @@ void iteration_end(tsr_runtime *rt, struct iteration *iteration, bool was_refuse
 
 /* ---- replay.c ---- */
 
-/* Each returns true if it has replayed the call, which has begun. A run has been bound. */
+/* Each returns true if it has replayed the call, and otherwise interrupts any loop. They are called
+ * as launch_index is. A run has been bound. */
 bool fill_replay(tsr_runtime *rt, tsr_region *region, const tsr_write_desc *desc,
                  struct iteration *iteration);
-bool step_replay(tsr_step *step, struct iteration *iteration);
+bool step_replay(tsr_step *step, struct step_calls calls, struct iteration *iteration);
+
+#define FILL_NAME "tsr_region_fill"
 
 /* The parts of a replay, for loop.c. A schedule runs tiny and brief nodes alike, so for a recording
  * that `is_compiled` either pacing is right. */
@@ -107,59 +121,16 @@ void recording_submit_nodes(tsr_runtime *rt, struct recording *recording,
                             const tsr_launch_desc *descs);
 void recording_submit_node(tsr_runtime *rt, const struct store_recording *stores,
                            const struct recorded_node *recorded, const tsr_launch_desc *desc);
-void recording_put_back(const struct repeated_call *repeated, const struct recording *recording);
+void recording_put_back(const struct recording *recording);
 void recording_count(const struct recording *recording, int64_t times, struct counters *counters);
 
-/* Lays out a call's arguments as compile.c expects them. */
-static inline void recording_copy_args(const struct recording *recording,
-                                       const tsr_launch_desc *descs, char *args) {
-    for (size_t p = 0; p < recording->parts.count; p++) {
-        if (!recording->parts.at[p].variant || !descs[p].args.size) continue;
-        memcpy(args, descs[p].args.data, descs[p].args.size);
+/* Lays out a call's arguments among those of its iteration, as compile.c expects them. */
+static inline void loop_call_copy_args(const struct loop_call *call, const tsr_launch_desc *descs,
+                                       char *args) {
+    args += call->args_at;
+    for (int p = 0; call->args_size && p < call->launches; p++) {
+        if (call->launches > 1 && !call->recording->parts.at[p].variant) continue;
+        if (descs[p].args.size) memcpy(args, descs[p].args.data, descs[p].args.size);
         args += loop_args_room(descs[p].args.size);
     }
 }
-
-static inline void launch_log_again(struct call_log *call_log, const tsr_launch_desc *desc,
-                                    const struct logged_launch *logged) {
-    call_log_launch(call_log, desc, true, logged->key);
-    if (logged->picks) call_log_launch(call_log, desc, true, logged->key + logged->picks);
-}
-
-#define FILL_NAME "tsr_region_fill"
-
-static inline void fill_log_again(tsr_runtime *rt, tsr_region *region, const tsr_write_desc *desc,
-                                  const struct recording *recording) {
-    if (!call_log_repeat(rt->call_log, recording->logged.key))
-        call_log_write(rt, FILL_NAME, handle_address(region), desc);
-}
-
-/* The key of a fill's recordings, from a call that has not been checked. Returns false unless it is
- * a fill of numbers by every rank. A replay frees no memory, so the region must also be small. */
-static inline bool fill_key(const tsr_runtime *rt, const tsr_region *region,
-                            const tsr_write_desc *desc, struct digest *key) {
-    enum { MOST_ELEMENTS = 4096 };
-    const tsr_value *value = &desc->value;
-    region = handle_from_program(region);
-    if (!handle_usable(rt, (const struct handle *)region) || desc->ranks.count || !value->data ||
-        value->size - 1 >= sizeof(uint64_t) || region->volume > MOST_ELEMENTS || region->sets ||
-        region->handle.is_ragged || region_dtype(region) == TSR_OPAQUE)
-        return false;
-    uint64_t bits = 0;
-    if (value->size == sizeof bits)
-        memcpy(&bits, value->data, sizeof bits);
-    else
-        memcpy(&bits, value->data, value->size);
-    *key = digest_add(region->key, region->root->recording_key);
-    *key = digest_add(digest_add(*key, bits), value->padding_ << 8 | value->size);
-    return true;
-}
-
-/* ---- prefetch.c ---- */
-
-/* What fewer launches than this read stays in the processor's cache. */
-enum { PREFETCH_FROM_LAUNCHES = 256 };
-
-/* Called as a launch's recording is about to be replayed. */
-void prefetch_next_replays(struct replay_state *replay, const tsr_launch_desc *desc,
-                           const struct iteration *iteration, struct recording *recording);

@@ -14,27 +14,21 @@ bool recording_has_right_pacing(const struct recording *recording, bool is_compi
     return true;
 }
 
-static inline bool apply_if_it_fits(const struct repeated_call *repeated,
-                                    const struct recording *recording, bool is_compiled) {
-    if (!recording->serial) return false;
-    for (size_t f = 0; f < repeated->fields.count; f++)
-        if (!snapshot_fits(&recording->fields[f].before, repeated->fields.at[f])) return false;
-    /* Only now is it known that the reductions' stores are still there. */
-    return recording_has_right_pacing(recording, is_compiled) &&
+/* Only once the fields fit is it known that the reductions' stores are still there. */
+static inline bool apply_if_it_fits(const struct recording *recording, bool is_compiled) {
+    return recording->serial && recording_fits_fields(recording) &&
+           recording_has_right_pacing(recording, is_compiled) &&
            store_recording_apply(&recording->stores);
 }
 
-static struct recording *apply_recording(const struct replay_state *replay,
-                                         struct repeated_call *repeated) {
-    uintptr_t offset = (uintptr_t)loops_expected(&replay->loops) - (uintptr_t)repeated->recordings;
-    if (offset < sizeof repeated->recordings && offset % sizeof(struct recording) == 0) {
-        struct recording *expected = &repeated->recordings[offset / sizeof(struct recording)];
-        if (apply_if_it_fits(repeated, expected, true)) return expected;
-    }
-    for (int r = 0; r < RECORDINGS; r++)
-        if (apply_if_it_fits(repeated, &repeated->recordings[r], false))
-            return &repeated->recordings[r];
-    return NULL;
+/* The ring is in the order of recording, so a loop seldom looks past the second. */
+static struct recording *apply_recording(const struct loops *loops,
+                                         const struct repeated_call *repeated) {
+    struct recording *recording = loops_expected(loops, repeated->serial);
+    if (recording && apply_if_it_fits(recording, true)) return recording;
+    for (recording = repeated->latest; !apply_if_it_fits(recording, false);)
+        if ((recording = recording->next) == repeated->latest) return NULL;
+    return recording;
 }
 
 /* ---- Nodes that go into the graph ---- */
@@ -88,7 +82,8 @@ void recording_submit_nodes(tsr_runtime *rt, struct recording *recording,
 
 /* ---- The rest of a replay ---- */
 
-void recording_put_back(const struct repeated_call *repeated, const struct recording *recording) {
+void recording_put_back(const struct recording *recording) {
+    const struct repeated_call *repeated = recording->repeated;
     for (size_t f = 0; f < repeated->fields.count; f++)
         if (recording->fields[f].changes)
             snapshot_put_back(&recording->fields[f].after, repeated->fields.at[f]);
@@ -98,21 +93,6 @@ void recording_count(const struct recording *recording, int64_t times, struct co
     counters->replays += times * recording->index_launches;
     VEC_EACH(count, &recording->counts)
         *count->counter += times * count->amount;
-}
-
-/* The nodes come first, so that the fields are updated while the messages travel. */
-static inline void finish_replay(tsr_runtime *rt, const struct iteration *iteration,
-                                 struct recording *recording, const tsr_launch_desc *descs) {
-    struct repeated_call *repeated = iteration->repeated;
-    if (rt->replay->loops.is_enabled)
-        loops_take_call(rt, iteration->key, repeated, recording, descs);
-    else
-        recording_submit_nodes(rt, recording, descs);
-    repeated->skips_left = repeated->backoff = 0;
-    recording_put_back(repeated, recording);
-    recording_count(recording, 1, &rt->counters);
-    if (recording->copy_events.count)
-        copies_repeat_events(&recording->copy_events, &recording->stores);
 }
 
 static void rename_operands(const struct repeated_call *repeated, struct recording *recording,
@@ -144,63 +124,115 @@ renew_names(tsr_runtime *rt, const struct repeated_call *repeated, struct record
     loops_forget_history(&rt->replay->loops);
 }
 
-/* Returns NULL, and changes only the iteration's `repeated`, unless a recording fits. */
-static inline struct recording *begin_replay(tsr_runtime *rt, struct iteration *iteration) {
-    iteration->repeated = cache_find(&rt->replay->repeated_calls, iteration->key);
-    return iteration->repeated ? apply_recording(rt->replay, iteration->repeated) : NULL;
+/* ---- Any call ---- */
+
+/* Notes a call in the call log. The key that it had last time is stale if a root may since have
+ * been taken over, and must then be renewed. */
+typedef void log_fn(tsr_runtime *rt, const void *call, struct logged_launch *logged, bool is_stale);
+
+/* The nodes come first, so that the fields are updated while the messages travel. */
+static bool check_and_replay(tsr_runtime *rt, struct iteration *iteration,
+                             const tsr_launch_desc *descs, log_fn *log, const void *call) {
+    struct loops *loops = &rt->replay->loops;
+    if (loops->is_steady) loops_interrupt(loops, &rt->counters);
+    struct repeated_call *repeated = iteration->repeated =
+        cache_find(&rt->replay->repeated_calls, iteration->key);
+    if (repeated) repeated->occurrences++;
+    struct recording *recording = repeated ? apply_recording(loops, repeated) : NULL;
+    if (!recording) {
+        loops_interrupt(loops, &rt->counters);
+        return false;
+    }
+    repeated->latest = recording;
+    repeated->skips_left = repeated->backoff = 0;
+    recording->used_at = repeated->occurrences;
+    bool is_stale = recording->roots_reused != rt->objects->roots_reused;
+    if (is_stale) renew_names(rt, repeated, recording);
+    if (log && rt->call_log) log(rt, call, &recording->logged, is_stale);
+
+    if (loops->is_enabled)
+        loops_take_call(rt, iteration->key, recording, descs);
+    else
+        recording_submit_nodes(rt, recording, descs);
+    recording_put_back(recording);
+    recording_count(recording, 1, &rt->counters);
+    if (recording->copy_events.count)
+        copies_repeat_events(&recording->copy_events, &recording->stores);
+    return true;
 }
 
-static inline bool replay_launch(tsr_runtime *rt, const tsr_launch_desc *desc,
-                                 struct iteration *iteration) {
-    if (!launch_key(rt, desc, KEY_OF_RECORDING, &iteration->key)) return false;
-    struct recording *recording = begin_replay(rt, iteration);
-    if (!recording) return false;
-    if (rt->replay->repeated_calls.young.count >= PREFETCH_FROM_LAUNCHES)
-        prefetch_next_replays(rt->replay, desc, iteration, recording);
-    struct logged_launch *logged = &recording->logged;
-    if (recording->roots_reused != rt->objects->roots_reused) {
-        renew_names(rt, iteration->repeated, recording);
-        if (rt->call_log) logged->key = launch_log_key(rt, desc, true);
-    }
-    if (rt->call_log) launch_log_again(rt->call_log, desc, logged);
-    finish_replay(rt, iteration, recording, desc);
+/* The iteration has its key. Returns false, and sets its `repeated`, unless a recording fits. */
+__attribute__((always_inline)) static inline bool replay(tsr_runtime *rt,
+                                                         struct iteration *iteration,
+                                                         const tsr_launch_desc *descs, log_fn *log,
+                                                         const void *call) {
+    struct loop_call *expected = loops_steady_call(&rt->replay->loops, iteration->key, rt->site);
+    if (!expected) return check_and_replay(rt, iteration, descs, log, call);
+    if (log && rt->call_log) log(rt, call, &expected->logged, false);
+    loops_take_next_call(rt, descs);
     return true;
+}
+
+/* ---- The three kinds of call ---- */
+
+static inline void log_launch(tsr_runtime *rt, const void *desc, struct logged_launch *logged,
+                              bool is_stale) {
+    if (is_stale) logged->key = launch_log_key(rt, desc, true);
+    call_log_launch(rt->call_log, desc, true, logged->key);
+    if (logged->picks) call_log_launch(rt->call_log, desc, true, logged->key + logged->picks);
 }
 
 tsr_status launch_index(tsr_runtime *rt, const tsr_launch_desc *desc) {
     struct iteration iteration;
-    iteration.key = DIGEST_EMPTY;
-    iteration.repeated = NULL;
-    if (rt->replay->is_enabled && replay_launch(rt, desc, &iteration)) return TSR_OK;
-    return launch_analyse(rt, desc, &iteration);
+    if (!rt->replay->is_enabled || !launch_key(rt, desc, KEY_OF_RECORDING, &iteration.key))
+        iteration.key = DIGEST_EMPTY;
+    return replay(rt, &iteration, desc, log_launch, desc) ? TSR_OK
+                                                          : launch_analyse(rt, desc, &iteration);
+}
+
+/* The key of a fill's recordings, from a call that has not been checked. Returns false unless it is
+ * a fill of numbers by every rank. A replay frees no memory, so the region must also be small. */
+static inline bool fill_key(const tsr_runtime *rt, const tsr_region *region,
+                            const tsr_write_desc *desc, struct digest *key) {
+    enum { MOST_ELEMENTS = 4096 };
+    const tsr_value *value = &desc->value;
+    region = handle_from_program(region);
+    if (!handle_usable(rt, (const struct handle *)region) || desc->ranks.count || !value->data ||
+        value->size - 1 >= sizeof(uint64_t) || region->volume > MOST_ELEMENTS || region->sets ||
+        region->handle.is_ragged || region_dtype(region) == TSR_OPAQUE)
+        return false;
+    uint64_t bits = 0;
+    if (value->size == sizeof bits)
+        memcpy(&bits, value->data, sizeof bits);
+    else
+        memcpy(&bits, value->data, value->size);
+    *key = digest_add(region->key, region->root->recording_key);
+    *key = digest_add(digest_add(*key, bits), value->padding_ << 8 | value->size);
+    return true;
+}
+
+struct fill_call {
+    tsr_region *region;
+    const tsr_write_desc *desc;
+};
+
+static inline void log_fill(tsr_runtime *rt, const void *call, struct logged_launch *logged,
+                            bool is_stale) {
+    const struct fill_call *fill = call;
+    if (is_stale || !call_log_repeat(rt->call_log, logged->key))
+        logged->key = call_log_write(rt, FILL_NAME, handle_address(fill->region), fill->desc);
 }
 
 bool fill_replay(tsr_runtime *rt, tsr_region *region, const tsr_write_desc *desc,
                  struct iteration *iteration) {
-    iteration->key = DIGEST_EMPTY;
-    if (!rt->replay->is_enabled || !fill_key(rt, region, desc, &iteration->key)) return false;
-    struct recording *recording = begin_replay(rt, iteration);
-    if (!recording) return false;
-    if (recording->roots_reused != rt->objects->roots_reused) {
-        recording->roots_reused = rt->objects->roots_reused;
-        recording->logged.key = call_log_write(rt, FILL_NAME, handle_address(region), desc);
-    } else if (rt->call_log) {
-        fill_log_again(rt, region, desc, recording);
-    }
-    finish_replay(rt, iteration, recording, NULL);
-    return true;
+    if (!rt->replay->is_enabled || !fill_key(rt, region, desc, &iteration->key))
+        iteration->key = DIGEST_EMPTY;
+    return replay(rt, iteration, NULL, log_fill, &(struct fill_call){region, desc});
 }
 
-/* A profile has a record of each launch, so there a step's launches are replayed one by one. */
-bool step_replay(tsr_step *step, struct iteration *iteration) {
+/* A run has been logged. A profile has a record of each launch, so there they go one by one. */
+bool step_replay(tsr_step *step, struct step_calls calls, struct iteration *iteration) {
     tsr_runtime *rt = step->handle.rt;
-    iteration->key = DIGEST_EMPTY;
-    if (!rt->replay->is_enabled || rt->recorder || !step->descs.count) return false;
-    iteration->key = step->key;
-    struct recording *recording = begin_replay(rt, iteration);
-    if (!recording) return false;
-    if (recording->roots_reused != rt->objects->roots_reused)
-        renew_names(rt, iteration->repeated, recording);
-    finish_replay(rt, iteration, recording, step->descs.at);
-    return true;
+    iteration->key = rt->replay->is_enabled && !rt->recorder ? step_key(step, calls) : DIGEST_EMPTY;
+    return replay(rt, iteration, step->descs.at + calls.first, NULL, NULL);
 }

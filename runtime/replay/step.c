@@ -94,9 +94,11 @@ static int keep_access(tsr_step *step, tsr_access *access) {
     return p;
 }
 
-void step_append(tsr_step *step, enum step_call_kind kind, const tsr_launch_desc *desc) {
+void step_append(tsr_step *step, enum step_call_kind kind, const tsr_launch_desc *desc,
+                 bool is_recordable) {
     size_t count = desc->access.count;
-    struct step_call call = {kind, value_step_offset(&desc->args), NEW_ARRAY(int, count)};
+    struct step_call call = {kind, value_step_offset(&desc->args), is_recordable,
+                             NEW_ARRAY(int, count)};
     tsr_access *accesses = NEW_ARRAY(tsr_access, count);
     for (size_t a = 0; a < count; a++) {
         list_item(&desc->access, a, &accesses[a], sizeof *accesses);
@@ -110,6 +112,7 @@ void step_append(tsr_step *step, enum step_call_kind kind, const tsr_launch_desc
         call.args_at == CONSTANT_ARGS ? clone_or_null(desc->args.data, desc->args.size) : NULL;
     kept.axes = desc->axes ? memory_string(desc->axes) : NULL;
     kept.ranks.items = clone_or_null(desc->ranks.items, desc->ranks.count * desc->ranks.item_size);
+    step->recordable_count += is_recordable;
     VEC_PUSH(&step->calls, call);
     VEC_PUSH(&step->descs, kept);
 }
@@ -166,11 +169,9 @@ static tsr_partition *partition_moved(const tsr_partition *model, tsr_region *wh
 /* A partition's key changes if its pieces get other homes. */
 const struct step_handle *step_bind(tsr_step *step, const void *args) {
     struct digest key = digest_add(step->entry, step->calls.count);
-    for (size_t p = 0; p < step->parameters.count; p++) {
-        tsr_region *region = step->regions[p];
-        if (step->parameters.at[p].is_cut) region_expect_cut(region, &step->parameters.at[p].cut);
-        key = digest_add(key, region->key.a + region->root->recording_key);
-    }
+    for (size_t p = 0; p < step->parameters.count; p++)
+        if (step->parameters.at[p].is_cut)
+            region_expect_cut(step->regions[p], &step->parameters.at[p].cut);
     VEC_EACH(used, &step->handles) {
         const struct handle *handle = handle_from_program(used->handle);
         if (handle->destroyed) return used;
@@ -183,6 +184,49 @@ const struct step_handle *step_bind(tsr_step *step, const void *args) {
         if (step->calls.at[c].args_at != CONSTANT_ARGS)
             step->descs.at[c].args.data = (const char *)args + step->calls.at[c].args_at;
     return NULL;
+}
+
+static struct digest add_region_key(struct digest key, const tsr_region *region) {
+    return digest_add(key, region->key.a + region->root->recording_key);
+}
+
+/* A part of a run has a key that leaves out the regions which only other calls use. */
+struct digest step_key(const tsr_step *step, struct step_calls calls) {
+    struct digest key = digest_add(step->key, calls.first << 32 | calls.end);
+    if (calls.end - calls.first == step->calls.count) {
+        for (size_t p = 0; p < step->parameters.count; p++)
+            key = add_region_key(key, step->regions[p]);
+        return calls.end && step->recordable_count == calls.end ? key : DIGEST_EMPTY;
+    }
+    for (size_t c = calls.first; c < calls.end; c++)
+        for (size_t a = 0; a < step->descs.at[c].access.count; a++) {
+            int p = step->calls.at[c].parameters[a];
+            if (p != FIXED_HANDLE) key = add_region_key(key, step->regions[p]);
+        }
+    return key;
+}
+
+static bool uses_new_storage(const tsr_step *step, size_t call) {
+    for (size_t a = 0; a < step->descs.at[call].access.count; a++) {
+        int p = step->calls.at[call].parameters[a];
+        if (p != FIXED_HANDLE && step->parameters.at[p].has_new_storage) return true;
+    }
+    return false;
+}
+
+struct step_calls step_calls_from(const tsr_step *step, size_t first) {
+    size_t end = first;
+    while (end < step->calls.count && step->calls.at[end].is_recordable &&
+           !uses_new_storage(step, end))
+        end++;
+    return (struct step_calls){first, end};
+}
+
+const struct root *step_bound_root(const tsr_step *step, size_t call, size_t access) {
+    int p = step->calls.at[call].parameters[access];
+    const tsr_access *accesses = step->descs.at[call].access.items;
+    return p == FIXED_HANDLE ? target_region(target_from_program(accesses[access].target))->root
+                             : step->regions[p]->root;
 }
 
 tsr_launch_desc step_bound_call(tsr_step *step, size_t index) {

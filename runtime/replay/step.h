@@ -17,6 +17,7 @@ enum step_handle_kind { HANDLE_TASK, HANDLE_REGION, HANDLE_PARTITION };
 struct step_call {
     enum step_call_kind { STEP_LAUNCH, STEP_INDEX_LAUNCH, STEP_FILL } kind;
     int64_t args_at; /* within a run's arguments; or CONSTANT_ARGS */
+    bool is_recordable;
     int *parameters; /* for each access: the one that its target was made from, or FIXED_HANDLE */
 };
 
@@ -27,11 +28,13 @@ struct tsr_step {
     size_t args_size;
     VEC(struct step_parameter {
         struct digest root_key;
+        bool has_new_storage; /* in the present run, if that is not replayed */
         bool is_cut;
         struct tiling cut; /* of the first dense partition that a call uses */
     }) parameters;
     struct table parameters_by_region;
     VEC(struct step_call) calls;
+    size_t recordable_count; /* of those */
     /* For each call. They own what they point to, except for the arguments of a run. A fill has its
      * region as one access, and its value as `args`. */
     VEC(tsr_launch_desc) descs;
@@ -44,7 +47,7 @@ struct tsr_step {
 
     /* Of the present run. */
     tsr_region **regions;
-    struct digest key; /* of its recordings */
+    struct digest key; /* of all but those */
     VEC(tsr_access) accesses;
 };
 
@@ -57,7 +60,8 @@ void step_drop(void *site, void *object); /* suits table_clear */
 int step_parameter_of(const tsr_step *step, tsr_target target);
 
 /* Appends a copy of a call that has been checked. Its handles are as the program gave them. */
-void step_append(tsr_step *step, enum step_call_kind kind, const tsr_launch_desc *desc);
+void step_append(tsr_step *step, enum step_call_kind kind, const tsr_launch_desc *desc,
+                 bool is_recordable);
 
 static inline const tsr_region *step_handle_region(const struct step_handle *used) {
     const void *object = handle_address(used->handle);
@@ -70,3 +74,14 @@ const struct step_handle *step_bind(tsr_step *step, const void *args);
 
 /* A call as the present run makes it. The result is valid until this is next called. */
 tsr_launch_desc step_bound_call(tsr_step *step, size_t index);
+const struct root *step_bound_root(const tsr_step *step, size_t call, size_t access);
+
+/* Consecutive calls of a run, which are recorded and replayed as one. Usually they are all. */
+struct step_calls {
+    size_t first, end;
+};
+
+struct digest step_key(const tsr_step *step, struct step_calls calls); /* empty if they cannot be */
+
+/* The calls from `first` up to one that cannot be recorded, or that uses new storage. */
+struct step_calls step_calls_from(const tsr_step *step, size_t first);

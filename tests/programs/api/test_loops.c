@@ -170,6 +170,62 @@ static int read_every_iteration(void) {
     return tsr_finalize(rt) != TSR_OK;
 }
 
+enum { SWEEPS = 40, TILES = 1000, TILE = 4 };
+
+static tsr_status add_ends(tsr_call *call) {
+    tsr_view in = tsr_call_view(call, 0), out = tsr_call_view(call, 1);
+    for (int64_t i = out.lo[0]; i < out.hi[0]; i++)
+        TSR_AT(uint64_t, out, i) =
+            TSR_AT(uint64_t, in, in.lo[0]) + TSR_AT(uint64_t, in, in.hi[0] - 1) + 1;
+    return TSR_OK;
+}
+
+/* Each tile has its own launch, whose two points exchange halos. */
+static int sweep_tiles(void) {
+    static tsr_partition *halves[2][TILES][2];
+    static uint64_t values[TILES * TILE];
+    tsr_runtime *rt = tsr_init();
+    tsr_task *task = tsr_task_create(rt, .cpu = add_ends);
+    tsr_region *arrays[2];
+    for (int a = 0; a < 2; a++) {
+        arrays[a] =
+            tsr_region_create(rt, .dtype = TSR_U64, .shape = TSR_SHAPE((int64_t)TILES * TILE));
+        for (int64_t t = 0; t < TILES; t++)
+            for (int halo = 0; halo < 2; halo++)
+                halves[a][t][halo] = tsr_partition_create(
+                    tsr_subregion(arrays[a], TSR_POINT(t * TILE), TSR_POINT((t + 1) * TILE)),
+                    .blocks = TSR_SHAPE(2), .halo = TSR_SHAPE(halo));
+    }
+    for (int sweep = 0; sweep < SWEEPS; sweep++)
+        for (int t = 0; t < TILES; t++)
+            tsr_index_launch(rt, .task = task,
+                             .access = TSR_ACCESS(TSR_READ(halves[sweep % 2][t][1]),
+                                                  TSR_WRITE(halves[1 - sweep % 2][t][0])));
+    REQUIRE(!tsr_region_read(arrays[SWEEPS % 2], values, sizeof values));
+    for (int i = 0; i < TILES * TILE; i++)
+        REQUIRE(values[i] == (UINT64_C(1) << SWEEPS) - 1);
+    return tsr_finalize(rt) != TSR_OK;
+}
+
+/* One launch comes after each of many others, which leave its data in as many states. */
+static int meet_many_states(void) {
+    struct loop loop = loop_start();
+    tsr_task *task = tsr_task_create(loop.rt, .name = "add_first", .cpu = add_first);
+    tsr_partition *whole = tsr_partition_create(loop.total, .blocks = TSR_SHAPE(1));
+    loop.model_total = 5;
+    tsr_region_fill(loop.total, TSR_VALUE(loop.model_total));
+    for (int iteration = 0; iteration < ITERATIONS; iteration++) {
+        int at = iteration % PIECES * (WIDTH / PIECES);
+        tsr_region *one = tsr_subregion(loop.arrays[0], TSR_POINT(at), TSR_POINT(at + 1));
+        tsr_index_launch(loop.rt, .task = task,
+                         .access = TSR_ACCESS(TSR_READ(whole), TSR_READ_WRITE(one)));
+        loop.model[0][at] += loop.model_total;
+        launch_blur(&loop, 0, (uint64_t)iteration);
+        launch_blur(&loop, 1, 1);
+    }
+    return loop_end(&loop);
+}
+
 static tsr_status fail_late(tsr_call *call) {
     return *(const int *)tsr_call_args(call) == ITERATIONS ? tsr_call_fail(call, "too late")
                                                            : TSR_OK;
@@ -242,6 +298,8 @@ static int is_refused_after_all(void) {
 static const struct scenario scenarios[] = {{"steady", steady},
                                             {"irregular", irregular},
                                             {"probed", read_every_iteration},
+                                            {"tiles", sweep_tiles},
+                                            {"states", meet_many_states},
                                             {"fails", fails_on_another_line},
                                             {"replay-after", replay_follows_a_failure},
                                             {"single-after", single_follows_a_failure},
@@ -292,6 +350,22 @@ static void test_reading_one_element_leaves_a_loop_replayed(void **state) {
     job_result_free(&job);
 }
 
+static void test_many_launches_that_exchange_messages_are_replayed(void **state) {
+    (void)state;
+    struct job_result job = JOB(2, .scenario = "tiles");
+    assert_status(&job.run, 0);
+    assert_true(stats_count(job.stats, "replays") > 2 * SWEEPS * TILES / 2);
+    job_result_free(&job);
+}
+
+static void test_a_launch_that_meets_many_states_is_replayed(void **state) {
+    (void)state;
+    struct job_result job = JOB(2, .scenario = "states");
+    assert_status(&job.run, 0);
+    assert_true(stats_count(job.stats, "replays") > 2 * 3 * ITERATIONS * 85 / 100);
+    job_result_free(&job);
+}
+
 static void test_a_replayed_task_names_its_own_line(void **state) {
     (void)state;
     struct job_result job = JOB(0, .scenario = "fails");
@@ -322,6 +396,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_loops_agree_with_the_model),
         cmocka_unit_test(test_reuse_changes_only_its_own_counts),
         cmocka_unit_test(test_reading_one_element_leaves_a_loop_replayed),
+        cmocka_unit_test(test_many_launches_that_exchange_messages_are_replayed),
+        cmocka_unit_test(test_a_launch_that_meets_many_states_is_replayed),
         cmocka_unit_test(test_a_replayed_task_names_its_own_line),
         cmocka_unit_test(test_no_task_runs_on_what_a_failed_one_left),
         cmocka_unit_test(test_a_repeated_launch_is_still_checked),

@@ -150,6 +150,19 @@ static int diverges(void) {
     return run_until((struct scalars){(uint64_t)tsr_rank(rt), 0});
 }
 
+static int diverges_in_adding(void) {
+    rt = tsr_init();
+    tsr_region *x = array("x");
+    tsr_step *step = tsr_step_create(rt, .parameters = TSR_REGIONS(x));
+    tsr_task *task = tsr_task_create(rt, .cpu = shift);
+    tsr_partition *pieces = blocks(x, 0);
+    if (tsr_rank(rt) == 0)
+        tsr_step_add_fill(step, tsr_fields(x, "a"), TSR_VALUE((uint64_t){1}));
+    else
+        tsr_step_add_index_launch(step, .task = task, .access = TSR_ACCESS(TSR_WRITE(pieces)));
+    return tsr_finalize(rt) != TSR_OK;
+}
+
 static int refused(void) {
     refusals_begin();
     tsr_region *x = array("x"), *other = array("other");
@@ -196,9 +209,10 @@ static int refused(void) {
     return refusals_end();
 }
 
-static const struct scenario scenarios[] = {SCENARIO(chain),   SCENARIO(chain_with_single_task),
-                                            SCENARIO(fails),   SCENARIO(diverges),
-                                            SCENARIO(refused), {NULL, NULL}};
+static const struct scenario scenarios[] = {
+    SCENARIO(chain),    SCENARIO(chain_with_single_task), SCENARIO(fails),
+    SCENARIO(diverges), SCENARIO(diverges_in_adding),     SCENARIO(refused),
+    {NULL, NULL}};
 
 static void test_runs_agree_with_the_model(void **state) {
     (void)state;
@@ -229,6 +243,15 @@ static void test_ranks_that_give_other_scalars_are_caught(void **state) {
     job_result_free(&job);
 }
 
+static void test_ranks_that_add_other_calls_are_told_which(void **state) {
+    (void)state;
+    struct job_result job = JOB(2, .scenario = "diverges_in_adding");
+    assert_int_not_equal(job.run.status, 0);
+    assert_non_null(strstr(job.run.err, "tsr_step_add_fill"));
+    assert_non_null(strstr(job.run.err, "tsr_step_add_index_launch"));
+    job_result_free(&job);
+}
+
 static void test_mistakes_are_refused(void **state) {
     (void)state;
     assert_each_is_reported_once("refused", 16);
@@ -240,6 +263,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_runs_agree_with_the_model),
         cmocka_unit_test(test_a_failure_names_the_line_that_added_the_launch),
         cmocka_unit_test(test_ranks_that_give_other_scalars_are_caught),
+        cmocka_unit_test(test_ranks_that_add_other_calls_are_told_which),
         cmocka_unit_test(test_mistakes_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

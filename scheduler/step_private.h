@@ -17,6 +17,7 @@ struct op {
     enum try_result (*try_node)(struct node *node);
     size_t args_at;
     uint64_t started; /* iterations in which its node's function has been called */
+    uint64_t joined;  /* likewise, in which it has been given to `start_together` */
 
     _Alignas(CACHE_LINE) _Atomic uint64_t ended; /* iterations */
 
@@ -49,6 +50,8 @@ struct step_schedule {
     uint64_t period;
     uint64_t depth_mask; /* arguments and renewed nodes are kept for 1 more iteration than this */
     size_t args_size;
+    int stride; /* so many calls in a row are independent, and are run together */
+    void (*start_together)(struct node *const *nodes, int count);
     char *args;
     size_t op_count; /* with the gaps between lists */
     struct op *ops;
@@ -63,6 +66,7 @@ struct step_schedule {
     uint64_t call; /* the next one of that iteration */
     uint64_t room; /* calls below this may be released */
     uint64_t window;
+    int calls_held; /* since core 0's list was last run */
     bool has_stalled;
     uint64_t forgiven_at; /* the call from which past losses of the core no longer count */
     struct renewal {

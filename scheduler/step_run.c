@@ -65,12 +65,45 @@ static bool start_inline(struct op *op, struct node *node, uint64_t iteration) {
     return true;
 }
 
+static inline bool is_ready(const struct op *op, uint64_t iteration) {
+    for (const struct op_wait *wait = op->waits; wait < op->waits + op->wait_count; wait++)
+        if (atomic_load_explicit(wait->ended, memory_order_acquire) + wait->lag <= iteration)
+            return false;
+    return true;
+}
+
+static inline uint64_t call_at(const struct op_list *list, uint32_t at, uint64_t iteration) {
+    return iteration * list->schedule->period + list->ops[at].call;
+}
+
+/* Starts an operation's messages, with those of the next operations that are ready too. */
+static void start_messages(struct op_list *list, uint32_t at, uint64_t iteration) {
+    struct node *nodes[MOST_STARTED_TOGETHER];
+    int count = 0;
+    for (uint32_t left = list->lookahead; left && count < list->schedule->stride; left--) {
+        struct op *op = &list->ops[at];
+        if (op->try_node) {
+            if (call_at(list, at, iteration) >= list->released) break;
+            if (op->joined <= iteration && op->started <= iteration &&
+                atomic_load_explicit(&op->ended, memory_order_acquire) == iteration &&
+                is_ready(op, iteration)) {
+                op->joined = iteration + 1;
+                nodes[count++] = op_node(list->schedule, op, iteration);
+            }
+        }
+        if (++at == list->count) at = 0, iteration++;
+    }
+    list->schedule->start_together(nodes, count);
+}
+
 /* A worker that `spins` will come back soon, so it need not post a message that has to wait. */
 static inline bool run_node(struct op_list *list, struct op *op, uint64_t iteration, bool spins) {
     const struct step_schedule *schedule = list->schedule;
     struct node *node = op_prepare(schedule, op, iteration);
     if (node->kind == NODE_TASK) return node->run(node, &host_queue);
     if (op->try_node && spins && !graph_failed(schedule->graph)) {
+        if (schedule->stride > 1 && op->joined <= iteration)
+            start_messages(list, (uint32_t)(op - list->ops), iteration);
         enum try_result result = op->try_node(node);
         list->has_polled |= result == TRY_AGAIN;
         if (result != TRY_MUST_RUN) return result == TRY_ENDED;
@@ -80,10 +113,7 @@ static inline bool run_node(struct op_list *list, struct op *op, uint64_t iterat
 
 /* For an operation that has been released and has not ended. Returns whether it now has. */
 static inline bool try_op(struct op_list *list, struct op *op, uint64_t iteration, bool spins) {
-    if (op->started > iteration) return false;
-    for (const struct op_wait *wait = op->waits; wait < op->waits + op->wait_count; wait++)
-        if (atomic_load_explicit(wait->ended, memory_order_acquire) + wait->lag <= iteration)
-            return false;
+    if (op->started > iteration || !is_ready(op, iteration)) return false;
     if (op->nodes && !run_node(list, op, iteration, spins)) return false;
     atomic_store_explicit(&op->ended, iteration + 1, memory_order_release);
     list->owes_wakeup = true;
@@ -96,10 +126,6 @@ static inline bool has_ended(const struct op *op, uint64_t iteration) {
 
 /* ---- Lists ---- */
 
-static inline uint64_t call_at(const struct op_list *list, uint32_t at, uint64_t iteration) {
-    return iteration * list->schedule->period + list->ops[at].call;
-}
-
 /* The first call that the list has not finished. */
 static inline uint64_t next_call(const struct op_list *list) {
     return list->count ? call_at(list, list->at, list->iteration) : UINT64_MAX / 2;
@@ -110,15 +136,18 @@ static inline bool is_released(struct op_list *list, uint64_t call) {
                                                 &list->schedule->released, memory_order_acquire));
 }
 
+/* Messages that were sent together are received in order, which is the cheapest. No earlier call
+ * can depend on a later one's. */
 static bool look_ahead(struct op_list *list, bool spins) {
     uint32_t at = list->at;
-    uint64_t iteration = list->iteration;
+    uint64_t iteration = list->iteration, first = next_call(list);
     bool any = false;
     for (uint32_t seen = 1; seen < list->lookahead; seen++) {
         if (++at == list->count) at = 0, iteration++;
-        if (call_at(list, at, iteration) >= list->released) break;
-        any |=
-            !has_ended(&list->ops[at], iteration) && try_op(list, &list->ops[at], iteration, spins);
+        struct op *op = &list->ops[at];
+        uint64_t call = call_at(list, at, iteration);
+        if (call >= list->released || (spins && op->joined > iteration && call > first)) break;
+        any |= !has_ended(op, iteration) && try_op(list, op, iteration, spins);
     }
     return any;
 }
@@ -381,8 +410,11 @@ void step_run_end_call(struct step_schedule *schedule) {
     atomic_store_explicit(&schedule->released, list->released, memory_order_release);
     list->owes_wakeup = true;
     wake_if_seen_asleep(workers, list);
-    advance(list, workers->spin);
-    wake_if_seen_asleep(workers, list);
+    if (++schedule->calls_held == schedule->stride) {
+        schedule->calls_held = 0;
+        advance(list, workers->spin);
+        wake_if_seen_asleep(workers, list);
+    }
     spin_unlock(&workers->cores->step_lock);
 }
 

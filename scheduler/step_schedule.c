@@ -119,12 +119,29 @@ static void list_renewals(struct step_schedule *schedule, const struct step_desc
                     (struct renewal){desc->ops.at[o].renew, schedule->in_order[o]};
 }
 
+/* The least distance in calls from an operation to one of another call that it follows. */
+static int choose_stride(const struct step_schedule *schedule, const struct step_desc *desc) {
+    int least = (int)min64(desc->period, MOST_STARTED_TOGETHER);
+    bool has_messages = false;
+    VEC_EACH(op, &desc->ops) {
+        has_messages |= op->try_node != NULL;
+        for (size_t w = op->first_wait; w < op->end_wait; w++) {
+            struct step_wait wait = desc->waits.at[w];
+            int distance = (int)wait.lag * desc->period + op->call - desc->ops.at[wait.op].call;
+            if (distance && distance < least) least = distance;
+        }
+    }
+    return has_messages && desc->start_together && schedule->list_count == 1 ? least : 1;
+}
+
 struct step_schedule *step_schedule_create(struct graph *graph, const struct step_desc *desc) {
     struct step_schedule *schedule = memory_lines(sizeof *schedule);
     schedule->graph = graph;
     schedule->program_cpu = -1;
     schedule->period = (uint64_t)desc->period;
     make_lists(schedule, desc);
+    schedule->stride = choose_stride(schedule, desc);
+    schedule->start_together = desc->start_together;
 
     schedule->window = (uint64_t)max64(LEAST_WINDOW, 2 * (int64_t)schedule->list_count);
     uint64_t depth = 1;

@@ -16,6 +16,10 @@
  * way ahead for others that need not. So independent messages travel together, and no send is held
  * up by a receive of the same call. The program's thread runs the list of core 0 as it makes calls.
  *
+ * A lone worker whose consecutive calls are independent, as four sums may be, runs its list only
+ * after every few calls. The messages that are then ready are sent together, in about the time of
+ * one.
+ *
  * To the graph, a whole *run* of calls is one node. A run opens only when the graph is empty. It is
  * closed by any new node, by any wait, and by the standby worker if the program stops making calls.
  * Its node ends when the released calls have, and every later node follows it.
@@ -49,11 +53,15 @@ struct step_op_desc {
     size_t room; /* bytes for `prepare` to use, from the first cache line after the node */
 };
 
+enum { MOST_STARTED_TOGETHER = 8 };
+
 struct step_desc {
     int period;
     size_t args_size; /* of one iteration; a multiple of the greatest alignment */
     VEC(struct step_op_desc) ops;
     VEC(struct step_wait) waits;
+    /* Or NULL. It may be called for a few nodes that have `try_node`, before their first tries. */
+    void (*start_together)(struct node *const *nodes, int count);
 };
 
 struct step_schedule *step_schedule_create(struct graph *graph, const struct step_desc *desc);

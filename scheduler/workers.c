@@ -41,10 +41,28 @@ static void wake_worker(const struct core *near, bool brief) {
     if (standby == STANDBY_ASLEEP || (standby == STANDBY_RESTING && !brief)) standby_wake(workers);
 }
 
+static bool is_prioritised(const struct core *core) {
+    return atomic_load_explicit(&core->all->prioritised, memory_order_relaxed);
+}
+
+/* The priority of the queue's first task, or less than any if it is empty. */
+static int64_t top_priority(const struct ready *ready) {
+    return atomic_load(&ready->count) ? atomic_load_explicit(&ready->top, memory_order_relaxed)
+                                      : INT64_MIN;
+}
+
+static struct ready *urgent_queue(struct workers *workers) {
+    return &workers->cores[atomic_load_explicit(&workers->urgent, memory_order_relaxed)].ready;
+}
+
 void workers_push(struct workers *workers, struct node *node) {
     struct core *core = &workers->cores[node->worker];
     bool brief = node->brief;
+    int priority = node->priority;
     ready_push(&core->ready, node);
+    if (workers->count > NEAR_QUEUES && is_prioritised(core) &&
+        priority > top_priority(urgent_queue(workers)))
+        atomic_store_explicit(&workers->urgent, core->index, memory_order_relaxed);
     wake_worker(core, brief);
 }
 
@@ -75,27 +93,23 @@ bool workers_any_idle(struct workers *workers) {
            atomic_load_explicit(&workers->standby, memory_order_relaxed) != STANDBY_WORKING;
 }
 
-/* The nearest of the queues with the highest priority, or NULL if all are empty. */
-static struct ready *most_urgent(const struct core *core) {
+/* The nearest queue with the highest priority, among the near ones and the urgent one; or NULL if
+ * those are empty. An idle worker that keeps to the near queues does not watch the urgent one. */
+static struct ready *most_urgent(const struct core *core, bool looks_far) {
     struct ready *best = NULL;
-    int top = 0;
-    for (int turn = 0; turn < core->all->count; turn++) {
+    int64_t top = INT64_MIN;
+    for (int turn = 0; turn < near_count(core->all); turn++) {
         struct ready *ready = &neighbour(core, turn)->ready;
-        if (!atomic_load(&ready->count)) continue;
-        int priority = atomic_load_explicit(&ready->top, memory_order_relaxed);
-        if (best && priority <= top) continue;
-        best = ready;
-        top = priority;
+        int64_t priority = top_priority(ready);
+        if (priority > top) best = ready, top = priority;
     }
-    return best;
-}
-
-static bool is_prioritised(const struct core *core) {
-    return atomic_load_explicit(&core->all->prioritised, memory_order_relaxed);
+    if (core->all->count <= NEAR_QUEUES || !(best || looks_far)) return best;
+    struct ready *far = urgent_queue(core->all);
+    return top_priority(far) > top ? far : best;
 }
 
 static inline struct node *take_from_nearest(struct core *core, bool only_brief, int queues) {
-    struct ready *urgent = is_prioritised(core) ? most_urgent(core) : NULL;
+    struct ready *urgent = is_prioritised(core) ? most_urgent(core, queues > NEAR_QUEUES) : NULL;
     struct node *node = urgent ? ready_pop(urgent, only_brief) : NULL;
     if (urgent && only_brief) return node;
     for (int turn = 0; !node && turn < queues; turn++) {
@@ -136,7 +150,7 @@ static bool must_queue(struct core *core, const struct node *freed) {
         atomic_store_explicit(&core->bypasses, bypasses, memory_order_relaxed);
         if (bypasses % BYPASSES_A_TURN == 0) return true;
     }
-    const struct ready *urgent = is_prioritised(core) ? most_urgent(core) : NULL;
+    const struct ready *urgent = is_prioritised(core) ? most_urgent(core, true) : NULL;
     return urgent && atomic_load(&urgent->top) > freed->priority;
 }
 

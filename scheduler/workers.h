@@ -79,6 +79,8 @@ struct workers {
 
     _Alignas(CACHE_LINE) atomic_int thieves; /* idle workers that watch every queue */
 
+    _Alignas(CACHE_LINE) atomic_int urgent; /* the core that was last given the most urgent task */
+
     _Alignas(CACHE_LINE) atomic_bool step_has_sleepers;
 
     _Alignas(CACHE_LINE) atomic_bool program_is_active;

@@ -4,7 +4,8 @@
  * A node's uses say which boxes of which instances it reads and writes (see dependences.h). Two
  * iterations are gone through, and the second one's nodes find their predecessors among both. Where
  * many nodes wait for the same many others, as after a launch that reads all of an array, one
- * operation with no node waits for those, and the rest wait for it. */
+ * operation with no node waits for those, and the rest wait for it. On many workers such joins
+ * form a tree. */
 #include "runtime/replay/recording.h"
 
 /* A node costs about this much more in the graph. But there idle workers take the nodes of busy
@@ -13,6 +14,8 @@ enum { GRAPH_NODE_NS = 400, STEALING_GAIN = 20 };
 
 /* Views that are made ahead save time only while they stay in a core's cache. */
 enum { VIEW_BYTES_A_WORKER = 128 << 10 };
+
+_Static_assert((int)MOST_STARTED_TOGETHER <= MOST_SENT_TOGETHER, "all can be sent together");
 
 enum { MOST_NODES = 1 << 17, NO_WORKER_YET = -1 };
 
@@ -29,7 +32,7 @@ struct known_use {
 
 struct compiler {
     struct step_desc desc;
-    bool may_join;
+    int workers; /* 0 if there are to be no joins */
     VEC(struct source_node {
         const struct store_recording *stores;
         const struct recorded_node *recorded;
@@ -191,22 +194,52 @@ static uint32_t add_op(struct compiler *compiler, struct step_op_desc op,
     return (uint32_t)desc->ops.count - 1;
 }
 
+static int compare_positions(const void *a, const void *b) {
+    uint32_t x = *(const uint32_t *)a, y = *(const uint32_t *)b;
+    return (x < y) - (x > y);
+}
+
+/* The operation that waits for these. Joins of the same predecessors are one. */
+static uint32_t join_of(struct compiler *compiler, position_list waits, int call) {
+    struct digest key = digest_bytes(DIGEST_EMPTY, waits.at, waits.count * sizeof *waits.at);
+    uint32_t *join = table_find(&compiler->joins, key);
+    if (!join) {
+        *(join = NEW(uint32_t)) =
+            add_op(compiler, (struct step_op_desc){.call = call, .worker = NO_WORKER_YET}, &waits);
+        table_insert(&compiler->joins, key, join);
+    }
+    return *join | IS_OP;
+}
+
+/* Replaces predecessors by joins of neighbouring ones, until no join reads more than a few workers'
+ * cache lines. */
+static void join_in_groups(struct compiler *compiler, position_list *found, int call) {
+    enum { FAN_IN = 8 };
+    if (compiler->workers > FAN_IN)
+        qsort(found->at, found->count, sizeof *found->at, compare_positions);
+    for (size_t workers = (size_t)compiler->workers; workers > FAN_IN && found->count > FAN_IN;
+         workers = found->count) {
+        size_t size = (found->count + workers - 1) / workers * FAN_IN, groups = 0;
+        for (size_t first = 0; first < found->count; first += size) {
+            size_t left = found->count - first;
+            found->at[groups++] = join_of(
+                compiler, (position_list){found->at + first, .count = left < size ? left : size},
+                call);
+        }
+        found->count = groups;
+    }
+}
+
 /* Moves the predecessors that have been found to the node's waits, through a join if they are many.
  */
 static void take_found(struct compiler *compiler, int call) {
     position_list *found = &compiler->found;
-    if (found->count < JOIN_FROM || !compiler->may_join) {
+    if (found->count < JOIN_FROM || !compiler->workers) {
         VEC_EACH(position, found)
             VEC_PUSH(&compiler->waits, *position);
     } else {
-        struct digest key = digest_bytes(DIGEST_EMPTY, found->at, found->count * sizeof *found->at);
-        uint32_t *join = table_find(&compiler->joins, key);
-        if (!join) {
-            *(join = NEW(uint32_t)) = add_op(
-                compiler, (struct step_op_desc){.call = call, .worker = NO_WORKER_YET}, found);
-            table_insert(&compiler->joins, key, join);
-        }
-        VEC_PUSH(&compiler->waits, *join | IS_OP);
+        join_in_groups(compiler, found, call);
+        VEC_PUSH(&compiler->waits, join_of(compiler, *found, call));
     }
     found->count = 0;
 }
@@ -226,11 +259,6 @@ static void find_predecessors(struct compiler *compiler, struct known_use *known
         }
         take_found(compiler, call);
     }
-}
-
-static int compare_positions(const void *a, const void *b) {
-    uint32_t x = *(const uint32_t *)a, y = *(const uint32_t *)b;
-    return (x < y) - (x > y);
 }
 
 /* The latest comes first, since it is the likeliest not to have ended. An operation follows its own
@@ -282,16 +310,17 @@ static void add_ops(struct compiler *compiler) {
         wait->op = wait->op & IS_OP ? wait->op & ~(uint32_t)IS_OP : compiler->nodes.at[wait->op].op;
 }
 
-/* An operation that is not a task goes to the worker of the first that waits for it in its own
- * call. Any other, such as a send, goes to that of its latest predecessor. */
+/* An operation that is not a task goes to the worker of the first task that waits for it in its own
+ * call. Any other, such as a send or a branch of a tree, goes to that of its latest predecessor. */
 static void assign_workers(struct step_desc *desc) {
     struct step_op_desc *ops = desc->ops.at;
     int *wanted_by = NEW_ARRAY(int, desc->ops.count); /* 1 more than the worker; or 0 */
     for (size_t o = desc->ops.count; o-- > 0;) {
-        if (ops[o].worker == NO_WORKER_YET) ops[o].worker = wanted_by[o] - 1;
-        for (size_t w = ops[o].first_wait; w < ops[o].end_wait; w++) {
+        bool is_task = ops[o].worker != NO_WORKER_YET;
+        if (!is_task) ops[o].worker = wanted_by[o] - 1;
+        for (size_t w = ops[o].first_wait; is_task && w < ops[o].end_wait; w++) {
             struct step_wait wait = desc->waits.at[w];
-            if (!wait.lag && ops[wait.op].call == ops[o].call && ops[o].worker != NO_WORKER_YET)
+            if (!wait.lag && ops[wait.op].call == ops[o].call)
                 wanted_by[wait.op] = ops[o].worker + 1;
         }
     }
@@ -340,7 +369,7 @@ static void compile_calls(struct compiler *compiler, struct loop_call *calls, in
 }
 
 struct step_desc loop_find_waits(struct loop_call *calls, int period) {
-    struct compiler compiler = {.may_join = false};
+    struct compiler compiler = {.workers = 0};
     compile_calls(&compiler, calls, period);
     struct step_desc desc = compiler.desc;
     compiler.desc = (struct step_desc){0};
@@ -349,7 +378,7 @@ struct step_desc loop_find_waits(struct loop_call *calls, int period) {
 }
 
 struct step_schedule *loop_compile(tsr_runtime *rt, struct loop_call *calls, int period) {
-    struct compiler compiler = {.may_join = true};
+    struct compiler compiler = {.workers = rt->workers, .desc.start_together = exchange_nodes_send};
     if (!is_worthwhile(rt, calls, period)) return NULL;
     compiler.view_bytes = NEW_ARRAY(size_t, (size_t)rt->workers);
     compile_calls(&compiler, calls, period);

@@ -26,6 +26,10 @@ VIEWER_PACKAGES=(chromium graphviz python3-ipykernel)
 # shellcheck disable=SC2034
 MLIR_PACKAGES=(mlir-19-tools)
 
+# For the tests on OpenCL, whose device is PoCL's CPU. Without these they skip.
+# shellcheck disable=SC2034
+OPENCL_PACKAGES=(pocl-opencl-icd ocl-icd-libopencl1 opencl-c-headers)
+
 # For the checks of the ABI and of an installed copy.
 # shellcheck disable=SC2034
 INSTALL_PACKAGES=(abigail-tools clang cmake groff-base)

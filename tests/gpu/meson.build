@@ -16,10 +16,11 @@ if cc.has_header_symbol('nvml.h', 'nvmlDeviceGetGpuFabricInfoV', dependencies: c
 endif
 
 gpu_tests = {}
-foreach name : ['abi', 'backend', 'blas', 'code', 'convert', 'device', 'fabric', 'gemm', 'jit',
-  'nccl', 'nccl_settings', 'ptx', 'schedules', 'simplify', 'steps']
+foreach name : ['abi', 'backend', 'blas', 'code', 'convert', 'device', 'fabric', 'gemm', 'hip_abi',
+  'jit', 'nccl', 'nccl_settings', 'opencl_abi', 'ptx', 'schedules', 'simplify', 'steps']
   gpu_tests += {name: executable('test-' + name, name + '.c',
-    c_args: [gpu_test_args, name == 'abi' ? abi_args : []],
+    c_args: [gpu_test_args,
+      {'abi': abi_args, 'hip_abi': ['-idirafter', '/opt/rocm/include']}.get(name, [])],
     link_with: gpu_test_support,
     implicit_include_directories: false,
     dependencies: [gpu_test_deps, cuda_headers])}
@@ -31,6 +32,8 @@ fake_nvml = shared_library('nvidia-ml', 'fake_nvml.c', soversion: '1',
 # These need no GPU.
 test('fabric', gpu_tests['fabric'], args: fake_nvml, suite: 'kernels', timeout: 30)
 test('cuda-abi', gpu_tests['abi'], suite: 'kernels', timeout: 30)
+test('hip-abi', gpu_tests['hip_abi'], suite: 'kernels', timeout: 30)
+test('opencl-abi', gpu_tests['opencl_abi'], suite: 'kernels', timeout: 30)
 test('ptx', gpu_tests['ptx'], args: ptxas.found() ? [ptxas.full_path()] : [], suite: 'kernels',
   timeout: 60)
 foreach backend : ['host', 'minimal']
@@ -206,3 +209,34 @@ test('lint', gpu_tests['lint'], suite: 'kernels', timeout: 120,
     nvcc.found() ? nvcc.full_path() : ''])
 test('lint-driver', gpu_tests['lint'], args: [tsr_lint, tiles_source], suite: 'gpu', timeout: 120)
 test('tiles', gpu_tests['tiles'], suite: 'gpu', env: gemm_env, timeout: 120)
+
+foreach name : ['hip', 'opencl']
+  gpu_tests += {name: executable('test-' + name, name + '.c',
+    c_args: gpu_test_args,
+    link_with: gpu_test_support,
+    implicit_include_directories: false,
+    dependencies: [gpu_test_deps, job_dep])}
+endforeach
+
+# These take any OpenCL device, such as PoCL's.
+on_opencl = {'env': pocl_env, 'suite': ['opencl', 'plain'], 'timeout': 180}
+test('backend-opencl', gpu_tests['backend'], args: 'opencl', kwargs: on_opencl)
+test('opencl', gpu_tests['opencl'], depends: [tsr_launch, tsr_info], kwargs: on_opencl)
+
+# This needs ROCm's own libraries, and no GPU.
+test('hip-rocm', gpu_tests['hip'], args: 'rocm', depends: tsr_info, suite: ['rocm', 'plain'],
+  timeout: 120)
+
+# The HIP back end, with its calls forwarded to a real CUDA driver or to the stand-in.
+subdir('hip_on_cuda')
+foreach suffix, random : {'': random_programs, '-stand-in': random_on_stand_ins}
+  env = environment({'XDG_CACHE_HOME': meson.current_build_dir() / 'cache'})
+  env.prepend('LD_LIBRARY_PATH', hip_on_cuda_folder + (suffix == '' ? '' : ':' + stand_in_folder))
+  how = {'env': env, 'depends': [tsr_launch, tsr_info, hip_on_cuda, stand_ins], 'timeout': 400,
+    'suite': suffix == '' ? 'gpu' : 'plain'}
+  test('backend-hip' + suffix, gpu_tests['backend'], args: 'hip', kwargs: how)
+  test('gpu-steps-hip' + suffix, gpu_tests['steps'], args: 'hip', kwargs: how)
+  test('random-programs-hip' + suffix, test_random, args: [random, 'hip'],
+    kwargs: how + (suffix == '' ? {'is_parallel': false, 'priority': -1} : {}))
+endforeach
+test('hip-stand-in', gpu_tests['hip'], args: 'stand-in', kwargs: how)

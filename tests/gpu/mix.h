@@ -15,6 +15,12 @@ static inline uint32_t mixed(uint32_t out, uint32_t in, uint32_t salt) {
     return out * 3 + (in ^ salt);
 }
 
+#define MIX_HIP                                                                                    \
+    "struct mix_ { unsigned *out; const unsigned *mirrored; unsigned salt; };\n"                   \
+    "extern \"C\" __global__ void mix(mix_ m) {\n"                                                 \
+    "    m.out[threadIdx.x] = m.out[threadIdx.x] * 3 + (*(m.mirrored - threadIdx.x) ^ m.salt);\n"  \
+    "}\n"
+
 #define MIX_PTX                                                                                    \
     ".version 7.0\n.target sm_70\n.address_size 64\n"                                              \
     ".visible .entry mix(.param .align 8 .b8 mix[24]) {\n"                                         \

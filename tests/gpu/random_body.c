@@ -11,7 +11,7 @@ static void work_kernel(const void *work) {
 }
 
 tsr_status work_enqueue(tsr_call *call, const struct work *work) {
-    stand_in_launch(tsr_call_cuda_stream(call), work_kernel, work, sizeof *work);
+    stand_in_launch(stream_of(call), work_kernel, work, sizeof *work);
     return TSR_OK;
 }
 
@@ -23,4 +23,10 @@ void *device_allocate(size_t size) {
 bool device_copy(void *to, const void *from, size_t size) {
     memcpy(to, from, size);
     return true;
+}
+
+/* This replaces the library's function. The tensor layer would add a check of HIP devices, whose
+ * generated kernels the stand-in cannot run. */
+void tsr_gpu_check_add(tsr_gpu_check *check) {
+    (void)check;
 }

@@ -1,5 +1,7 @@
 /* Whole steps as one CUDA graph, on any number of ranks, on a real GPU and on the stand-in alike.
- * The tests count the graphs that are launched, and the operations that run outside any. */
+ * The tests count the graphs that are launched, and the operations that run outside any.
+ *
+ * Usage: test-steps [hip] */
 #include "device/cuda/private.h"
 #include "runtime/call/call.h"
 #include "runtime/context/context.h"
@@ -184,8 +186,8 @@ static tsr_status hold(tsr_call *call) {
 /* The GPU's thread is held, or it would not wait for a program that has lost its core. Graphs
  * start where the loop was found, which may be in the middle of a step. */
 static void a_loop_is_one_launch_a_step(void **state) {
-    tsr_task *holder =
-        tsr_task_create(rt, .variants = TSR_VARIANTS({.cuda = hold, .never_replay = true}));
+    tsr_task *holder = tsr_task_create(
+        rt, .variants = TSR_VARIANTS({.cuda = hold, .hip = hold, .never_replay = true}));
     for (int round = 0; round < 3; round++) {
         start_counting();
         is_held = true;
@@ -208,21 +210,26 @@ static void one_rank_may_break_off(void **state) {
     array_check(&x, ranks);
 }
 
-int main(void) {
+int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_step_with_new_scalars_and_results_is_one_launch),
         cmocka_unit_test_setup(a_loop_is_one_launch_a_step, start_loop),
         cmocka_unit_test(one_rank_may_break_off),
     };
     setenv("CMOCKA_TEST_ABORT", "1", true); /* or the other ranks would wait */
+    if (argc > 1) {
+        if (!device_start_with(backend_of(TSR_PROCESSOR_HIP))) return status_without(error.text);
+        device_stop();
+        setenv("TSR_GPU", argv[1], true);
+    }
     if (!(rt = tsr_init())) return EXIT_FAILURE;
-    if (!tsr_has_gpu(rt))
-        return tsr_finalize(rt) ? EXIT_FAILURE : status_without("there is no GPU");
+    if (!tsr_gpu(rt)) return tsr_finalize(rt) ? EXIT_FAILURE : status_without("there is no GPU");
     ranks = tsr_rank_count(rt);
-    mixer = tsr_task_create(rt, .name = "mix",
-                            .variants =
-                                TSR_VARIANTS({.cuda = mix_task, .code = TSR_CODE(.ptx = MIX_PTX)}));
-    adder = tsr_task_create(rt, .name = "add", .cuda = add_task);
+    mixer = tsr_task_create(
+        rt, .name = "mix",
+        .variants = TSR_VARIANTS(
+            {.cuda = mix_task, .hip = mix_task, .code = TSR_CODE(.ptx = MIX_PTX, .hip = MIX_HIP)}));
+    adder = tsr_task_create(rt, .name = "add", .cuda = add_task, .hip = add_task);
     launch_graph = cuda_of(rt->gpu)->recent.cuGraphLaunch;
     cuda_of(rt->gpu)->recent.cuGraphLaunch = count_launch;
     int failed = cmocka_run_group_tests(tests, NULL, NULL);

@@ -12,3 +12,8 @@ test_support_dep = declare_dependency(link_with: test_support,
 
 # For tsr-launch --rsh, to play several hosts on this one.
 local_rsh = meson.current_source_dir() / 'local-rsh'
+
+# For tests on OpenCL. By default, PoCL compiles a kernel again for each size of block.
+pocl_env = {'POCL_WORK_GROUP_SPECIALIZATION': '0',
+  'POCL_CACHE_DIR': meson.project_build_root() / 'tests/gpu/cache/pocl',
+  'XDG_CACHE_HOME': meson.project_build_root() / 'tests/gpu/cache'}

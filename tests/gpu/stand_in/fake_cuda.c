@@ -201,8 +201,12 @@ static uint64_t map_shared(struct shared whose) {
 }
 
 static operation kernel_of(const struct CUfunc_st *function, unsigned threads, void **args) {
-    return (operation){DRIVER_NODE_KERNEL, function, threads,
-                       .argument = keep(memory_clone(args[0], function->argument_size))};
+    size_t start = function->addresses * sizeof(void *);
+    char *argument = keep(memory_zeroed(start + function->argument_size, 1));
+    for (size_t a = 0; a < function->addresses; a++)
+        memcpy(argument + a * sizeof(void *), args[a], sizeof(void *));
+    memcpy(argument + start, args[function->addresses], function->argument_size);
+    return (operation){DRIVER_NODE_KERNEL, function, threads, .argument = argument};
 }
 
 void stand_in_launch(struct CUstream_st *stream, void (*function)(const void *argument),

@@ -32,7 +32,7 @@ bool kernel_find(const char *name, struct CUfunc_st *kernel) {
             *kernel = (struct CUfunc_st){KIND_LIST, sizeof(struct move_list), action, dtype};
             if (!strcmp(name, ptx_list_name(action, dtype).text)) return true;
         }
-    return false;
+    return portable_find(name, kernel);
 }
 
 static bool run_mix(const struct mix *args, unsigned threads) {

@@ -6,6 +6,7 @@
  *   STAND_IN_FREE_MEMORY    how many bytes of a GPU's memory are free
  *   STAND_IN_NUMA_NODE      the NUMA node that a GPU's memory is, if it is one
  *   STAND_IN_INTEGRATED     1 if a GPU's memory is the host's
+ *   STAND_IN_LOSES_THREAD   if set, the kernels of device/portable/ run without their first thread
  *   STAND_IN_NCCL_VERSION   as ncclGetVersion gives it
  *   STAND_IN_NCCL_BLOCKS    if set, every call of NCCL's blocks as a first use does
  *   STAND_IN_NCCL_BROKEN    if set, ncclCommGetAsyncError reports a broken link */

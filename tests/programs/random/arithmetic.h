@@ -1,5 +1,5 @@
 /* The arithmetic that defines what a random program computes. The model and the tasks share it, and
- * it compiles as C and as CUDA C++.
+ * it compiles as C, as CUDA C++ and as OpenCL C.
  *
  * The model holds every value as an int64_t. Integer types use all their bits and wrap. Real
  * (floating-point) types keep to whole numbers for which every sum and product is exact, so the
@@ -8,8 +8,10 @@
  * a number's bytes. A complex number is a real one in both of its parts, so it is only summed. */
 #pragma once
 
+#ifndef __OPENCL_VERSION__
 #include <math.h>
 #include <tsr_runtime.h>
+#endif
 
 #ifdef __CUDACC__
 #define HOST_DEVICE static inline __host__ __device__

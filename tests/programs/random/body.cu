@@ -7,7 +7,7 @@ static __global__ void __launch_bounds__(THREADS)
 }
 
 tsr_status work_enqueue(tsr_call *call, const struct work *work) {
-    work_kernel<<<1, THREADS, 0, tsr_call_cuda_stream(call)>>>(*work);
+    work_kernel<<<1, THREADS, 0, stream_of(call)>>>(*work);
     cudaError_t status = cudaGetLastError();
     if (status == cudaSuccess) return TSR_OK;
     return tsr_call_fail(call, "the kernel did not start: %s", cudaGetErrorString(status));

@@ -2,7 +2,10 @@
  * views what model_point computes on the model's arrays. */
 #pragma once
 
+#ifndef __OPENCL_VERSION__
 #include "arithmetic.h"
+#define GLOBAL
+#endif
 
 #ifdef __CUDACC__
 #include <cuda_bf16.h>
@@ -29,14 +32,21 @@ struct work {
     struct operand operands[MAX_OPERANDS];
 };
 
-/* Enqueues the work on the call's stream. */
+#ifndef __OPENCL_VERSION__
+/* Enqueues the work on the call's stream. A HIP stream must be one of tests/gpu/hip_on_cuda. */
 TSR_LINKAGE_ tsr_status work_enqueue(tsr_call *call, const struct work *work);
 
 /* The program's own GPU memory, or NULL; and a copy to or from it, which blocks. */
 TSR_LINKAGE_ void *device_allocate(size_t size);
 TSR_LINKAGE_ bool device_copy(void *to, const void *from, size_t size);
 
-/* ---- What differs between the processors ---- */
+static inline struct CUstream_st *stream_of(tsr_call *call) {
+    struct CUstream_st *stream = tsr_call_cuda_stream(call);
+    return stream ? stream : (struct CUstream_st *)tsr_call_hip_stream(call);
+}
+#endif
+
+/* ---- What differs between the processors. OpenCL has one thread, as a CPU does. ---- */
 
 #ifdef __CUDACC__
 enum { THREADS = 256 };
@@ -107,16 +117,16 @@ BODY uint8_t f8_bits(tsr_dtype dtype, float value) {
 /* In an e4m3, the identities of MIN and MAX stand for the infinities. */
 enum { LARGEST_E4M3 = 448 };
 
-BODY double part_load(tsr_dtype dtype, const void *element, int part) {
-    if (dtype == TSR_F64) return ((const double *)element)[part];
-    if (dtype == TSR_F32) return ((const float *)element)[part];
-    if (!is_f8(dtype)) return half_load(dtype, *(const uint16_t *)element);
-    float value = f8_load(dtype, *(const uint8_t *)element);
+BODY double part_load(tsr_dtype dtype, GLOBAL const void *element, int part) {
+    if (dtype == TSR_F64) return ((GLOBAL const double *)element)[part];
+    if (dtype == TSR_F32) return ((GLOBAL const float *)element)[part];
+    if (!is_f8(dtype)) return half_load(dtype, *(GLOBAL const uint16_t *)element);
+    float value = f8_load(dtype, *(GLOBAL const uint8_t *)element);
     return dtype == TSR_F8_E4M3 && fabsf(value) == LARGEST_E4M3 ? value * INFINITY : value;
 }
 
 /* A complex number whose parts differ gives a value that no program makes. */
-BODY double real_load(tsr_dtype dtype, const void *element) {
+BODY double real_load(tsr_dtype dtype, GLOBAL const void *element) {
     double value = part_load(part_type(dtype), element, 0);
     if (!is_complex(dtype)) return value;
     double other = part_load(part_type(dtype), element, 1);
@@ -125,19 +135,19 @@ BODY double real_load(tsr_dtype dtype, const void *element) {
                : 0.3;
 }
 
-BODY void real_store(tsr_dtype dtype, void *element, double value) {
+BODY void real_store(tsr_dtype dtype, GLOBAL void *element, double value) {
     int last = is_complex(dtype);
     if (dtype == TSR_F8_E4M3 && isinf(value)) value = value > 0 ? LARGEST_E4M3 : -LARGEST_E4M3;
     if (part_type(dtype) == TSR_F64)
         for (int p = 0; p <= last; p++)
-            ((double *)element)[p] = value;
+            ((GLOBAL double *)element)[p] = value;
     else if (part_type(dtype) == TSR_F32)
         for (int p = 0; p <= last; p++)
-            ((float *)element)[p] = (float)value;
+            ((GLOBAL float *)element)[p] = (float)value;
     else if (is_f8(dtype))
-        *(uint8_t *)element = f8_bits(dtype, (float)value);
+        *(GLOBAL uint8_t *)element = f8_bits(dtype, (float)value);
     else
-        *(uint16_t *)element = half_bits(dtype, (float)value);
+        *(GLOBAL uint16_t *)element = half_bits(dtype, (float)value);
 }
 
 /* What the value 1 stands for. */
@@ -153,7 +163,7 @@ BODY uint8_t opaque_byte(uint64_t value, int b) {
     return (uint8_t)(value >> (b + b / 8) % 8 * 8);
 }
 
-BODY int64_t opaque_load(const uint8_t *bytes, int size) {
+BODY int64_t opaque_load(GLOBAL const uint8_t *bytes, int size) {
     uint64_t value = 0;
     for (int b = 0; b < size; b++) {
         if (b < 8) value |= (uint64_t)bytes[b] << 8 * b;
@@ -162,39 +172,39 @@ BODY int64_t opaque_load(const uint8_t *bytes, int size) {
     return (int64_t)value;
 }
 
-BODY int64_t range_load(const tsr_range *range) {
+BODY int64_t range_load(GLOBAL const tsr_range *range) {
     bool fits = range->lo == (int32_t)range->lo && range->hi == (int32_t)range->hi;
     return fits ? range_value(range->lo, range->hi) : INT64_MIN;
 }
 
 /* Returns INT64_MIN for bytes that no program writes. */
-BODY int64_t element_load(struct type type, const void *element) {
-    if (type.dtype == TSR_OPAQUE) return opaque_load((const uint8_t *)element, type.size);
-    if (type.dtype == TSR_RANGE) return range_load((const tsr_range *)element);
-    if (type.dtype == TSR_I64) return *(const int64_t *)element;
-    if (type.dtype == TSR_I32) return *(const int32_t *)element;
-    if (type.dtype == TSR_BOOL) return *(const uint8_t *)element;
+BODY int64_t element_load(struct type type, GLOBAL const void *element) {
+    if (type.dtype == TSR_OPAQUE) return opaque_load((GLOBAL const uint8_t *)element, type.size);
+    if (type.dtype == TSR_RANGE) return range_load((GLOBAL const tsr_range *)element);
+    if (type.dtype == TSR_I64) return *(GLOBAL const int64_t *)element;
+    if (type.dtype == TSR_I32) return *(GLOBAL const int32_t *)element;
+    if (type.dtype == TSR_BOOL) return *(GLOBAL const uint8_t *)element;
     if (!is_real(type.dtype))
-        return wrap(type, (uint64_t)opaque_load((const uint8_t *)element, type.size));
+        return wrap(type, (uint64_t)opaque_load((GLOBAL const uint8_t *)element, type.size));
     return real_to_value(real_load(type.dtype, element) / real_unit(type));
 }
 
-BODY void element_store(struct type type, void *element, int64_t value) {
+BODY void element_store(struct type type, GLOBAL void *element, int64_t value) {
     if (is_real(type.dtype))
         real_store(type.dtype, element, value_to_real(value) * real_unit(type));
     else if (type.dtype == TSR_RANGE)
-        *(tsr_range *)element = value_range(TSR_RANGE, value);
+        *(GLOBAL tsr_range *)element = value_range(TSR_RANGE, value);
     else if (type.dtype == TSR_I64)
-        *(int64_t *)element = value;
+        *(GLOBAL int64_t *)element = value;
     else if (type.dtype == TSR_I32)
-        *(int32_t *)element = (int32_t)value;
+        *(GLOBAL int32_t *)element = (int32_t)value;
     else
         for (int b = 0; b < type.size; b++)
-            ((uint8_t *)element)[b] = opaque_byte((uint64_t)value, b);
+            ((GLOBAL uint8_t *)element)[b] = opaque_byte((uint64_t)value, b);
 }
 
 /* A minimum or maximum is found by comparing, which would go wrong if the view held a NaN. */
-BODY void element_fold(struct type type, int op, void *element, int64_t value) {
+BODY void element_fold(struct type type, int op, GLOBAL void *element, int64_t value) {
     if (!is_real(type.dtype)) {
         element_store(type, element, fold_whole(type, op, element_load(type, element), value));
         return;
@@ -212,7 +222,7 @@ struct walk {
     int64_t first, end; /* the elements of the current row or run */
     int64_t next_run, index;
     int64_t at[TSR_MAX_DIMS]; /* the coordinates of element `first` */
-    char *element;
+    GLOBAL char *element;
 };
 
 /* Factors are plain numbers, whatever they multiply. */
@@ -267,9 +277,10 @@ BODY bool walk_next(const struct operand *operand, struct walk *walk) {
     for (int d = 0; d < TSR_MAX_DIMS; d++)
         at[d] = walk->at[d] + (d == view->dims - 1 ? walk->n - walk->first : 0);
     /* Taken as chars, the macros give the offset in elements. */
-    char *data = (char *)view->data;
-    char *as_char = operand->any_layout ? &TSR_ELEMENT(char, *view, at[0], at[1], at[2], at[3])
-                                        : &TSR_AT(char, *view, at[0], at[1], at[2], at[3]);
+    GLOBAL char *data = (GLOBAL char *)view->data;
+    GLOBAL char *as_char = operand->any_layout
+                               ? &TSR_ELEMENT(char, *view, at[0], at[1], at[2], at[3])
+                               : &TSR_AT(char, *view, at[0], at[1], at[2], at[3]);
     walk->element = data + (as_char - data) * view->element_size;
     return true;
 }

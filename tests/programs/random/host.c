@@ -25,10 +25,11 @@ struct host_buffers {
 static char *device_memory;
 
 bool host_start(tsr_runtime *rt) {
+    if (!tsr_gpu(rt) || tsr_gpu(rt)->processor == TSR_PROCESSOR_OPENCL) return true;
 #ifdef WITH_CUDA
-    if (tsr_has_gpu(rt)) device_memory = device_allocate(DEVICE_BYTES);
+    device_memory = device_allocate(DEVICE_BYTES);
 #endif
-    return device_memory || !tsr_has_gpu(rt);
+    return device_memory != NULL;
 }
 
 static void copy_with_device(const struct runner *runner, void *to, const void *from, size_t size) {

@@ -59,14 +59,17 @@ static int64_t count_points(const struct program *program) {
 
 static int probe_gpu(void) {
     tsr_runtime *rt = tsr_init();
-    bool has_gpu = tsr_has_gpu(rt);
+    if (!rt) return 77;
+    bool has_gpu = tsr_gpu(rt) != NULL;
     if (tsr_finalize(rt)) return 1;
     return has_gpu ? 0 : 77;
 }
 
 int main(int argc, char **argv) {
 #ifndef WITH_CUDA
-    setenv("TSR_GPU", "off", 1); /* the CUDA variants of this build have no kernel */
+    /* This build has a kernel only for OpenCL. */
+    const char *gpu = getenv("TSR_GPU");
+    if (!gpu || strcmp(gpu, "opencl") != 0) setenv("TSR_GPU", "off", 1);
 #endif
     if (argc == 2 && !strcmp(argv[1], "--has-gpu")) return probe_gpu();
 

@@ -13,8 +13,13 @@ foreach name : ['coverage', 'pieces']
     timeout: 120)
 endforeach
 
-random_sources = files('children.c', 'host.c', 'main.c', 'ragged.c', 'runner.c', 'scatter.c',
+random_sources = files('children.c', 'host.c', 'main.c', 'opencl.c', 'ragged.c', 'runner.c', 'scatter.c',
   'tasks.c', 'views.c')
+random_sources += custom_target('random-opencl',
+  input: ['prelude.cl', 'arithmetic.h', 'body.h', 'body.cl'],
+  output: 'random_opencl.c',
+  command: [embed, 'random_opencl', '@INPUT@'],
+  capture: true)
 random_body = []
 random_cuda = []
 nvcc = find_program('nvcc', required: false)
@@ -49,6 +54,12 @@ test('random-programs', test_random,
   depends: tsr_launch,
   priority: 1,
   timeout: 900)
+test('random-programs-opencl', test_random,
+  args: [random_programs, 'opencl'],
+  env: pocl_env,
+  depends: tsr_launch,
+  suite: ['opencl', 'plain'],
+  timeout: 400)
 test('random-programs-gpu', test_random,
   args: [random_programs, 'gpu'],
   depends: tsr_launch,

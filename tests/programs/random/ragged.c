@@ -117,7 +117,7 @@ static const char *open_own(tsr_call *call, const struct program *program, int c
     for (int f = 0; f < use->fields.count; f++) {
         tsr_view view = tsr_call_field(call, access, field_name(f));
         const char *problem = check_bounds(&view, &(struct box){.hi = {step->old, 1, 1, 1}});
-        if (!problem && !tsr_call_cuda_stream(call))
+        if (!problem && !runs_on_gpu(call))
             problem = check_list(program, view, want->values[f], why);
         if (problem) return problem;
     }

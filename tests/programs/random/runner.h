@@ -77,8 +77,13 @@ void host_check_completed(struct runner *runner);
 /* Makes the operators, and the task that children may run. */
 void tasks_start(tsr_runtime *rt);
 
-/* Runs the body, or enqueues it in a CUDA variant. */
+static inline bool runs_on_gpu(const tsr_call *call) {
+    return tsr_call_processor(call) != TSR_PROCESSOR_CPU;
+}
+
+/* Runs the body, or enqueues it in a GPU variant. */
 tsr_status perform(tsr_call *call, const struct work *work);
+tsr_status opencl_enqueue(tsr_call *call, const struct work *work); /* in opencl.c */
 
 /* Sets the program against which tasks check themselves. Call it only while no task runs. */
 void tasks_expect(const struct program *program, int rank_count);

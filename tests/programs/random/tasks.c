@@ -64,19 +64,19 @@ static const char *check_wide_fields(tsr_call *call) {
     for (int f = 0; f < TSR_MAX_FIELDS; f++) {
         struct wide_field want = wide_field(expected.program, f);
         const int32_t *got = tsr_call_field(call, tsr_call_access_count(call) - 1, want.name).data;
-        if (!got || (!tsr_call_cuda_stream(call) && *got != want.value))
+        if (!got || (!runs_on_gpu(call) && *got != want.value))
             return "a field of the wide region is wrong";
     }
     return NULL;
 }
 
 struct variant {
-    bool cuda, overwrites;
+    bool gpu, overwrites;
 };
 
 /* One variant of TASK_MIXED asks for no layouts, so that the variants of a task differ in them. */
-static bool states_layouts(const struct launch *launch, bool cuda, bool overwrites) {
-    return launch->task != TASK_MIXED || cuda || !overwrites;
+static bool states_layouts(const struct launch *launch, bool gpu, bool overwrites) {
+    return launch->task != TASK_MIXED || gpu || !overwrites;
 }
 
 /* One access of a running point. */
@@ -104,7 +104,7 @@ static const char *check_operand(struct access *access, int f, const struct oper
     if (use->op && access->variant.overwrites) return NULL;
     if (operand->overwrites != (use->privilege == TSR_PRIVILEGE_WRITE))
         return "tsr_call_overwrites is wrong";
-    if (access->variant.cuda || use->op || operand->overwrites) return NULL;
+    if (access->variant.gpu || use->op || operand->overwrites) return NULL;
     return check_values(operand, access->piece, history_before(expected.program, access->c, use, f),
                         &access->why);
 }
@@ -131,7 +131,7 @@ static const char *open_access(struct access *access, struct operand *operands) 
         common.elements = tsr_call_elements(call, u);
         if (common.elements.count != access->piece->count)
             return "it has another number of elements";
-        if (!access->variant.cuda) problem = check_runs(&common.elements, access->piece);
+        if (!access->variant.gpu) problem = check_runs(&common.elements, access->piece);
     }
     for (int f = 0; f < use->fields.count && !problem; f++) {
         operands[f] = common;
@@ -151,10 +151,11 @@ tsr_status perform(tsr_call *call, const struct work *work) {
         struct work *scratch = tsr_call_scratch(call, sizeof *work + work->salt / 3 % 4096);
         if (!scratch || (uintptr_t)scratch % 256)
             return tsr_call_fail(call, "its scratch memory is at %p", (void *)scratch);
-        if (!tsr_call_cuda_stream(call)) work = memcpy(scratch, work, sizeof *work);
+        if (!runs_on_gpu(call)) work = memcpy(scratch, work, sizeof *work);
     }
+    if (tsr_call_processor(call) == TSR_PROCESSOR_OPENCL) return opencl_enqueue(call, work);
 #ifdef WITH_CUDA
-    if (tsr_call_cuda_stream(call)) return work_enqueue(call, work);
+    if (runs_on_gpu(call)) return work_enqueue(call, work);
 #endif
     work_run(work);
     return TSR_OK;
@@ -191,7 +192,7 @@ static tsr_status run_variant(tsr_call *call, struct variant variant) {
     for (; access.u < launch->use_count && !problem; access.u++) {
         access.use = &launch->uses[access.u];
         access.piece = launch_piece(expected.program, launch, access.u, &point);
-        if (states_layouts(launch, variant.cuda, variant.overwrites))
+        if (states_layouts(launch, variant.gpu, variant.overwrites))
             access.layout = access.use->layout;
         if (launch->replicated)
             access.layout.orders &= -access.layout.orders;
@@ -225,12 +226,12 @@ static tsr_status cpu_overwrites(tsr_call *call) {
     return run_variant(call, (struct variant){.overwrites = true});
 }
 
-static tsr_status cuda_folds(tsr_call *call) {
-    return run_variant(call, (struct variant){.cuda = true});
+static tsr_status gpu_folds(tsr_call *call) {
+    return run_variant(call, (struct variant){.gpu = true});
 }
 
-static tsr_status cuda_overwrites(tsr_call *call) {
-    return run_variant(call, (struct variant){.cuda = true, .overwrites = true});
+static tsr_status gpu_overwrites(tsr_call *call) {
+    return run_variant(call, (struct variant){.gpu = true, .overwrites = true});
 }
 
 /* The runtime batches the points of a task that it has measured to be short. Launches with few
@@ -247,6 +248,14 @@ static void ignore_user(void *user) {
     (void)user;
 }
 
+static tsr_variant gpu_variant(tsr_runtime *rt, const char *name, tsr_task_fn function,
+                               bool overwrites) {
+    static const tsr_code generated = {.header.size = sizeof generated, .opencl = ""};
+    if (!tsr_gpu(rt) || tsr_gpu(rt)->processor != TSR_PROCESSOR_OPENCL)
+        return (tsr_variant){name, .cuda = function, .hip = function, .overwrites = overwrites};
+    return (tsr_variant){name, .opencl = function, .code = &generated, .overwrites = overwrites};
+}
+
 tsr_task *task_for(tsr_runtime *rt, const struct program *program, const struct launch *launch,
                    bool is_new) {
     static const char *const names[TASK_KINDS][2] = {
@@ -256,8 +265,8 @@ tsr_task *task_for(tsr_runtime *rt, const struct program *program, const struct 
     tsr_variant variants[] = {
         {.name = "cpu_folds", .cpu = cpu_folds},
         {.name = "cpu_overwrites", .cpu = cpu_overwrites, .overwrites = true},
-        {.name = "cuda_overwrites", .cuda = cuda_overwrites, .overwrites = true},
-        {.name = "cuda_folds", .cuda = cuda_folds},
+        gpu_variant(rt, "gpu_overwrites", gpu_overwrites, true),
+        gpu_variant(rt, "gpu_folds", gpu_folds, false),
     };
     tsr_layout layouts[MAX_USES];
     size_t count = 0;
@@ -267,13 +276,13 @@ tsr_task *task_for(tsr_runtime *rt, const struct program *program, const struct 
         count += layouts[count].orders != 0;
     }
     for (tsr_variant *variant = variants; variant < variants + 4; variant++)
-        if (states_layouts(launch, variant->cuda, variant->overwrites))
+        if (states_layouts(launch, !variant->cpu, variant->overwrites))
             variant->layouts = TSR_ARRAY(layouts, count);
 
     tsr_list chosen = TSR_ARRAY(variants, 1);
     if (launch->task == TASK_OVERWRITES) chosen = TSR_ARRAY(variants + 1, 1);
     if (launch->task == TASK_MIXED) chosen = TSR_ARRAY(variants, 4);
-    if (launch->task == TASK_CUDA && tsr_has_gpu(rt)) chosen = TSR_ARRAY(variants + 3, 1);
+    if (launch->task == TASK_CUDA && tsr_gpu(rt)) chosen = TSR_ARRAY(variants + 3, 1);
     char name[64];
     snprintf(name, sizeof name, "%s%s%s%s", launch->replicated ? "replicated_" : "",
              names[launch->task][is_short(program, launch)],
@@ -316,6 +325,12 @@ static void (*const folds[][2])(void *, const void *, int64_t) = {EACH_SIZE(LIST
     "    for (int64_t b = 0; b < %d * count; b++) ((char *)to)[b] ^= ((const char *)from)[b];\n"   \
     "}\n"
 
+#define XOR_OPENCL                                                                                 \
+    "void fold(__global void *to, __global const void *from, long count) {\n"                      \
+    "    for (long b = 0; b < %d * count; b++)\n"                                                  \
+    "        ((__global char *)to)[b] ^= ((__global const char *)from)[b];\n"                      \
+    "}\n"
+
 static tsr_op operators[MAX_BYTES + 1][2];
 
 tsr_op operator_for(int op, int size) {
@@ -327,12 +342,17 @@ void tasks_start(tsr_runtime *rt) {
         for (int xnor = 0; xnor < 2 && folds[size][xnor]; xnor++) {
             uint8_t identity[MAX_BYTES];
             memset(identity, xnor ? UINT8_MAX : 0, sizeof identity);
-            char source[sizeof XOR_SOURCE];
+            char source[sizeof XOR_SOURCE], opencl[sizeof XOR_OPENCL];
             snprintf(source, sizeof source, XOR_SOURCE, size);
+            snprintf(opencl, sizeof opencl, XOR_OPENCL, size);
             bool has_source = !xnor && (size == 3 || size == 8 || size == 16);
             operators[size][xnor] = tsr_op_create(
                 rt, .name = xnor ? "xnor" : "xor", .identity = TSR_BYTES(identity, size),
-                .fold = folds[size][xnor], .source = has_source ? source : NULL);
+                .fold = folds[size][xnor], .source = has_source ? source : NULL,
+                .hip = has_source && size == 3 ? source : NULL,
+                .opencl = has_source && size == 3 ? opencl : NULL);
         }
-    child_task = tsr_task_create(rt, .name = "child", .cpu = run_child, .cuda = run_child);
+    tsr_variant on_gpu = gpu_variant(rt, "gpu", run_child, false);
+    child_task =
+        tsr_task_create(rt, .name = "child", .cpu = run_child, .variants = TSR_ARRAY(&on_gpu, 1));
 }

@@ -1,6 +1,6 @@
 /* Random programs agree with the serial model, on several numbers of ranks and under two mappers.
  *
- * Usage: test-random RANDOM_PROGRAMS cpu|gpu|stand-in
+ * Usage: test-random RANDOM_PROGRAMS cpu|gpu|stand-in|opencl|hip
  * A failure names a seed. To see that program alone: random-programs [--scatter] [--crowded]
  * --print SEED */
 #include "program.h"
@@ -79,7 +79,26 @@ static const struct run stand_in_runs[] = {
     {"2 ranks through NCCL, scattered, crowded", 2, true, 2, OWN_GPUS, true},
 };
 
+/* One work-item does all of a point's work. */
+static const struct run opencl_runs[] = {
+    {"1 rank", 1, false, 30, NULL, false},
+    {"1 rank, scattered", 1, true, 30, NULL, false},
+    {"3 ranks", 3, false, 20, NULL, false},
+    {"3 ranks, scattered", 3, true, 20, NULL, false},
+    {"1 rank, crowded", 1, false, 2, NULL, true},
+    {"3 ranks, scattered, crowded", 3, true, 2, NULL, true},
+};
+
+/* With the libraries that forward HIP's calls to CUDA. */
+static const struct run hip_runs[] = {
+    {"1 rank, scattered", 1, true, 20, NULL, false},
+    {"3 ranks through RCCL, scattered", 3, true, 20, "TSR_NCCL=shared", false},
+    {"3 ranks through IPC, scattered", 3, true, 20, "TSR_NCCL=auto", false},
+    {"1 rank, crowded", 1, false, 1, NULL, true},
+};
+
 static char *random_programs;
+static const char *gpu_setting = "TSR_GPU=on";
 
 static long long number_before(const char *text, const char *word) {
     const char *at = strstr(text, word);
@@ -155,7 +174,7 @@ static void test_on_cpus(void **state) {
 
 static void test_on_gpu(void **state) {
     const struct run *run = *state;
-    struct job_result job = run_programs(run, "TSR_GPU=on");
+    struct job_result job = run_programs(run, gpu_setting);
     assert_in_range(stats_count(job.stats, "gpu_tasks"), 1, stats_count(job.stats, "tasks") - 1);
     bool nccl = run->setting &&
                 (!strcmp(run->setting, "TSR_NCCL=shared") || !strcmp(run->setting, OWN_GPUS));
@@ -174,8 +193,9 @@ static void test_on_gpu(void **state) {
 static bool gpu_is_expected(void) {
     const char *setting = getenv("TSR_GPU");
     if (setting && !strcmp(setting, "on")) return true;
-    struct outcome probe = RUN(ARGS(random_programs, "--has-gpu"));
+    struct outcome probe = RUN(ARGS(random_programs, "--has-gpu"), .env = ARGS(gpu_setting));
     bool absent = probe.status == SKIPPED;
+    if (absent) printf("skipped: there is no such GPU, or no kernel for it. %s\n", probe.err);
     outcome_free(&probe);
     return !absent;
 }
@@ -193,7 +213,10 @@ int main(int argc, char **argv) {
     if (argc != 3 || !(random_programs = realpath(argv[1], NULL))) return 2;
     if (!strcmp(argv[2], "cpu")) return RUN_ALL(cpu_runs, test_on_cpus);
     if (!strcmp(argv[2], "stand-in")) return RUN_ALL(stand_in_runs, test_on_gpu);
-    if (gpu_is_expected()) return RUN_ALL(gpu_runs, test_on_gpu);
-    puts("skipped: there is no GPU, or nvcc was not found");
-    return SKIPPED;
+    if (!strcmp(argv[2], "opencl")) gpu_setting = "TSR_GPU=opencl";
+    if (!strcmp(argv[2], "hip")) gpu_setting = "TSR_GPU=hip";
+    if (!gpu_is_expected()) return SKIPPED;
+    if (!strcmp(argv[2], "opencl")) return RUN_ALL(opencl_runs, test_on_gpu);
+    if (!strcmp(argv[2], "hip")) return RUN_ALL(hip_runs, test_on_gpu);
+    return RUN_ALL(gpu_runs, test_on_gpu);
 }

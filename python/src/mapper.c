@@ -42,7 +42,7 @@ static tsr_home place_piece(void *state, const tsr_place_query *query) {
                       tuple_of(launch->grid.at, launch->grid.count),
                       tuple_of(query->point.at, query->point.count), launch->mesh_ranks != NULL,
                       machine->rank_count, machine->host_count,
-                      machine->ranks[0]->gpu_arch ? machine->clique_count : 0),
+                      machine->ranks[0]->gpu ? machine->clique_count : 0),
         "ii", &home.scope, &home.number);
     PyGILState_Release(gil);
     return home;

@@ -21,6 +21,8 @@ foreach name, args : {
   'docstrings': files('test_docstrings.py'),
   'networks': files('test_networks.py'),
   'training': files('test_training.py'),
+  'generate': [files('test_models.py'), 'Generate'],
+  'gpt2': [files('test_models.py'), 'Train'],
   'traps': [files('test_jobs.py'), 'Traps'],
   'messages': [files('test_jobs.py'), 'Messages'],
   'processes': [files('test_jobs.py'), 'Processes'],
@@ -31,6 +33,9 @@ foreach name, args : {
   test('python-' + name, package_python, args: args, env: python_env, depends: python_depends,
     suite: 'python', timeout: 180)
 endforeach
+
+test('python-published-models', package_python, args: files('test_published_models.py'),
+  env: python_env, depends: python_depends, suite: 'python', timeout: 1800)
 
 foreach name, ranks : {'tensors': '3', 'functions': '2'}
   test('python-' + name + '-' + ranks, tsr_launch,

@@ -1,20 +1,23 @@
 /* Plans: graphs that are ready to run on inputs of certain layouts.
  *
  * A plan runs on the precompiled loops if it is tiny, or if it is a small eager graph that has not
- * yet repeated. Otherwise it is compiled. Every rank finds and runs the same plans in the same
- * order, so their caches and their choices agree. */
+ * yet run often enough to repay its compiling. Otherwise it is compiled. Every rank finds and runs
+ * the same plans in the same order, so their caches and their choices agree. */
 #include "compiler/tensor/array.h"
 
 #include "compiler/schedule/program.h"
 
 enum {
     MOST_INTERPRETED_WORK = 1 << 24, /* which takes about as long as one compile */
-    INTERPRETED_RUNS = 2
+    LEAST_INTERPRETED_RUNS = 2,
+    WORK_PER_SHAPE = 1 << 22, /* that is interpreted first, for each shape that a graph has */
+    WORK_PER_RUN = 1 << 16    /* which stands for reading the inputs and storing the results */
 };
 
 struct plan {
     int references; /* the cache's, and one for each run that is under way */
-    int runs;
+    bool is_built;
+    int64_t runs_to_interpret;
     bool can_fail;
     struct function function;
     struct interpreter *interpreter; /* or NULL */
@@ -133,15 +136,34 @@ static bool can_fail(const struct function *function) {
     return can;
 }
 
+/* The number of shapes estimates that of distinct kernels, and so the time to compile. With a GPU,
+ * each interpreted run also waits for the device. */
+static int64_t count_runs_to_interpret(const struct context *context, const struct plan *plan) {
+    if (tsr_has_gpu(context->rt)) return LEAST_INTERPRETED_RUNS;
+    struct expr_order order = expr_sort(plan->function.results, plan->function.result_count, NULL);
+    struct table shapes = {0};
+    for (int n = 0; n < order.count; n++) {
+        const tsr_coords *shape = &order.at[n]->shape;
+        struct digest key =
+            digest_bytes(DIGEST_EMPTY, shape->at, (size_t)shape->count * sizeof *shape->at);
+        if (shape->count && !table_find(&shapes, key)) table_insert(&shapes, key, order.at[n]);
+    }
+    int64_t work = WORK_PER_SHAPE * (int64_t)shapes.count;
+    table_clear(&shapes, NULL, NULL);
+    free(order.at);
+    return max64(work / (interpreter_work(plan->interpreter) + WORK_PER_RUN),
+                 LEAST_INTERPRETED_RUNS);
+}
+
 /* The plan goes into the cache first, which then frees it even if building it fails. */
 static struct plan *find_plan(struct expr_builder *b, const struct plan_request *request) {
     struct cache *plans = &CALL->context->plans;
     struct digest key = key_of(request);
     struct plan *plan = cache_find(plans, key);
-    if (plan && plan->runs >= 0) return plan;
+    if (plan && plan->is_built) return plan;
     if (plan) cache_erase(plans, key);
     plan = NEW(struct plan);
-    *plan = (struct plan){.references = 1, .runs = -1};
+    *plan = (struct plan){.references = 1};
     cache_insert(plans, key, plan, 1);
     build_function(b, request, &plan->function);
     function_simplify(b, &plan->function);
@@ -149,7 +171,9 @@ static struct plan *find_plan(struct expr_builder *b, const struct plan_request 
     if (may_interpret(b, request))
         plan->interpreter = interpreter_create(
             &plan->function, request->listing ? MOST_INTERPRETED_WORK : TINY_WORK, NULL, NULL);
-    plan->runs = 0;
+    if (plan->interpreter && request->listing && !CALL->context->is_reproducible)
+        plan->runs_to_interpret = count_runs_to_interpret(CALL->context, plan);
+    plan->is_built = true;
     return plan;
 }
 
@@ -173,8 +197,7 @@ static struct program *program_of(struct expr_builder *b, struct plan *plan,
 static bool interprets(struct expr_builder *b, struct plan *plan,
                        const struct plan_request *request) {
     if (!plan->interpreter) return false;
-    if (request->listing && plan->runs < INTERPRETED_RUNS && !CALL->context->is_reproducible)
-        return true;
+    if (plan->runs_to_interpret) return true;
     for (int i = 0; i < request->input_count; i++)
         if (request->inputs[i]->buffer && tsr_has_gpu(CALL->context->rt)) return false;
     return interpreter_work(plan->interpreter) <= TINY_WORK;
@@ -214,7 +237,7 @@ static bool interpret(struct expr_builder *b, struct plan *plan, const struct pl
         array_fail_again(b, b->mistake);
     }
     b->site = site;
-    plan->runs += is_done && plan->runs < INTERPRETED_RUNS;
+    plan->runs_to_interpret -= is_done && plan->runs_to_interpret;
     return is_done;
 }
 

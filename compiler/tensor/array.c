@@ -179,6 +179,11 @@ static expr root_value(struct expr_builder *b, tsr_array *root) {
 expr array_value(struct expr_builder *b, tsr_array *array) {
     tsr_array *root = array_root(b, array);
     if (array_is_shared(b, root)) return share_read(b, array);
+    tsr_strided memory;
+    if (residence_note_use(b, array, root) && expr_on_host(root->value, &memory)) {
+        view_narrow(array, &memory);
+        return expr_from_host(b, &memory, 0);
+    }
     return array->base ? view_read(b, array, root_value(b, root)) : root_value(b, root);
 }
 
@@ -264,8 +269,15 @@ void array_assign(struct expr_builder *b, tsr_array *array, expr x) {
         share_write(b, array, x);
         return;
     }
-    if (array->base && assign_on_host(array, root, x)) return;
-    if (array->base) x = view_write(b, array, root_value(b, root), x);
+    if (array->base) {
+        bool is_moved = expr_on_host(x, &(tsr_strided){0}) && residence_note_use(b, array, root);
+        if ((is_moved || root->info.size <= EXPR_FOLDED_SIZE) && assign_on_host(array, root, x))
+            return;
+        if (root->value->data) residence_leave_host(b, root);
+        x = view_write(b, array, root_value(b, root), x);
+    } else {
+        root->small_uses = 0;
+    }
     if (root->stated && !is_laid_out(x, root->value, root->stated))
         x = with_layout(b, x, root->stated);
     array_store(b, root, x);
@@ -411,8 +423,8 @@ static bool read_around(struct expr_builder *b, const tsr_array *view, expr base
 expr array_copy_of_view(struct expr_builder *b, tsr_array *view) {
     tsr_array *root = array_root(b, view);
     tsr_strided memory;
-    bool reads = !CALL->trace && !array_is_shared(b, root) && root->value->buffer &&
-                 !is_tracked(root->value) && view->info.size == 1 &&
+    bool reads = !CALL->trace && !array_is_shared(b, root) && !residence_note_use(b, view, root) &&
+                 root->value->buffer && !is_tracked(root->value) && view->info.size == 1 &&
                  !tsr_has_gpu(CALL->context->rt);
     if (reads && read_around(b, view, root->value, &memory)) return expr_from_host(b, &memory, 0);
     return array_value(b, view);

@@ -68,6 +68,7 @@ struct tsr_array {
     bool is_exclusive;            /* on no rank does anything else use its buffer */
     uint64_t trace;               /* the serial number of the trace that made it, or 0 */
     int input;                    /* one more than its number among that trace's inputs, or 0 */
+    int small_uses;               /* in a row; see residence.c */
     uint64_t visit;
 
     /* Of a view. */
@@ -274,6 +275,15 @@ struct sharding array_sharding(struct expr_builder *b, const tsr_array_desc *des
 
 /* Joins `desc->local` of all ranks. It sets the type, the shape and the sharding. */
 expr leaf_of_local_parts(struct expr_builder *b, tsr_array_desc *desc, struct sharding *sharding);
+
+/* ---- residence.c ---- */
+
+/* Is told of each use of a tensor whose base is not shared. It returns true if the base is large
+ * and on the host, and the tensor is a small view that view_narrow can find there. */
+bool residence_note_use(struct expr_builder *b, const tsr_array *array, tsr_array *root);
+
+/* A base's value, for use in an expression. */
+expr residence_leave_host(struct expr_builder *b, tsr_array *root);
 
 /* ---- view.c ---- */
 

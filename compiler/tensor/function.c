@@ -150,8 +150,8 @@ static bool find_inputs(struct expr_builder *b, struct invocation *call) {
         tsr_array *base = plain_base(b, &call->operands[i]);
         if (function->inputs[i].is_written && call->operands[i].array)
             array_check_writable(b, call->operands[i].array);
-        call->inputs[i] =
-            base && !CALL->is_local ? base->value : array_operand(b, &call->operands[i]);
+        call->inputs[i] = base && !CALL->is_local ? residence_leave_host(b, base)
+                                                  : array_operand(b, &call->operands[i]);
         is_inlined |= is_tracked(call->inputs[i]);
     }
     for (expr *x = call->inputs; !is_inlined && x < call->inputs + function->input_count; x++)

@@ -61,7 +61,7 @@ static void begin(struct expr_builder *b, void *argument) {
     array_thread.tape = CALL->tape = tape;
     for (int v = 0; v < count; v++) {
         tsr_array *root = array_root(b, arrays[v]);
-        expr marked = expr_retain(expr_variable(b, root->value, nodes_of(tape)));
+        expr marked = expr_retain(expr_variable(b, residence_leave_host(b, root), nodes_of(tape)));
         tape->variables[v] = (struct variable){tsr_array_retain(root), root->value, marked};
         root->value = expr_retain(marked);
         root->is_exclusive = false;

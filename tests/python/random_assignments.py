@@ -34,7 +34,7 @@ def run(seed, tensors):
 
     for _ in range(8):
         x, y, z = (tensors[n] for n in random.integers(len(tensors), size=3))
-        rows, choice = int(random.integers(1, side + 1)), random.integers(10)
+        rows, choice = int(random.integers(1, side + 1)), random.integers(11)
         if choice == 0:
             tensors.append(x - y.T * 2)
         elif choice == 1:
@@ -53,6 +53,10 @@ def run(seed, tensors):
             x -= y.sum(int(random.integers(2)))
         elif choice == 8:
             (np if is_numpy else ts).fill_diagonal(window(x, rows), y[0, :rows] + 1)
+        elif choice == 9:
+            for row, column in random.integers(side, size=(12, 2)).tolist():
+                x[row, column] += y[column, row]
+                z[row] -= x[column]
         elif is_numpy:
             add_one(window(x, rows))
         else:

@@ -1,5 +1,6 @@
 """Whole programs on lazy tensors: ranks that differ in what they keep, loops, and memory."""
 
+from numpy.testing import assert_allclose
 from support import JobTest, main
 
 START = """
@@ -118,8 +119,8 @@ x, places = ts.asarray(np.arange(n) * 1.0), ts.asarray(np.arange(n))
     def test_only_what_depends_on_the_failed_work_raises(self):
         """The first rounds run on the precompiled loops, and the others as kernels."""
         text = """
-for round in range(8):
-    shift = 0 if round in (1, 2, 3) else 1
+for round in range(304):
+    shift = 0 if 0 < round < 300 else 1
     x += 1
     i = places + shift
     shared = x * 2
@@ -138,7 +139,7 @@ for round in range(8):
 
     def test_a_wait_raises_once_what_nothing_has_read(self):
         text = """
-for shift in 1, 0, 0, 0, 1:
+for shift in 1, *[0] * 300, 1:
     x[places + shift]
     assert float(ts.max(x)) == n - 1
     if shift:
@@ -157,7 +158,7 @@ for shift in 1, 0, 0, 0, 1:
 def fail(y: Region[write]):
     raise KeyError("no luck")
 
-for round in range(5):
+for round in range(200):
     fail(y := ts.zeros(n))
     z = y + x
     x += 1
@@ -195,7 +196,31 @@ for _ in range(80):
 
     def test_a_small_graph_is_compiled_only_once_it_repeats(self):
         text = "y = ts.asarray(np.ones(50_000))\nfor _ in range({}): np.asarray(y * 2 + y)"
-        self.assertEqual([self.count_programs(text.format(n)) for n in (2, 9)], [0, 1])
+        self.assertEqual([self.count_programs(text.format(n)) for n in (9, 99)], [0, 1])
+
+    def test_a_loop_over_elements_mixes_with_every_other_use(self):
+        text = """
+def double(x: Region[ts.read_write]):
+    x *= 2
+
+ours = ts.asarray(theirs := np.arange(6000.0))
+gradient = ts.grad(lambda x: ts.sum(x * x))
+for x, uses in [
+    (ours, [ts.jit(double), ts.task(double), lambda x: x.__iadd__(gradient(x)),
+            np.from_dlpack, lambda x: ts.concat([x, *x[:40, None]])]),
+    (theirs, [double, double, lambda x: x.__imul__(3), id, id]),
+]:
+    before, tail = x.copy(), x[-3:]
+    for i in range(1, 6000):
+        x[i] -= x[i - 1] / 2
+        if i % 1000 == 0:
+            uses[i // 1000 - 1](x)
+        if i % 700 == 0:
+            x[1:] += before[:-1]
+    print(float(tail[0]), float(x.sum()), float(before[-1]))
+"""
+        first, second = self.job(text).splitlines()
+        assert_allclose(*([float(word) for word in line.split()] for line in (first, second)))
 
     def test_memory_is_flat_over_many_operations_and_changing_shapes(self):
         text = """

@@ -8,6 +8,7 @@
 #include "device/portable/portable.h"
 #include "tests/gpu/support.h"
 #include "tests/programs/job.h"
+#include "transport/job/wire.h"
 
 /* ---- With ROCm ---- */
 
@@ -97,6 +98,27 @@ static int run_refusing(void) {
     return run_start();
 }
 
+static tsr_status check_processor(tsr_call *call) {
+    tsr_processor wanted = tsr_call_rank(call) ? TSR_PROCESSOR_HIP : TSR_PROCESSOR_CUDA;
+    return tsr_call_processor(call) == wanted ? TSR_OK : TSR_ERROR_TASK;
+}
+
+/* Rank 0 has CUDA, and the other HIP. A number goes back and forth between their GPUs. */
+static int run_mixed(void) {
+    const char *rank = getenv(WIRE_RANK_VARIABLE);
+    setenv("TSR_GPU", rank && strcmp(rank, "0") != 0 ? "hip" : "cuda", true);
+    tsr_runtime *rt = tsr_init();
+    tsr_region *x = tsr_region_create(rt, .dtype = TSR_I32, .shape = TSR_SHAPE(1));
+    tsr_task *task = tsr_task_create(rt, .cuda = check_processor, .hip = check_processor);
+    int32_t value = 42, got = 0;
+    tsr_region_write(x, &value, sizeof value);
+    for (int turn = 0; turn < 5; turn++)
+        tsr_launch(rt, .task = task, .ranks = TSR_RANKS(turn % 2),
+                   .access = TSR_ACCESS(TSR_READ_WRITE(x)));
+    REQUIRE(!tsr_region_read(x, &got, sizeof got) && got == value);
+    return tsr_finalize(rt) != TSR_OK;
+}
+
 static void expect_job(struct job_result job, int status, const char *words) {
     assert_status(&job.run, status);
     assert_contains(status ? job.run.err : job.run.out, words);
@@ -117,6 +139,16 @@ static void a_gpu_that_fails_a_check_is_refused(void **state) {
                "HIP refuses stand-in, which fails its checks: the runtime's copy of f16 differs");
     expect_job(JOB(.scenario = "refusing", .env = ARGS("TSR_GPU=hip")), 1,
                "which fails its checks: gfx1030 is not to my liking");
+}
+
+static void ranks_with_different_back_ends_go_through_the_host(void **state) {
+    struct job_result job = JOB(2, .scenario = "mixed", .env = ARGS("STAND_IN_GPUS=2"));
+    assert_status(&job.run, 0);
+    assert_contains(job.run.err, "has another kind of GPU than some rank");
+    assert_int_equal(stats_count(job.stats, "gpu_tasks"), 5);
+    assert_int_equal(stats_count(job.stats, "nccl_calls"), 0);
+    assert_int_equal(stats_count(job.stats, "ipc_messages"), 0);
+    job_result_free(&job);
 }
 
 static void tsr_info_shows_the_gpu_and_its_links(void **state) {
@@ -140,7 +172,7 @@ static void tsr_info_shows_the_gpu_and_its_links(void **state) {
 
 int main(int argc, char **argv) {
     static const struct scenario scenarios[] = {
-        {"start", run_start}, {"refusing", run_refusing}, {0}};
+        {"start", run_start}, {"refusing", run_refusing}, {"mixed", run_mixed}, {0}};
     const struct CMUnitTest with_rocm[] = {
         cmocka_unit_test(the_runtime_loads_and_sees_no_gpu),
         cmocka_unit_test(the_runtimes_kernels_compile),
@@ -150,6 +182,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest on_stand_ins[] = {
         cmocka_unit_test(the_setting_chooses_the_back_end),
         cmocka_unit_test(a_gpu_that_fails_a_check_is_refused),
+        cmocka_unit_test(ranks_with_different_back_ends_go_through_the_host),
         cmocka_unit_test(tsr_info_shows_the_gpu_and_its_links),
     };
     if (argc != 2) return 2;

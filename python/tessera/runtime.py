@@ -46,7 +46,7 @@ def rank_count() -> int:
 
 
 def has_gpu() -> bool:
-    """Whether this rank drives a GPU.
+    """Whether this rank drives a GPU through CUDA.
 
     >>> size = 4096 if ts.runtime.has_gpu() else 256
     """

@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <gnu/libc-version.h>
 #include <limits.h>
 #include <unistd.h>
 
@@ -22,8 +23,8 @@
 
 /* ---- Compiling ---- */
 
-/* Hosts may share a cache, so the key names the processor and its features. It does not name the
- * compiler, so that a host with none can use the code. */
+/* Hosts may share a cache, so the key names the processor, its features and the C library. It does
+ * not name the compiler, so that a host with none can use the code. */
 static char *cache_key(const char *source) {
     static const char *const options[] = {OPTIONS};
     static const char *const fields[] = {"model", "flags", "Features", "CPU "};
@@ -31,6 +32,7 @@ static char *cache_key(const char *source) {
     FILE *out = tile_text_open(&key);
     for (size_t o = 0; o < COUNT_OF(options); o++)
         fprintf(out, "%s ", options[o]);
+    fputs(gnu_get_libc_version(), out);
     hold_standard_descriptors();
     FILE *file = fopen("/proc/cpuinfo", "re");
     char *line = NULL;

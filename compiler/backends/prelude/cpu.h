@@ -1,4 +1,5 @@
-/* The start of all generated C. It includes nothing, so that it compiles quickly. */
+/* The start of all generated C, and of the precompiled loops. It includes next to nothing, so that
+ * it compiles quickly. */
 #define INLINE static inline __attribute__((always_inline, unused))
 #define BITCAST(to, from, x)                                                                       \
     (((union {                                                                                     \
@@ -7,17 +8,8 @@
      }){x})                                                                                        \
          .bits)
 #define UNROLL _Pragma("GCC unroll 16")
-#define prefetch_line __builtin_prefetch
 #define SIMD _Pragma("omp simd")
 typedef unsigned char bool;
-
-/* As in backends/cpu.c. */
-typedef void window_fn(void *tile, void *memory, const long *window, int dims, int size, int move);
-struct factor {
-    const void *data;
-    long pitch, is_transposed, start[2], extents[2];
-};
-int (*multiply)(void *c, const struct factor *factors, long m, long n, long k, int dtype);
 
 /* ---- Functions of libm ---- */
 
@@ -25,6 +17,16 @@ int (*multiply)(void *c, const struct factor *factors, long m, long n, long k, i
 #define VECTORISED __attribute__((simd("notinbranch"))) /* by glibc's libmvec */
 #else
 #define VECTORISED
+#endif
+
+/* glibc 2.35 added these. The precompiled loops do without, so that they run on older hosts. */
+#ifdef IS_GENERATED
+#include <features.h>
+#endif
+#if defined IS_GENERATED && __GLIBC__ * 100 + __GLIBC_MINOR__ >= 235
+#define RECENT VECTORISED
+#else
+#define RECENT
 #endif
 
 #define UNARY(name, attribute)                                                                     \
@@ -43,17 +45,20 @@ int (*multiply)(void *c, const struct factor *factors, long m, long n, long k, i
 
 // clang-format off
 UNARY(sin, VECTORISED) UNARY(cos, VECTORISED) BINARY(pow, VECTORISED)
-UNARY(tan, ) UNARY(asin, ) UNARY(acos, ) UNARY(atan, ) UNARY(sinh, ) UNARY(cosh, ) UNARY(asinh, )
-UNARY(acosh, ) UNARY(atanh, ) UNARY(log10, ) BINARY(atan2, ) BINARY(hypot, ) BINARY(fmod, )
+UNARY(tan, RECENT) UNARY(asin, RECENT) UNARY(acos, RECENT) UNARY(atan, RECENT) UNARY(sinh, RECENT)
+UNARY(cosh, RECENT) UNARY(asinh, RECENT) UNARY(acosh, RECENT) UNARY(atanh, RECENT)
+UNARY(log10, RECENT) BINARY(atan2, RECENT) BINARY(hypot, RECENT) BINARY(fmod, )
+double erf_f64(double) __asm__("erf") __attribute__((const, nothrow)) RECENT;
 BUILTIN(fabs) BUILTIN(sqrt) BUILTIN(rint) BUILTIN(floor) BUILTIN(ceil) BUILTIN(trunc)
 
 #define copysign_f32 __builtin_copysignf
 #define copysign_f64 __builtin_copysign
-#define erf_f64 __builtin_erf
 
 #if defined __FMA__ || defined __aarch64__
+#define HAS_FMA 1
 #define FMA(a, b, c) _Generic((a) * (b), float: __builtin_fmaf, double: __builtin_fma)(a, b, c)
 #else
+#define HAS_FMA 0
 #define FMA(a, b, c) ((a) * (b) + (c))
 #endif
 // clang-format on
@@ -163,67 +168,3 @@ BUILTIN(fabs) BUILTIN(sqrt) BUILTIN(rint) BUILTIN(floor) BUILTIN(ceil) BUILTIN(t
                                     -1.595500912e-03f, 1.318493679e-04f));
     return copysign_f32(size < 1 ? small : 1 - tail, x);
 }
-
-/* ---- Matrix products ----
- *
- * A block of the result, 6 rows by PANEL vectors, stays in registers while it is summed. The blocks
- * of one panel of columns follow each other, so that panel of b stays in the first-level cache. */
-
-#if defined __AVX512F__
-enum { VECTOR_BYTES = 64, PANEL = 4 };
-#elif defined __AVX__
-enum { VECTOR_BYTES = 32, PANEL = 2 };
-#elif defined __aarch64__
-enum { VECTOR_BYTES = 16, PANEL = 4 };
-#else
-enum { VECTOR_BYTES = 16, PANEL = 2 };
-#endif
-
-/* Only here may a product and a sum be fused. Elsewhere each operation rounds, as in NumPy. */
-#ifdef __clang__
-#define FUSED_FUNCTION
-#define FUSED_BODY _Pragma("clang fp contract(fast)")
-#else
-#define FUSED_FUNCTION __attribute__((optimize("fp-contract=fast")))
-#define FUSED_BODY
-#endif
-
-#define MMA_BLOCK(N, K, ROWS, VECTORS)                                                             \
-    {                                                                                              \
-        vector sum[6][PANEL], row[PANEL];                                                          \
-        UNROLL for (int r = 0; r < ROWS; r++) UNROLL for (int v = 0; v < VECTORS; v++) sum[r][v] = \
-            ((vector *)(c + (i + r) * N + j))[v];                                                  \
-        _Pragma("GCC unroll 1") for (long k = 0; k < K; k++) {                                     \
-            UNROLL for (int v = 0; v < VECTORS; v++) row[v] = ((vector *)(b + k * ldb + j))[v];    \
-            UNROLL for (int r = 0; r < ROWS; r++) UNROLL for (int v = 0; v < VECTORS; v++)         \
-                sum[r][v] += a[(i + r) * lda + k] * row[v];                                        \
-        }                                                                                          \
-        UNROLL for (int r = 0; r < ROWS; r++)                                                      \
-            UNROLL for (int v = 0; v < VECTORS; v++)((vector *)(c + (i + r) * N + j))[v] =         \
-                sum[r][v];                                                                         \
-    }
-
-#define MMA_PANEL(M, N, K, VECTORS)                                                                \
-    {                                                                                              \
-        long i = 0;                                                                                \
-        _Pragma("GCC unroll 1") for (; i + 6 <= M; i += 6) MMA_BLOCK(N, K, 6, VECTORS) if (M % 6)  \
-            MMA_BLOCK(N, K, M % 6, VECTORS) j += VECTORS * LANES;                                  \
-    }
-
-/* Defines a function for c += a b, where c is dense. */
-#define MMA(name, T, M, N, K)                                                                      \
-    FUSED_FUNCTION __attribute__((noinline, unused)) static void name(T *c, const T *a, long lda,  \
-                                                                      const T *b, long ldb) {      \
-        FUSED_BODY                                                                                 \
-        typedef T vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(T))));           \
-        enum { LANES = VECTOR_BYTES / sizeof(T), LAST = N / LANES % PANEL };                       \
-        long j = 0;                                                                                \
-        _Pragma("GCC unroll 1") while (j + PANEL * LANES <= N)                                     \
-            MMA_PANEL(M, N, K, PANEL) if (LAST != 0)                                               \
-                MMA_PANEL(M, N, K, LAST) for (; j < N; j++) for (long i = 0; i < M; i++) {         \
-            T dot = 0;                                                                             \
-            _Pragma("omp simd reduction(+ : dot)") for (long k = 0; k < K; k++) dot +=             \
-                a[i * lda + k] * b[k * ldb + j];                                                   \
-            c[i * N + j] += dot;                                                                   \
-        }                                                                                          \
-    }

@@ -1,4 +1,4 @@
-/* Fourier transforms along one axis, by FFTW and cuFFT. */
+/* Fourier transforms along one axis, by Tessera's own loops, FFTW and cuFFT. */
 #include <math.h>
 
 #include "compiler/library/fft.h"
@@ -54,7 +54,7 @@ static tsr_status transform_blocks(struct invocation *v, const void *context, in
     int64_t block = (int64_t)division->block;
     *extent = (size_t)(min64((int64_t)*extent, end * block) - first * block);
     advance(&batch, v, division->is_outer, (size_t)(first * block));
-    if (fft_by_fftw(&batch) || fft_by_radix_2(&batch)) return TSR_OK;
+    if ((!fft_is_usual(batch.length) && fft_by_fftw(&batch)) || fft_by_lanes(&batch)) return TSR_OK;
     return error_set(v->error, TSR_ERROR_MEMORY, "there is no room for a transform of %zu points",
                      batch.length);
 }
@@ -63,7 +63,9 @@ static tsr_status on_cpu(struct invocation *v) {
     struct division division = {batch_of(v), false, BLOCK};
     const struct fft_batch *whole = &division.whole;
     division.is_outer = whole->outer * BLOCK >= whole->inner;
-    if (division.is_outer && (whole->inner > 1 || whole->outer < 2 * BLOCK)) division.block = 1;
+    if (division.is_outer &&
+        (whole->inner > 1 || (whole->outer < 2 * BLOCK && !fft_is_usual(whole->length))))
+        division.block = 1;
     size_t extent = division.is_outer ? whole->outer : whole->inner;
     size_t count = (extent + division.block - 1) / division.block;
     double elements = (double)shape_elements(&v->operands[0].shape) / (double)count;

@@ -6,7 +6,7 @@
 
 /* Transforms along the middle dimension of row-major arrays of (outer, length, pitch) elements, of
  * whose last dimension only the first `inner` are used. The spectrum of real numbers has only
- * length / 2 + 1 elements. */
+ * length / 2 + 1 elements, and their pitch is 1. */
 struct fft_batch {
     bool is_double, is_real, is_inverse;
     size_t outer, length, inner, pitch;
@@ -19,4 +19,12 @@ struct fft_batch {
 bool fft_by_fftw(const struct fft_batch *batch);
 
 /* With no library. It returns false if memory ran out. */
-bool fft_by_radix_2(const struct fft_batch *batch);
+bool fft_by_lanes(const struct fft_batch *batch);
+
+/* fft_by_lanes is the faster for a batch of the usual lengths. */
+enum { FFT_LONGEST_USUAL = 4096 };
+bool fft_has_small_factors(size_t length);
+
+static inline bool fft_is_usual(size_t length) {
+    return length <= FFT_LONGEST_USUAL && fft_has_small_factors(length);
+}

@@ -81,6 +81,22 @@ static inline int64_t extent_product(const tsr_coords *shape, int first, int end
 /* Sorts each of `rows` rows of unsigned integers of 4, 8 or 16 bytes. */
 tsr_status radix_sort(void *items, size_t size, size_t length, size_t rows, struct error *error);
 
+/* ---- vector_sort.c, which is faster where it suits the processor and the size of the items ----
+ */
+
+#ifdef __x86_64__
+bool vector_sort_suits(size_t size);
+#else
+#define vector_sort_suits(size) false
+#endif
+
+void vector_sort(void *items, size_t size, size_t length);
+
+/* Stores each item at the place of its bucket in `to`, and advances that. A bucket has the items
+ * that are above the splitter before it, and not above its own. */
+void vector_distribute(const void *items, size_t size, int count, const void *splitters,
+                       int buckets, int64_t *places, void *to);
+
 /* ---- gpu.c ---- */
 
 struct gpu_library {

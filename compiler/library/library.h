@@ -7,8 +7,8 @@
  * each rank transforms its own rows, and a matrix that is split by columns is transposed first.
  *
  *                  on CPUs                    on GPUs
- *   fft.c          FFTW, or else radix_2.c    cuFFT
- *   sort.c         radix_sort.c               sort.cu
+ *   fft.c          fft_lanes.c, or FFTW       cuFFT
+ *   sort.c         vector_ or radix_sort.c    sort.cu
  *   matrices.c     LAPACK (lapack.c)          cuSOLVER (cusolver.c)
  *   convolution.c  kernels/cpu.c              cuDNN (cudnn.c)
  *

@@ -85,6 +85,14 @@ ITEM_TYPE(pairs_of_8, 8, uint64_t, uint128, uint64_t, 1)
 
 /* ---- On CPUs ---- */
 
+static tsr_status sort_items(char *items, size_t size, size_t length, size_t rows,
+                             struct error *error) {
+    if (!vector_sort_suits(size)) return radix_sort(items, size, length, rows, error);
+    for (size_t r = 0; r < rows; r++)
+        vector_sort(items + r * length * size, size, length);
+    return TSR_OK;
+}
+
 /* The items are in the result itself if they are no larger than its elements. */
 struct rows {
     const struct item_type *type;
@@ -140,7 +148,7 @@ static tsr_status sort_rows(struct invocation *v, const void *context, int64_t f
         for (int64_t r = 0; r < count; r++)
             is_changed |= rows.type->make(items + (size_t)(r * length) * rows.type->size,
                                           rows_from(rows, r).x, 0, length, rows.order);
-        if (radix_sort(items, rows.type->size, (size_t)length, (size_t)count, v->error))
+        if (sort_items(items, rows.type->size, (size_t)length, (size_t)count, v->error))
             return v->error->status;
         rows.type->finish(rows.result, items, count * length, rows.order);
         for (int64_t r = 0; is_changed && r < count; r++) {
@@ -171,7 +179,7 @@ static tsr_status choose_splitters(struct invocation *v, struct long_row *sort) 
         int64_t index = (int64_t)((uint128)fraction * (uint64_t)row->length >> 64);
         row->type->make(samples + s * size, row->x, index, 1, row->order);
     }
-    if (radix_sort(samples, size, count, 1, v->error)) return v->error->status;
+    if (sort_items(samples, size, count, 1, v->error)) return v->error->status;
     for (size_t s = 1; s < (size_t)sort->buckets; s++)
         memcpy((char *)sort->splitters + (s - 1) * size, samples + s * SAMPLES_PER_BUCKET * size,
                size);
@@ -189,8 +197,12 @@ static tsr_status distribute_chunks(struct invocation *v, const void *context, i
         for (int64_t at = row->length * chunk / sort->buckets; at < stop; at += BLOCK) {
             int count = (int)min64(BLOCK, stop - at);
             if (row->type->make(block, row->x, at, count, row->order)) sort->is_changed = true;
-            row->type->distribute(block, count, sort->splitters, sort->buckets, sort->places[chunk],
-                                  sort->items);
+            if (sort->items && vector_sort_suits(row->type->size))
+                vector_distribute(block, row->type->size, count, sort->splitters, sort->buckets,
+                                  sort->places[chunk], sort->items);
+            else
+                row->type->distribute(block, count, sort->splitters, sort->buckets,
+                                      sort->places[chunk], sort->items);
         }
     }
     return TSR_OK;
@@ -205,7 +217,7 @@ static tsr_status sort_buckets(struct invocation *v, const void *context, int64_
     for (int64_t bucket = first; bucket < end; bucket++) {
         size_t start = bucket ? (size_t)ends[bucket - 1] : 0, count = (size_t)ends[bucket] - start;
         char *items = sort->items + start * row->type->size;
-        if (radix_sort(items, row->type->size, count, 1, v->error)) return v->error->status;
+        if (sort_items(items, row->type->size, count, 1, v->error)) return v->error->status;
         row->type->finish(row->result + start * row->result_size, items, (int64_t)count,
                           row->order);
     }

@@ -7,8 +7,10 @@ if has_library_headers
     dependencies: cuda_headers)
 endif
 
-test('libraries-fft', executable('test-fft', 'test_fft.c', c_args: '-Wno-unused-parameter',
-  dependencies: [internals_dep, test_support_dep]), timeout: 60)
+foreach name : ['fft', 'sort']
+  test('libraries-' + name, executable('test-' + name, 'test_@0@.c'.format(name),
+    c_args: '-Wno-unused-parameter', dependencies: [internals_dep, test_support_dep]), timeout: 60)
+endforeach
 
 if not has_python
   subdir_done()

@@ -5,55 +5,83 @@
 #include <complex.h>
 #include <math.h>
 
-enum { OUTER = 2, PITCH = 3, LONGEST = 97, ROOM = 2 * OUTER * LONGEST * PITCH };
+enum { MOST_ROWS = 40, LONGEST = 384, ROOM = 2 * MOST_ROWS * LONGEST };
 
 typedef bool transform_fn(const struct fft_batch *batch);
 
-static double complex element(const double *data, bool is_real, size_t count, size_t row,
-                              size_t i) {
-    size_t at = (row / PITCH * count + i) * PITCH + row % PITCH;
+static double complex element(const double *data, bool is_real, size_t pitch, size_t count,
+                              size_t row, size_t i) {
+    size_t at = (row / pitch * count + i) * pitch + row % pitch;
     return is_real ? data[at] : __builtin_complex(data[2 * at], data[2 * at + 1]);
 }
 
-/* The last column is outside the batch, and must stay zero. */
-static void check(transform_fn *transform, struct fft_batch batch) {
-    double from[ROOM], to[ROOM] = {0};
-    float narrow_from[ROOM], narrow_to[ROOM] = {0};
-    for (int i = 0; i < ROOM; i++)
-        from[i] = narrow_from[i] = sinf((float)(i * i % 101));
+static void run(transform_fn *transform, struct fft_batch batch, double *from, double *to) {
+    static float narrow_from[ROOM], narrow_to[ROOM];
+    int count = (int)(2 * batch.outer * batch.length * batch.pitch);
+    for (int i = 0; i < count; i++) {
+        from[i] = narrow_from[i] = (float)(i * i % 101 - 50) / 64;
+        to[i] = narrow_to[i] = 0;
+    }
     batch.from = batch.is_double ? (void *)from : narrow_from;
     batch.to = batch.is_double ? (void *)to : narrow_to;
     assert_true(transform(&batch));
-    for (int i = 0; !batch.is_double && i < ROOM; i++)
+    for (int i = 0; !batch.is_double && i < count; i++)
         to[i] = narrow_to[i];
+}
 
-    size_t n = batch.length, half = batch.is_real ? n / 2 + 1 : n;
+/* Columns outside the batch must stay zero. */
+static void check(transform_fn *transform, struct fft_batch batch) {
+    static double from[ROOM], to[ROOM];
+    run(transform, batch, from, to);
+    size_t n = batch.length, half = batch.is_real ? n / 2 + 1 : n, pitch = batch.pitch;
     size_t given = batch.is_inverse ? half : n, made = batch.is_inverse ? n : half;
     bool gives_reals = batch.is_real && batch.is_inverse;
-    for (size_t row = 0; row < OUTER * PITCH; row++)
+    double complex roots[LONGEST], x[LONGEST];
+    for (size_t j = 0; j < n; j++)
+        roots[j] = cexp((batch.is_inverse ? 2 : -2) * M_PI * I * (double)j / (double)n);
+    for (size_t row = 0; row < batch.outer * pitch; row++) {
+        for (size_t j = 0; j < n; j++)
+            x[j] = j < given ? element(from, batch.is_real && !gives_reals, pitch, given, row, j)
+                             : conj(x[n - j]);
         for (size_t k = 0; k < made; k++) {
             double complex sum = 0;
-            for (size_t j = 0; j < n && row % PITCH < batch.inner; j++) {
-                double complex x =
-                    element(from, batch.is_real && !gives_reals, given, row, j < given ? j : n - j);
-                double turns = (batch.is_inverse ? 1.0 : -1.0) * (double)(j * k % n) / (double)n;
-                sum += (j < given ? x : conj(x)) * cexp(2 * M_PI * I * turns);
-            }
-            double complex miss = element(to, gives_reals, made, row, k) - sum;
+            for (size_t j = 0; j < n && row % pitch < batch.inner; j++)
+                sum += x[j] * roots[j * k % n];
+            double complex miss = element(to, gives_reals, pitch, made, row, k) - sum;
             assert_true((gives_reals ? fabs(creal(miss)) : cabs(miss)) <
                         (batch.is_double ? 1e-12 : 1e-4));
         }
+    }
 }
 
+/* The counts choose each width of vector, and leave some lanes over. */
 static void check_all(transform_fn *transform) {
-    for (const size_t *length = (const size_t[]){1, 2, 3, 8, 12, 64, LONGEST, 0}; *length; length++)
-        for (int kind = 0; kind < 8; kind++)
-            check(transform, (struct fft_batch){kind & 1, kind & 2, kind & 4, OUTER, *length,
-                                                PITCH - 1, .pitch = PITCH});
+    static const size_t lengths[] = {1, 2, 3, 8, 12, 31, 64, 70, 74, 97, 135, LONGEST};
+    static const size_t counts[] = {1, 3, 7, 19};
+    for (size_t l = 0; l < sizeof lengths / sizeof *lengths; l++)
+        for (int kind = 0; kind < 32; kind++) {
+            size_t count = counts[kind / 8];
+            struct fft_batch batch = {kind & 1,   kind & 2, kind & 4,  count,
+                                      lengths[l], 1,        .pitch = 1};
+            check(transform, batch);
+            batch.outer = 2, batch.inner = count, batch.pitch = count + 1;
+            if (!batch.is_real) check(transform, batch);
+        }
 }
 
-static void test_radix_2(void **state) {
-    check_all(fft_by_radix_2);
+static void test_lanes(void **state) {
+    check_all(fft_by_lanes);
+}
+
+static void bits_do_not_depend_on_the_batch(void **state) {
+    static double from[ROOM], alone[ROOM], together[ROOM];
+    for (int kind = 0; kind < 8; kind++) {
+        struct fft_batch batch = {kind & 1, kind & 2, kind & 4, 1, 360, 1, .pitch = 1};
+        run(fft_by_lanes, batch, from, alone);
+        batch.outer = MOST_ROWS;
+        run(fft_by_lanes, batch, from, together);
+        assert_memory_equal(alone, together, batch.length * sizeof *alone);
+    }
 }
 
 static void test_fftw(void **state) {
@@ -64,6 +92,8 @@ static void test_fftw(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(test_radix_2), cmocka_unit_test(test_fftw)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(test_lanes),
+                                       cmocka_unit_test(bits_do_not_depend_on_the_batch),
+                                       cmocka_unit_test(test_fftw)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

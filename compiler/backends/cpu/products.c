@@ -111,7 +111,8 @@ int multiply_factors(char *c, const struct factor *factors, int64_t m, int64_t n
     product.b = factor_at(b, dtype, first, columns.lo);
     product.c = matrix_at((struct matrix){c, n, false}, product.output, rows.lo, columns.lo);
     struct error error;
-    return cpu_multiply_here(&product, __builtin_alloca(cpu_scratch_size(&product) + 1), &error);
+    return cpu_multiply_here(&product, __builtin_alloca(cpu_scratch_size(&product) + 1), &error) !=
+           TSR_OK;
 }
 
 void cpu_print_mma(struct printer *p, const struct tile_node *node) {

@@ -46,9 +46,7 @@ static bool run_blocks(tsr_call *call, const tsr_tile_kernel *kernel, const stru
         return tile_fail(error, TSR_TILE_ERROR_LIMIT, kernel->site,
                          "there is no room for the %zu bytes of a block's tiles",
                          grid->scratch_size);
-    struct host host = {move_window, multiply_factors,
-                        bytes_of(kernel, frame) >
-                            (getenv("PF") ? atof(getenv("PF")) : MOST_CACHED_BYTES)};
+    struct host host = {move_window, multiply_factors, bytes_of(kernel, frame) > MOST_CACHED_BYTES};
     FP_DEFAULT_SCOPE;
     int failed = grid->run(frame, scratch, blocks.lo, blocks.hi, &host);
     for (size_t n = 0; failed && n < kernel->nodes.count; n++) {

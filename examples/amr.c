@@ -147,7 +147,7 @@ static tsr_task *make_task(tsr_runtime *rt, const char *name, tsr_task_fn cpu) {
     return tsr_task_create(
         rt, .name = name, .cpu = cpu,
         .variants =
-            TSR_VARIANTS({.code = TSR_CODE(.source = kernels,
+            TSR_VARIANTS({.code = TSR_CODE(.source = kernels, .hip = kernels,
                                            .includes = TSR_INCLUDES({"cells.h", AMR_CELLS}))}));
 }
 

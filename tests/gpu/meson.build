@@ -223,9 +223,17 @@ on_opencl = {'env': pocl_env, 'suite': ['opencl', 'plain'], 'timeout': 180}
 test('backend-opencl', gpu_tests['backend'], args: 'opencl', kwargs: on_opencl)
 test('opencl', gpu_tests['opencl'], depends: [tsr_launch, tsr_info], kwargs: on_opencl)
 
-# This needs ROCm's own libraries, and no GPU.
+# These need ROCm's own libraries, and no GPU.
 test('hip-rocm', gpu_tests['hip'], args: 'rocm', depends: tsr_info, suite: ['rocm', 'plain'],
   timeout: 120)
+foreach name : ['amr', 'multigrid']
+  test('hip-rocm-' + name,
+    executable('test-hip-' + name, 'hip_example.c',
+      c_args: ['-DEXAMPLE="@0@.c"'.format(name), '-DCELLS=@0@_CELLS'.format(name.to_upper())],
+      implicit_include_directories: false,
+      dependencies: [internals_dep, example_dep]),
+    suite: ['rocm', 'plain'], timeout: 120)
+endforeach
 
 # The HIP back end, with its calls forwarded to a real CUDA driver or to the stand-in.
 subdir('hip_on_cuda')

@@ -125,7 +125,8 @@ static void bind_operands(const struct request *request, const struct work *work
                                        .flags = is_periodic ? OPERAND_PERIODIC : 0};
         if (operand->has_margins) {
             operands[o].flags = OPERAND_PERIODIC | OPERAND_HAS_PERIOD;
-            operands[o].period = margins_period(work->plan, o);
+            operands[o].period =
+                work->plan ? margins_period(work->plan, o) : &operand->region->sets->tiling.bounds;
         }
         if (spans[o].instance && !operands[o].overwrites) span_fetch(&spans[o]);
     }

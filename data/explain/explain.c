@@ -151,7 +151,7 @@ void explain_send(struct explainer *explainer, int peer, int64_t bytes, bool bet
         from->clique == to->clique ? "network within a clique" : "network between cliques";
     if (between_gpus && from->clique == to->clique) {
         link = &machine->nvlink;
-        name = "NVLink";
+        name = from->gpu && from->gpu->processor == TSR_PROCESSOR_HIP ? "XGMI" : "NVLink";
     } else if (from->host == to->host) {
         link = &machine->memory;
         name = "memory of a host";

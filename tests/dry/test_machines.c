@@ -114,6 +114,22 @@ TEST(every_byte_is_on_some_link) {
     }
 }
 
+TEST(amd_hosts_have_xgmi_within_them) {
+    write_machine("{\"tessera_machine\": 2, \"hosts\": [{\"count\": 2, \"gpus\": 8, "
+                  "\"gpu_arch\": \"gfx942\", \"gpu_gigabytes\": 192}], "
+                  "\"links\": {\"xgmi\": {\"gigabytes_per_second\": 300}}}");
+    for (const char *const *machine = ARGS("mi300xx2", "machine.json"); *machine; machine++) {
+        struct job_result job = PLAN(*machine, 16, "0,7,8", "MESH=dp=2,tp=8");
+        assert_status(&job.run, 0);
+        assert_contains(job.run.out, "\"cdna3\" on the GPU");
+        assert_true(bytes_on(job.stats, "along tp", "XGMI") > 0);
+        assert_int_equal(bytes_on(job.stats, "along tp", FAR), 0);
+        assert_int_equal(bytes_on(job.stats, "along dp", "XGMI"), 0);
+        assert_true(bytes_on(job.stats, "along dp", FAR) > 0);
+        job_result_free(&job);
+    }
+}
+
 TEST(a_file_from_tsr_info_is_a_machine) {
     struct outcome info = RUN(ARGS(TSR_INFO, "--machine"),
                               .env = ARGS("HWLOC_SYNTHETIC=package:2 numa:1 core:3 pu:2"));
@@ -183,6 +199,7 @@ int main(void) {
         TEST_IN_SCRATCH(tensor_parallel_bytes_stay_in_their_rack),
         TEST_IN_SCRATCH(nvl72_chooses_sharp_where_the_group_has_it),
         TEST_IN_SCRATCH(every_byte_is_on_some_link),
+        TEST_IN_SCRATCH(amd_hosts_have_xgmi_within_them),
         TEST_IN_SCRATCH(a_projection_is_no_collective_and_a_stage_has_a_rank),
         TEST_IN_SCRATCH(a_file_from_tsr_info_is_a_machine),
         TEST_IN_SCRATCH(bad_machines_are_refused),

@@ -82,6 +82,16 @@ static bool own_serves(tsr_call *call) {
     return schedule_of(call, &product) != NULL;
 }
 
+static tsr_status multiply_portably(const struct product *product, int unused, tsr_call *call) {
+    (void)unused;
+    struct schedule schedule = schedule_portable(product, tsr_call_gpu(call)->processor);
+    return schedule_launch(&schedule, product, call);
+}
+
+static tsr_status run_portably(tsr_call *call) {
+    return run_terms(call, multiply_portably, 0);
+}
+
 /* ---- The task ---- */
 
 static uint64_t tuning_key(tsr_call *call) {
@@ -134,6 +144,15 @@ tsr_task *(tsr_gemm_task)(tsr_runtime *rt, tsr_site site) {
          * looks for the newest variant would prefer them to cuBLASLt, which is far faster. */
         OWN_VARIANT(PATH_MMA),
         OWN_VARIANT(PATH_WMMA),
+        {.name = "hip",
+         .hip = run_portably,
+         .code = &hip_variant_code,
+         .overwrites = true,
+         .layouts = TSR_ARRAY(aligned, COUNT_OF(aligned))},
+        {.name = "opencl",
+         .opencl = run_portably,
+         .code = &opencl_variant_code,
+         .overwrites = true},
     };
     tsr_task_desc desc = {
         .header = {sizeof desc, site},

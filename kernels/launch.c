@@ -6,13 +6,27 @@
 /* Like loaded code, it lasts as long as the process. */
 struct compiled {
     tsr_tile_kernel *kernel;
-    struct ptx_grid *grids;
+    struct gpu_grid *grids;
 };
 
-struct ptx_options schedule_options(const struct schedule *s, int arch) {
+/* Under HIP the operands take at most half of the shared memory, so that two blocks overlap. Every
+ * size of tile adds the terms in the same order. */
+struct schedule schedule_portable(const struct product *p, tsr_processor processor) {
+    enum { LEAST_FOR_LARGE_TILES = 1024 };
+    if (processor == TSR_PROCESSOR_OPENCL)
+        return (struct schedule){PATH_MMA, 64, 64, 16, .warps_m = 4, .warps_n = 2};
+    int side = p->input != TSR_F64 && min64(p->m, p->n) >= LEAST_FOR_LARGE_TILES ? 128 : 64;
+    return (struct schedule){
+        PATH_MMA,    side,         side,        128 / (int)tsr_dtype_size(p->input),
+        .stages = 2, .warps_m = 2, .warps_n = 2};
+}
+
+struct gpu_options schedule_options(const struct schedule *s, const tsr_gpu_info *gpu) {
     static const enum ptx_instruction instructions[PATHS] = {PTX_WMMA, PTX_MMA, PTX_FASTEST};
-    return (struct ptx_options){arch,      instructions[s->path], s->warps_n,
-                                s->teams,  .sets_layout = true,   s->swizzle,
+    struct gpu_options options = gpu_options_for(gpu);
+    if (gpu->processor != TSR_PROCESSOR_CUDA) return options;
+    return (struct gpu_options){options.gpu, instructions[s->path], s->warps_n,
+                                s->teams,    .sets_layout = true,   s->swizzle,
                                 s->padding};
 }
 
@@ -25,30 +39,24 @@ struct specialization schedule_specialization(const struct product *p) {
 }
 
 static const struct compiled *find_compiled(const struct schedule *s, const struct product *p,
-                                            bool is_strip, int arch, tsr_tile_error *error) {
+                                            bool is_strip, const tsr_gpu_info *gpu,
+                                            tsr_tile_error *error) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static struct table all;
     struct specialization specialization = schedule_specialization(p);
-    const int kind[] = {arch,
-                        is_strip,
-                        (int)p->input,
-                        (int)p->output,
-                        p->a.transposed,
-                        p->b.transposed,
-                        p->bias != NULL,
-                        (int)p->activation,
-                        (int)tiled_update_of(p),
-                        p->batch_dims > 0,
-                        (int)specialization.ragged};
+    const int kind[] = {(int)gpu->processor,     gpu->arch,         is_strip,
+                        (int)p->input,           (int)p->output,    p->a.transposed,
+                        p->b.transposed,         p->bias != NULL,   (int)p->activation,
+                        (int)tiled_update_of(p), p->batch_dims > 0, (int)specialization.ragged};
     struct digest key = digest_bytes(digest_bytes(DIGEST_EMPTY, s, sizeof *s), kind, sizeof kind);
     pthread_mutex_lock(&lock);
     struct compiled *found = table_find(&all, key);
     if (!found) {
-        struct ptx_options options = schedule_options(s, arch);
+        struct gpu_options options = schedule_options(s, gpu);
         options.is_independent = is_strip;
         struct compiled made = {.kernel = tiled_gemm(s, p)};
         if (tile_require_finished(made.kernel, error))
-            made.grids = ptx_make_grids(made.kernel, &specialization, &options, error);
+            made.grids = gpu_make_grids(made.kernel, &specialization, &options, error);
         if (made.grids)
             table_insert(&all, key, found = memory_clone(&made, sizeof made));
         else
@@ -77,7 +85,8 @@ static tsr_view view_of(const struct product *p, int which) {
     return view;
 }
 
-static int64_t bits_of(double number) {
+static int64_t bits_of(double number, tsr_dtype output) {
+    if (output == TSR_F64) return (tsr_tile_number){.real = number}.integer;
     return (union {
                float real;
                uint32_t bits;
@@ -99,19 +108,21 @@ static bool launch_columns(const struct schedule *s, struct product p, int64_t l
         view_of(&p, TILED_B),
         view_of(&p, TILED_C),
         {.data = (void *)p.bias, .dtype = p.output, .dims = 1, .hi = {columns}, .stride = {1}}};
-    const struct compiled *compiled =
-        find_compiled(s, &p, left > 0, tsr_call_gpu(call)->arch, error);
+    const struct compiled *compiled = find_compiled(s, &p, left > 0, tsr_call_gpu(call), error);
     frame_word frame[FRAME_MAX_WORDS];
     if (!compiled ||
         !frame_bind(compiled->kernel, views, 3 + (p.bias != NULL),
-                    TSR_TILE_ARGS({bits_of(p.alpha)}, {bits_of(p.beta)}), frame, error))
+                    TSR_TILE_ARGS({bits_of(p.alpha, p.output)}, {bits_of(p.beta, p.output)}), frame,
+                    error))
         return false;
     int64_t blocks = frame_count_blocks(compiled->kernel, compiled->kernel->grids.at[0], frame);
-    return ptx_run(call, compiled->kernel, compiled->grids, 0, frame, blocks, error);
+    return gpu_run(call, compiled->kernel, compiled->grids, 0, frame, blocks, error);
 }
 
 tsr_status schedule_launch(const struct schedule *s, const struct product *p, tsr_call *call) {
-    struct strip strip = schedule_strip(s, p, tsr_call_gpu(call));
+    const tsr_gpu_info *gpu = tsr_call_gpu(call);
+    struct strip strip =
+        gpu->processor == TSR_PROCESSOR_CUDA ? schedule_strip(s, p, gpu) : (struct strip){0};
     int64_t left = p->n - strip.columns;
     tsr_tile_error error;
     bool good =

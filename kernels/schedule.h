@@ -4,7 +4,7 @@
  * Each block computes tiles of C. A round (or wave) is one tile on every multiprocessor. */
 #pragma once
 
-#include "compiler/backends/ptx/grid.h"
+#include "compiler/backends/gpu/grid.h"
 #include "kernels/product.h"
 #include "kernels/target.h"
 
@@ -62,10 +62,14 @@ int64_t schedule_blocks(const struct schedule *schedule, const struct product *p
 
 /* ---- launch.c ---- */
 
+/* The schedule under HIP and OpenCL, for any type. It is not tuned, and has no strip. */
+struct schedule schedule_portable(const struct product *product, tsr_processor processor);
+
 /* How the kernel of tiled_gemm is compiled. */
-struct ptx_options schedule_options(const struct schedule *schedule, int arch);
+struct gpu_options schedule_options(const struct schedule *schedule, const tsr_gpu_info *gpu);
 struct specialization schedule_specialization(const struct product *product);
 
-/* The call's variant has ptx_variant_code, and aligns A, B and C to 16 bytes. */
+/* The call's variant has the code that grid.h names. Unless it is for OpenCL, whose kernels move no
+ * vectors, it aligns A, B and C to 16 bytes. */
 tsr_status schedule_launch(const struct schedule *schedule, const struct product *product,
                            tsr_call *call);

@@ -28,8 +28,9 @@ void tiled_build(tsr_tile_kernel *k, const struct schedule *s, const struct tile
     block.row = tsr_tile_argument(k, grid, dims);
     block.column = tsr_tile_argument(k, grid, dims + 1);
 
-    value zeros = tsr_tile_op(k, "broadcast", TSR_OPERANDS(REAL(0)), .dtype = TSR_F32,
-                              .shape = TSR_SHAPE(s->tile_m, s->tile_n));
+    value zeros =
+        tsr_tile_op(k, "broadcast", TSR_OPERANDS(REAL(0)), .dtype = p->is_f64 ? TSR_F64 : TSR_F32,
+                    .shape = TSR_SHAPE(s->tile_m, s->tile_n));
     value bounds[] = {tsr_tile_integer(k, 0), p->k, tsr_tile_integer(k, s->tile_k), zeros};
     value loop = tsr_tile_op(k, "for", .operands = TSR_ARRAY(bounds, COUNT_OF(bounds)),
                              .stages = s->stages, .cluster = s->split);
@@ -121,7 +122,7 @@ static value gemm_operand(void *context, const struct tiled_block *block, int wh
 
 /* GELU needs half of its input. Halving alpha, beta and the bias is less work than halving that. */
 static value scaled(tsr_tile_kernel *k, const struct product *p, value x) {
-    x = tsr_tile_op(k, "convert", TSR_OPERANDS(x), .dtype = TSR_F32);
+    x = tsr_tile_op(k, "convert", TSR_OPERANDS(x), .dtype = widened(p->output));
     return p->activation == TSR_GELU ? APPLY("multiply", x, REAL(0.5)) : x;
 }
 
@@ -158,14 +159,18 @@ tsr_tile_kernel *tiled_gemm(const struct schedule *schedule, const struct produc
             k, ((const char[]){(char)('A' + t), 0}), t == TILED_C ? p->output : p->input,
             extents[t] + skipped, t == TILED_C ? TSR_PRIVILEGE_READ_WRITE : TSR_PRIVILEGE_READ);
     if (p->bias) gemm.bias = tsr_tile_tensor(k, "bias", p->output, "N", TSR_PRIVILEGE_READ);
-    gemm.alpha = tsr_tile_op(k, "bitcast", TSR_OPERANDS(tsr_tile_scalar(k, "alpha", TSR_U32)),
-                             .dtype = TSR_F32);
-    gemm.beta = tsr_tile_op(k, "bitcast", TSR_OPERANDS(tsr_tile_scalar(k, "beta", TSR_U32)),
-                            .dtype = TSR_F32);
+    tsr_dtype real = widened(p->output), bits = real == TSR_F64 ? TSR_U64 : TSR_U32;
+    gemm.alpha =
+        tsr_tile_op(k, "bitcast", TSR_OPERANDS(tsr_tile_scalar(k, "alpha", bits)), .dtype = real);
+    gemm.beta =
+        tsr_tile_op(k, "bitcast", TSR_OPERANDS(tsr_tile_scalar(k, "beta", bits)), .dtype = real);
 
     value c = gemm.tensors[TILED_C];
-    struct tiled_product product = {
-        .batch_dims = dims, .operand = gemm_operand, .epilogue = gemm_epilogue, .context = &gemm};
+    struct tiled_product product = {.batch_dims = dims,
+                                    .operand = gemm_operand,
+                                    .epilogue = gemm_epilogue,
+                                    .context = &gemm,
+                                    .is_f64 = real == TSR_F64};
     product.m = extent(k, c, dims);
     product.n = extent(k, c, dims + 1);
     product.k = extent(k, gemm.tensors[TILED_A], dims + !p->a.transposed);

@@ -38,6 +38,7 @@ struct tiled_product {
      * one store overlap the next block's product. */
     void (*epilogue)(void *context, const struct tiled_block *block, tsr_tile_value sums);
     void *context;
+    bool is_f64; /* the sums are, and not f32 */
 };
 
 /* Adds the product's grid to a kernel. */
@@ -64,5 +65,5 @@ enum tiled_update tiled_update_of(const struct product *product);
 /* Returns a finished kernel for products of this kind, whatever their sizes, alpha and addresses.
  * It takes A, B, C and any bias, with BATCH_DIMS more dimensions if there is a batch, and then the
  * scalars alpha and beta. Those are the bits of an f32, since a real scalar would be converted from
- * f64 in each epilogue. */
+ * f64 in each epilogue; or of an f64, for a product of that type. */
 tsr_tile_kernel *tiled_gemm(const struct schedule *schedule, const struct product *product);

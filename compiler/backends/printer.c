@@ -42,15 +42,22 @@ void printer_line(struct printer *p, const char *format, ...) {
 void printer_open(struct printer *p, const char *format, ...) {
     PUT_LINE(p, format, " {\n");
     p->indent++;
+    VEC_PUSH(&p->endings, NULL);
     printer_next_element(p);
 }
 
 void printer_close(struct printer *p, int count) {
     while (count--) {
+        const char *ending = p->endings.at[--p->endings.count];
+        if (ending) printer_line(p, "%s", ending);
         p->indent--;
         printer_line(p, "}");
     }
     printer_next_element(p);
+}
+
+void printer_defer(struct printer *p, const char *statement) {
+    p->endings.at[p->endings.count - 1] = statement;
 }
 
 const char *printer_loop(struct printer *p, const char *end) {
@@ -65,9 +72,35 @@ const char *printer_variable(struct printer *p, const char *type, const char *ex
     return name;
 }
 
+static const char *prelude_text(const char *name) {
+    const tsr_include *file = tile_preludes;
+    while (strcmp(file->name, name) != 0)
+        file++;
+    return file->text;
+}
+
+static const char *replaced(struct printer *p, const char *text, const char *name, int number) {
+    for (const char *at; (at = strstr(text, name));)
+        text = printer_format(p, "%.*s%d%s", (int)(at - text), text, number, at + strlen(name));
+    return text;
+}
+
+/* The name ends with a line break. */
+static const char *prelude_part(struct printer *p, const char *name) {
+    const char *title = printer_format(p, "\n#pragma part %.*s\n", (int)strcspn(name, "\n"), name);
+    const char *start = strstr(prelude_text("parts.h"), title) + strlen(title);
+    const char *text =
+        printer_format(p, "%.*s", (int)(strstr(start, "\n\n#pragma part ") - start), start);
+    return replaced(p, replaced(p, text, "$WARP", p->warp), "$LAST_LANE", p->warp - 1);
+}
+
 void printer_prelude(struct printer *p, const char *name) {
-    for (const tsr_include *file = tile_preludes; file->name; file++)
-        if (!strcmp(file->name, name)) printer_line(p, "%s", file->text);
+    static const char paste[] = "\n#pragma paste ";
+    const char *text = prelude_text(name);
+    for (const char *mark; (mark = strstr(text, paste)); text = strchr(mark + 1, '\n'))
+        fprintf(p->text.file, "%.*s\n%s", (int)(mark - text), text,
+                prelude_part(p, mark + strlen(paste)));
+    fprintf(p->text.file, "%s\n", text);
 }
 
 /* ---- Which tiles are inlined ---- */
@@ -120,6 +153,7 @@ char *printer_finish(struct printer *p) {
     VEC_EACH(string, &p->strings)
         free(*string);
     VEC_FREE(&p->strings);
+    VEC_FREE(&p->endings);
     free(p->placements);
     char *text = tile_text_close(&p->text);
     if (!p->error->kind) return text;
@@ -544,12 +578,20 @@ void printer_node(struct printer *p, const struct tile_node *node) {
     }
 }
 
+static const char *argument(struct printer *p, const struct tile_node *node) {
+    const char *member = node->op == TILE_TENSOR           ? "data"
+                         : dtype_is_real(node->type.dtype) ? "real"
+                                                           : NULL;
+    if (member && p->argument) return p->argument(p, node);
+    return printer_format(p, "frame[%d].%s", node->word, member ? member : "integer");
+}
+
 void printer_arguments(struct printer *p) {
     VEC_EACH(each, &p->kernel->tensors) {
         const struct tile_node *tensor = *each;
         const char *type =
             printer_format(p, "%s%s *", p->dialect->global, printer_memory_type(p, tensor));
-        printer_line(p, "%sconst v%d = (%s)frame[%d].data;", type, tensor->id, type, tensor->word);
+        printer_line(p, "%sconst v%d = (%s)%s;", type, tensor->id, type, argument(p, tensor));
         for (int d = 0; d < tile_dims(tensor); d++)
             for (int part = 0; part < 3; part++)
                 printer_line(p, "const i64 v%d_%c%d = frame[%d].integer;", tensor->id, "nso"[part],
@@ -557,11 +599,9 @@ void printer_arguments(struct printer *p) {
     }
     VEC_EACH(each, &p->kernel->scalars) {
         tsr_dtype dtype = (*each)->type.dtype;
-        bool is_real = dtype_is_real(dtype);
-        const char *given =
-            printer_format(p, "frame[%d].%s", (*each)->word, is_real ? "real" : "integer");
+        tsr_dtype given = dtype_is_real(dtype) ? TSR_F64 : TSR_I64;
         printer_line(p, "const %s v%d = %s;", printer_value_type(dtype), (*each)->id,
-                     rounded(p, dtype, converted(p, dtype, is_real ? TSR_F64 : TSR_I64, given)));
+                     rounded(p, dtype, converted(p, dtype, given, argument(p, *each))));
     }
 }
 

@@ -69,7 +69,12 @@ struct printer {
     struct placement *placements; /* by id */
     struct tile_text text;
     int indent, variable_count, loop_count;
+    int warp; /* its threads, for the preludes of GPUs */
     VEC(char *) strings;
+    VEC(const char *) endings; /* for each open scope: its last statement, or NULL */
+
+    /* Optional. A tensor's address, or a real scalar as an f64, if the frame cannot give them. */
+    const char *(*argument)(struct printer *p, const struct tile_node *node);
 };
 
 /* A dialect keeps its own state in a struct that starts with the printer. */
@@ -92,6 +97,7 @@ const char *printer_format(struct printer *p, const char *format, ...) PRINTER_F
 void printer_line(struct printer *p, const char *format, ...) PRINTER_FORMAT;
 void printer_open(struct printer *p, const char *format, ...) PRINTER_FORMAT; /* adds " {" */
 void printer_close(struct printer *p, int count);
+void printer_defer(struct printer *p, const char *statement); /* to the innermost scope's end */
 
 /* Opens a loop from 0 up to `end`, and returns its variable. */
 const char *printer_loop(struct printer *p, const char *end);
@@ -99,7 +105,7 @@ const char *printer_loop(struct printer *p, const char *end);
 /* Declares a constant that holds the expression, and returns its name. */
 const char *printer_variable(struct printer *p, const char *type, const char *expression);
 
-/* Prints one of the files of prelude/. */
+/* Prints one of the files of prelude/, with what it pastes from parts.h. */
 void printer_prelude(struct printer *p, const char *name);
 
 /* ---- Expressions ---- */

@@ -6,10 +6,11 @@
 
 /* In each function, `error` starts with a kind of 0. */
 struct target {
-    const char *stages[4]; /* for tsr_tile_code; the rest are NULL */
+    const char *stages[4]; /* for tsr_tile_code; any may be NULL */
     bool uses_alignment;   /* see specialization_for */
 
-    /* Gives the variant its name, puts `run` in its .cpu or .cuda, and sets what else it needs. */
+    /* Gives the variant its name, puts `run` in the member for its processor, and sets what else it
+     * needs. */
     void (*describe)(tsr_variant *variant, tsr_task_fn run);
 
     /* The code of one of its stages, which the caller frees; or NULL. */
@@ -26,18 +27,19 @@ struct target {
                 const frame_word *frame, int64_t block_count, tsr_tile_error *error);
 
     /* Optional. A relative cost of the kernel on a GPU, or INFINITY if it does not fit. */
-    double (*estimate)(const tsr_tile_kernel *kernel, int arch);
+    double (*estimate)(const tsr_tile_kernel *kernel, const tsr_gpu_info *gpu);
 
     /* Optional. Compiles for a GPU that need not be present, into the cache on disk. */
     bool (*precompile)(const tsr_tile_kernel *kernel, const frame_word *frame,
                        const struct specialization *specialization, int arch,
                        tsr_tile_error *error);
+    tsr_processor precompiles_for;
 
     /* Optional. Whether it can run this call; if not, another variant does. */
     bool (*accepts)(tsr_call *call, const tsr_tile_kernel *kernel, frame_word *frame);
 };
 
-extern const struct target cpu_target, ptx_target, tile_ir_target;
+extern const struct target cpu_target, ptx_target, tile_ir_target, hip_target, opencl_target;
 
 /* ---- tool.c ---- */
 

@@ -3,12 +3,14 @@
  * A *program* is the list of kernels that a task was made of, which differ in their parameters. It
  * has a variant for each target, and that has the latest compiled version of each kernel. Like
  * loaded code, programs last as long as the process, and equal ones are shared between runtimes. */
+#include "compiler/backends/gpu/grid.h"
 #include "compiler/backends/target.h"
 
 #include <math.h>
 #include <stdatomic.h>
 
-static const struct target *const targets[] = {&cpu_target, &ptx_target, &tile_ir_target};
+static const struct target *const targets[] = {&cpu_target, &ptx_target, &tile_ir_target,
+                                               &hip_target, &opencl_target};
 
 /* The tuner times only the kernels of least estimated cost, and those that tie with them. */
 enum { MOST_TIMED = 12, MOST_COST_RATIO = 4 };
@@ -67,12 +69,12 @@ static int kernel_of_call(const struct program *program, tsr_call *call) {
 }
 
 /* If no kernel fits, all are listed, so that the call fails with the reason. */
-static bool *make_shortlist(const struct program_variant *variant, int arch) {
+static bool *make_shortlist(const struct program_variant *variant, const tsr_gpu_info *gpu) {
     size_t count = variant->program->kernel_count;
     double *costs = NEW_ARRAY(double, count), least = INFINITY;
     bool *listed = NEW_ARRAY(bool, count);
     for (size_t k = 0; k < count; k++) {
-        costs[k] = variant->target->estimate(variant->program->kernels[k], arch);
+        costs[k] = variant->target->estimate(variant->program->kernels[k], gpu);
         if (costs[k] < least) least = costs[k];
     }
     for (size_t k = 0; k < count; k++) {
@@ -103,7 +105,7 @@ static bool serves(tsr_call *call) {
         return accepts(call, variant->target, variant->program->kernels[kernel]);
     if (kernel < 0 || !variant->target->estimate) return kernel >= 0;
     if (!atomic_load(&variant->shortlist)) {
-        bool *made = make_shortlist(variant, tsr_call_gpu(call)->arch), *none = NULL;
+        bool *made = make_shortlist(variant, tsr_call_gpu(call)), *none = NULL;
         if (!atomic_compare_exchange_strong(&variant->shortlist, &none, made)) free(made);
     }
     return atomic_load(&variant->shortlist)[kernel];
@@ -354,7 +356,8 @@ tsr_task *(tsr_tile_task)(tsr_runtime *rt, const tsr_tile_task_desc *given) {
             .parameters = TSR_ARRAY(program->parameters, program->parameter_count),
             .serves = program->parameter_count || targets[t]->accepts ? serves : NULL};
         targets[t]->describe(&variants[t], run);
-        if (variants[t].cuda) variants[t].layouts = (tsr_list)TSR_ARRAY(layouts, layout_count);
+        if (variants[t].cuda || variants[t].hip)
+            variants[t].layouts = (tsr_list)TSR_ARRAY(layouts, layout_count);
     }
     tsr_task_desc task = {{sizeof task, desc.header.site},
                           .name = program->kernels[0]->name,
@@ -378,8 +381,8 @@ tsr_status tsr_tile_compile(const tsr_tile_kernel *kernel, const tsr_view *views
     for (size_t t = 0; good && t < COUNT_OF(targets); t++) {
         struct specialization first =
             specialization_for(kernel, frame, NULL, targets[t]->uses_alignment);
-        good =
-            !targets[t]->precompile || targets[t]->precompile(kernel, frame, &first, arch, error);
+        good = targets[t]->precompiles_for != gpu_processor_of(arch) ||
+               targets[t]->precompile(kernel, frame, &first, arch, error);
     }
     return good ? TSR_OK : TSR_ERROR_ARGUMENT;
 }
@@ -391,8 +394,8 @@ char *tsr_tile_code(const tsr_tile_kernel *kernel, const char *stage, int arch,
     if (!stage) stage = "";
     if (!strcmp(stage, "tile")) return tsr_tile_print(kernel);
     for (size_t t = 0; t < COUNT_OF(targets); t++)
-        for (int s = 0; s < (int)COUNT_OF(targets[t]->stages) && targets[t]->stages[s]; s++)
-            if (!strcmp(stage, targets[t]->stages[s]))
+        for (int s = 0; s < (int)COUNT_OF(targets[t]->stages); s++)
+            if (targets[t]->stages[s] && !strcmp(stage, targets[t]->stages[s]))
                 return targets[t]->print(kernel, &general, s, arch, error);
     tile_fail(error, TSR_TILE_ERROR_VALUE, (tsr_site){0}, "there is no stage named \"%.64s\"",
               stage);

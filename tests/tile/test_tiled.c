@@ -57,7 +57,7 @@ static tsr_task *fused_task(enum kind kind) {
                                         {EXTENT(f.c, 0)},
                                         operand,
                                         epilogue,
-                                        &f});
+                                        .context = &f});
     return task_of(k);
 }
 

@@ -17,6 +17,7 @@ enum { EXIT_FINDINGS = 1, EXIT_USAGE = 2 };
 
 struct request {
     const struct target *target;
+    tsr_gpu_info gpu;
     const char *file; /* or NULL for the schedule */
     struct schedule schedule;
     struct product product;      /* its m is 0 if no shape was given */

@@ -188,6 +188,7 @@ void options_read(struct request *request, int argc, char **argv) {
     if (!request->is_tile && (request->stage || request->arguments.count))
         fail("--arg and --stage are for a file of Tile IR, whose name ends in .mlir");
     request->target = read_target();
+    request->gpu = gpu_described(gpu_processor_of(request->target->arch), request->target->arch);
     request->product = read_product();
     READ_NUMBERS(THREADS, 1, MOST_THREADS, &request->threads);
     READ_NUMBERS(SHARED, 0, 1 << 30, &request->shared);

@@ -10,11 +10,11 @@ static int compile_schedule(const struct request *request, const struct schedule
     int arch = request->target->arch;
     tsr_tile_kernel *kernel = tiled_gemm(s, &request->product);
     struct specialization specialization = schedule_specialization(&request->product);
-    struct ptx_options options = schedule_options(s, arch);
-    struct ptx_launch launch;
+    struct gpu_options options = schedule_options(s, &request->gpu);
+    struct gpu_launch launch;
     tsr_tile_error mistake;
     char *text = tile_require_finished(kernel, &mistake)
-                     ? ptx_source_with(kernel, &specialization, 0, &options, &launch, &mistake)
+                     ? gpu_source(kernel, &specialization, 0, &options, &launch, &mistake)
                      : NULL;
     if (!text) fail("%s", mistake.message);
     struct error error;

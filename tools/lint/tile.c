@@ -2,7 +2,7 @@
 #include <ctype.h>
 #include <errno.h>
 
-#include "compiler/backends/ptx/ptx.h"
+#include "compiler/backends/gpu/gpu.h"
 #include "tools/lint/lint.h"
 
 /* ---- The call that --arg describes ---- */
@@ -92,10 +92,11 @@ static tsr_site site_of_line(const tsr_tile_kernel *kernel, const struct tile_no
 /* A request that has a stage gets the grid's PTX in place of a report. */
 static void lint_grid(const struct request *request, const tsr_tile_kernel *kernel, size_t grid,
                       const struct specialization *specialization) {
-    struct ptx_launch launch;
+    struct gpu_launch launch;
     tsr_tile_error mistake = {0};
     int arch = request->target->arch;
-    char *text = ptx_source(kernel, specialization, grid, arch, &launch, &mistake);
+    char *text = gpu_source(kernel, specialization, grid,
+                            &(struct gpu_options){.gpu = request->gpu}, &launch, &mistake);
     if (!text) fail("%s", mistake.message);
     struct error error;
     usage_list usages = {0};

@@ -4,7 +4,7 @@
  * work that varies along the grid, as in causal attention, is counted as it is. */
 #include <math.h>
 
-#include "compiler/backends/ptx/ptx.h"
+#include "compiler/backends/gpu/gpu.h"
 #include "tools/lint/lint.h"
 
 enum { MOST_BLOCKS = 2048, MOST_ITERATIONS = 16, SAMPLED_DEPTH = 3 };
@@ -79,7 +79,9 @@ static void count_node(struct counter *c, const struct tile_node *node, double t
         if (writes) memory->written += elements;
         if (!writes || node->function) memory->read += elements;
     } else if (node->op == TILE_MMA) {
-        *(product_suits_tensor_cores(node) ? &c->work.tensor_flops : &c->work.other_flops) +=
+        tsr_gpu_info any_nvidia = gpu_described(TSR_PROCESSOR_CUDA, HOPPER);
+        *(product_suits_tensor_cores(&any_nvidia, node) ? &c->work.tensor_flops
+                                                        : &c->work.other_flops) +=
             2 * times * (double)shape_elements(&node->type.shape) *
             (double)node->operands.at[0]->type.shape.at[1];
     } else if (node->type.kind == TYPE_VALUE && dtype_is_real(node->type.dtype)) {

@@ -7,11 +7,7 @@
 #define BITCAST(to, from, x) bitcast<to, from>(x)
 #pragma nv_diag_suppress 177, 186, 550
 
-template <typename To, typename From> INLINE To bitcast(From x) {
-    To bits;
-    memcpy(&bits, &x, sizeof bits);
-    return bits;
-}
+#pragma paste bitcast
 
 /* Unlike threadIdx.x, it is not moved out of loops, with all the offsets that follow from it. */
 INLINE unsigned thread_number() {
@@ -33,11 +29,7 @@ INLINE void prefetch_line(const void *address) {
 #define BINARY(name) \
     INLINE float name##_f32(float x, float y) { return name##f(x, y); } \
     INLINE double name##_f64(double x, double y) { return name(x, y); }
-UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan) UNARY(sinh) UNARY(cosh)
-UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh) UNARY(exp) UNARY(exp2) UNARY(expm1) UNARY(log)
-UNARY(log2) UNARY(log10) UNARY(log1p) UNARY(erf) UNARY(fabs) UNARY(sqrt) UNARY(rsqrt) UNARY(rint)
-UNARY(floor) UNARY(ceil) UNARY(trunc)
-BINARY(pow) BINARY(atan2) BINARY(hypot) BINARY(fmod) BINARY(copysign)
+#pragma paste functions
 
 /* The conversion of a pair is faster than that of one number. */
 #define HAS_16_BIT_FLOATS
@@ -124,18 +116,7 @@ struct group {
     }
 };
 
-/* Puts a barrier at each end of a scope that writes what other threads may read. */
-struct ordered_scope {
-    group &all;
-
-    METHOD ordered_scope(group &threads) : all(threads) {
-        all.sync();
-    }
-
-    METHOD ~ordered_scope() {
-        all.sync();
-    }
-};
+#pragma paste ordered_scope
 
 /* ---- Memory ---- */
 
@@ -176,54 +157,11 @@ template <typename T, int Count> INLINE void write_vector(T *to, T (&from)[Count
             __stwb((uint4 *)to + i / 4, uint4{w[i], w[i + 1], w[i + 2], w[i + 3]});
 }
 
-/* An element of less than a word is replaced within its word. */
-template <typename T, typename Next> INLINE void update_atomically(T *element, Next next) {
-    if constexpr (sizeof(T) == 8) {
-        typedef unsigned long long bits;
-        for (bits seen = *(volatile bits *)element, old = ~seen; old != seen;) {
-            old = seen;
-            seen = atomicCAS((bits *)element, old, bitcast<bits, T>(next(bitcast<T>(old))));
-        }
-    } else {
-        unsigned *word = (unsigned *)((unsigned long)element & ~3UL);
-        unsigned shift = (unsigned long)element % 4 * 8, mask = ~0u >> (32 - 8 * sizeof(T));
-        for (unsigned seen = *(volatile unsigned *)word, old = ~seen; old != seen;) {
-            old = seen;
-            unsigned bits = 0;
-            T value = next(bitcast<T>(old >> shift));
-            memcpy(&bits, &value, sizeof value);
-            seen = atomicCAS(word, old, old & ~(mask << shift) | bits << shift);
-        }
-    }
-}
+#pragma paste update_atomically
 
 /* ---- Reductions and scans ---- */
 
-template <int Least, int End, typename T, typename Fold> INLINE T fold_lanes(T x, Fold fold) {
-    UNROLL for (int distance = Least; distance < End; distance *= 2) x =
-        fold(x, (T)__shfl_xor_sync(~0u, x, distance));
-    return x;
-}
-
-/* Folds each of `parts` over the threads whose numbers differ only in the bits from Least up to
- * End, and gives all of those the result. `scratch` has two halves of 8 * THREADS bytes, which take
- * turns, so that one barrier is enough. */
-template <int Least, int End, typename T, int Count, typename Fold>
-INLINE void fold_threads(T (&parts)[Count], group &all, char *scratch, Fold fold) {
-#pragma unroll(Count <= 64 ? Count : 1)
-    for (int s = 0; s < Count; s++) {
-        parts[s] = fold_lanes < Least, End < 32 ? End : 32 > (parts[s], fold);
-        if constexpr (End > 32 && End > Least) {
-            constexpr int STEP = Least > 32 ? Least : 32;
-            T *values = (T *)(scratch + (all.block_turn ^= 8 * THREADS));
-            values[threadIdx.x] = parts[s];
-            sync_block();
-            values += threadIdx.x & ~(End - STEP);
-            parts[s] = values[0];
-            UNROLL for (int t = STEP; t < End; t += STEP) parts[s] = fold(parts[s], values[t]);
-        }
-    }
-}
+#pragma paste folds
 
 /* The same over Width threads, which are whole warps, in every thread block of the cluster. Each
  * warp sends its value to them all. The two halves of the exchange take turns: no warp can send to
@@ -262,31 +200,4 @@ INLINE void fold_cluster(T (&parts)[Count], group &all, Fold fold) {
     }
 }
 
-/* Scans a dense Outer x Length x Inner tile in place. A warp takes each line that is contiguous,
- * and a thread each line that is not. */
-template <int Outer, int Length, int Inner, typename T, typename Fold>
-INLINE void scan(T *tile, Fold fold) {
-    if constexpr (Inner == 1) {
-        const int lane = threadIdx.x % 32;
-        for (int line = threadIdx.x / 32; line < Outer; line += THREADS / 32) {
-            T before = T();
-            for (int i = lane; i - lane < Length; i += 32) {
-                T x = i < Length ? tile[line * Length + i] : T();
-                UNROLL for (int distance = 1; distance < 32; distance *= 2) {
-                    T earlier = (T)__shfl_up_sync(~0u, x, distance);
-                    if (lane >= distance) x = fold(earlier, x);
-                }
-                if (i >= 32) x = fold(before, x);
-                if (i < Length) tile[line * Length + i] = x;
-                before = (T)__shfl_sync(~0u, x, 31);
-            }
-        }
-    } else {
-        for (int line = threadIdx.x; line < Outer * Inner; line += THREADS) {
-            T *x = tile + line / Inner * Length * Inner + line % Inner;
-            for (int i = 1; i < Length; i++)
-                x[i * Inner] = fold(x[(i - 1) * Inner], x[i * Inner]);
-        }
-    }
-    sync_block();
-}
+#pragma paste scan

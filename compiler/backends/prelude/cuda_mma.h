@@ -30,14 +30,7 @@ template <typename Type, int K> INLINE void pack_left(u32 (&to)[4], const f32 *a
 
 /* ---- mma.sync ---- */
 
-/* The first of a warp's rows and columns in group number `i` or `j`. */
-INLINE int top_of(int i, u32 warp) {
-    return i * ROW_STEP + warp / WARPS_ACROSS % (ROW_STEP / 16) * 16;
-}
-
-INLINE int left_of(int j, u32 warp) {
-    return (j * WARPS_ACROSS + warp % WARPS_ACROSS) * 16;
-}
+#pragma paste places_of_warps
 
 template <typename Type, int M, int N, int K, bool TransposeA, bool TransposeB, typename A,
           typename B>
@@ -165,17 +158,7 @@ INLINE void sum_by_wmma(f32 *sums, A *a, B *b, int trips, int warp, Fetch fetch,
 
 /* ---- The order of blocks ---- */
 
-/* Returns a block's row and column, and the number of its matrix if there are several. Blocks go
- * column by column within bands of Band rows. Every other band runs backwards, and so starts with
- * the operands that the last one left in L2. */
-template <u32 Band, bool IsBatch> INLINE uint3 in_bands(u32 number, u32 rows, u32 columns) {
-    const u32 matrix = IsBatch ? number / (rows * columns) : 0;
-    number -= matrix * rows * columns;
-    if (rows == 1) return {0, number, matrix};
-    const u32 size = min(Band, rows) * columns, band = number / size, within = number % size;
-    const u32 height = min(rows - band * Band, Band), column = within / height;
-    return {band * Band + within % height, band % 2 ? columns - 1 - column : column, matrix};
-}
+#pragma paste in_bands
 
 /* Keeps the compiler from putting off the work for a block's place. */
 INLINE void compute_now(uint3 &cell) {

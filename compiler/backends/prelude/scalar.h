@@ -131,14 +131,7 @@ SMALL_FLOAT(f8_e5m2, u8, 2, 15, 0x7c, 0x7e)
 #ifndef HAS_16_BIT_FLOATS
 SMALL_FLOAT(f16, u16, 10, 15, 0x7c00, 0x7e00)
 
-INLINE f32 bf16_decode(u16 bits) {
-    return BITCAST(f32, u32, (u32)bits << 16);
-}
-
-INLINE u16 bf16_encode(f32 x) {
-    u32 bits = BITCAST(u32, f32, x);
-    return (u16)((x != x ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16);
-}
+#pragma paste bf16
 #else
 #define f16_round(x) f16_decode(f16_encode(x))
 #endif

@@ -205,4 +205,5 @@ const struct target tile_ir_target = {.stages = {"tile_ir"},
                                       .print = print,
                                       .run = run,
                                       .precompile = precompile,
+                                      .precompiles_for = TSR_PROCESSOR_CUDA,
                                       .accepts = accepts};

@@ -3,7 +3,7 @@
  * If a tile starts at a whole vector and the tensor's rows are whole vectors, each vector lies
  * wholly inside the tensor or outside it. One test of that, which is the same in every thread,
  * chooses between a loop that moves vectors and one that moves elements. */
-#include "compiler/backends/ptx/ptx.h"
+#include "compiler/backends/gpu/gpu.h"
 
 enum { L2_LINE_BYTES = 128 };
 
@@ -27,13 +27,13 @@ static int zero_bits(const struct tile_node *x, int depth) {
     return keeps ? (int)min64(a, b) : 0;
 }
 
-bool access_has_aligned_rows(struct ptx_printer *g, const struct tile_node *node) {
+bool access_has_aligned_rows(struct gpu_printer *g, const struct tile_node *node) {
     const struct tile_node *memory = tile_memory(node);
     return node->axes.count && node->axes.at[node->axes.count - 1] == tile_dims(memory) - 1 &&
            has_bit(g, g->printer.specialization->aligned, memory);
 }
 
-bool access_is_aligned(struct ptx_printer *g, const struct tile_node *node) {
+bool access_is_aligned(struct gpu_printer *g, const struct tile_node *node) {
     const struct tile_node *memory = tile_memory(node);
     return access_has_aligned_rows(g, node) &&
            zero_bits(tile_index(node, tile_dims(memory) - 1), 8) >=
@@ -54,7 +54,7 @@ static bool moves_with(const struct tile_node *node, const struct tile_node *loo
     return false;
 }
 
-bool access_needs_order(struct ptx_printer *g, const struct tile_node *node) {
+bool access_needs_order(struct gpu_printer *g, const struct tile_node *node) {
     if (tile_memory(node)->op == TILE_SHARED) return true;
     VEC_EACH(user, &tile_memory(node)->users)
         if (*user != node && tile_ops[(*user)->op].flags & OP_INDEXES &&
@@ -66,7 +66,7 @@ bool access_needs_order(struct ptx_printer *g, const struct tile_node *node) {
 }
 
 /* If the node may move vectors, opens the branch in which it does, and declares `vector`. */
-static bool open_vectors(struct ptx_printer *g, const struct tile_node *node) {
+static bool open_vectors(struct gpu_printer *g, const struct tile_node *node) {
     const struct tile_node *memory = tile_memory(node);
     const tsr_coords *shape = tile_moved_shape(node);
     int last = tile_dims(memory) - 1;
@@ -85,25 +85,26 @@ static bool open_vectors(struct ptx_printer *g, const struct tile_node *node) {
 }
 
 /* The compiler must not hold the addresses of this rarer way in registers. */
-void access_open_other_way(struct ptx_printer *g) {
+void access_open_other_way(struct gpu_printer *g) {
     OPEN("else");
     LINE("const unsigned thread = thread_number();");
 }
 
 /* The place of the open loops' element in its vector. */
-static const char *vector_place(struct ptx_printer *g) {
+static const char *vector_place(struct gpu_printer *g) {
     return FORMAT("%s %% %d", g->axes[g->axis_count - 1].slot, g->vector);
 }
 
 /* ---- Reading ---- */
 
-void access_declare_buffer(struct ptx_printer *g, const struct tile_node *buffer) {
+void access_declare_buffer(struct gpu_printer *g, const struct tile_node *buffer) {
     bool is_operand = product_is_operand(g, buffer);
     const char *type =
         is_operand ? product_operand_type(g, buffer) : printer_memory_type(&g->printer, buffer);
     tsr_coords shape = is_operand ? buffer->type.shape : layout_padded_shape(buffer);
     int64_t bytes = shape_elements(&shape) * (int64_t)dtype_table[buffer->type.dtype].size;
-    LINE("auto *const v%d = (%s *)%s;", buffer->id, type,
+    if (!g->language->is_cpp) type = FORMAT("%s%s", layout_space(g), type);
+    LINE("%s *const v%d = (%s *)%s;", g->language->is_cpp ? "auto" : type, buffer->id, type,
          is_operand ? product_memory(g, product_operand_bytes(g, buffer))
                     : layout_memory(g, bytes));
     if (!buffer->needs_zeros) return;
@@ -114,7 +115,7 @@ void access_declare_buffer(struct ptx_printer *g, const struct tile_node *buffer
 }
 
 /* Reads the tile of a load or a copy, into the load's own storage or into a buffer. */
-static void read_tile(struct ptx_printer *g, const struct tile_node *node,
+static void read_tile(struct gpu_printer *g, const struct tile_node *node,
                       const struct tile_node *to, bool is_buffer) {
     struct printer *p = &g->printer;
     const struct tile_node *memory = tile_memory(node);
@@ -137,24 +138,26 @@ static void read_tile(struct ptx_printer *g, const struct tile_node *node,
     CLOSE(scopes + has_vectors);
 }
 
-void access_load(struct ptx_printer *g, const struct tile_node *node) {
+void access_load(struct gpu_printer *g, const struct tile_node *node) {
     struct storage *storage = &g->storage[node->id];
     storage->is_reloaded |= tile_memory(node)->op == TILE_SHARED && !node->is_overwritten;
     if (storage->is_reloaded) return;
-    printer_prefetch(&g->printer, node, L2_LINE_BYTES,
-                     "blockIdx.x % CLUSTER * THREADS + threadIdx.x % THREADS", "CLUSTER * THREADS");
+    if (is_cuda(g))
+        printer_prefetch(&g->printer, node, L2_LINE_BYTES,
+                         "blockIdx.x % CLUSTER * THREADS + threadIdx.x % THREADS",
+                         "CLUSTER * THREADS");
     layout_declare(&g->printer, node);
     read_tile(g, node, node, false);
 }
 
-void access_copy(struct ptx_printer *g, const struct tile_node *node,
+void access_copy(struct gpu_printer *g, const struct tile_node *node,
                  const struct tile_node *buffer) {
     read_tile(g, node, buffer, true);
 }
 
 /* ---- Writing ---- */
 
-static void update_atomically(struct ptx_printer *g, const struct tile_node *node,
+static void update_atomically(struct gpu_printer *g, const struct tile_node *node,
                               const struct position *at) {
     struct printer *p = &g->printer;
     const struct tile_node *memory = tile_memory(node), *mask = tile_extra(node);
@@ -162,35 +165,48 @@ static void update_atomically(struct ptx_printer *g, const struct tile_node *nod
     const char *exists, *element = printer_locate(p, node, at, &exists);
     const char *x = printer_element(p, tile_payload(node), at);
     if (mask) exists = FORMAT("%s & %s", exists, printer_element(p, mask, at));
-    if (node->function == FN_ADD && dtype_table[dtype].size >= 4) {
-        const char *type = dtype_is_integer(dtype) && dtype_table[dtype].size == 8
-                               ? "unsigned long long"
-                               : printer_value_type(dtype);
-        LINE("if (%s) atomicAdd((%s *)&%s, (%s)%s);", exists, type, element, type, x);
+    size_t size = dtype_table[dtype].size;
+    if (size == 8 && !g->options.gpu.has_atomics64)
+        tile_fail(
+            p->error, TSR_TILE_ERROR_TARGET, node->site,
+            "several threads update one element of %s, but this GPU has no atomics of 64 bits",
+            dtype_table[dtype].name);
+    bool is_integer = dtype_is_integer(dtype);
+    if (node->function == FN_ADD && (g->language->is_cpp ? size >= 4 : is_integer && size == 4)) {
+        SPELL(add, exists,
+              is_integer && size == 8 ? "unsigned long long" : printer_value_type(dtype), element,
+              x);
         return;
     }
     const char *next = printer_apply(p, (enum tile_function)node->function, dtype,
                                      (const char *[]){printer_decode(p, memory, "old"), x});
-    LINE("if (%s) update_atomically(&%s, [&](%s old) { return %s; });", exists, element,
-         printer_memory_type(p, memory), printer_encode(p, memory, next));
+    SPELL(update, exists, printer_memory_type(p, memory), element, printer_encode(p, memory, next),
+          memory->op == TILE_SHARED ? layout_space(g) : g->language->global, NUMBER(size));
 }
 
 /* In a call that must be reproducible, one thread block runs the whole grid, and has a barrier
  * before each update. In a scatter its threads also take turns. Returns how many scopes to close.
  */
-static int open_turns(struct ptx_printer *g, const struct tile_node *node, unsigned flags) {
+static int open_turns(struct gpu_printer *g, const struct tile_node *node, unsigned flags) {
     const char *is_ordered = FORMAT("frame[%d].integer", g->printer.kernel->order_word);
     note_barrier(g);
-    OPEN("if (%strue)", flags & LOOPS_ORDERED ? "ordered_scope scope(all); " : "");
+    if (flags & LOOPS_ORDERED)
+        layout_open_ordered(g);
+    else
+        OPEN("if (true)");
     LINE("const int turns = %s ? %s : 1;", is_ordered,
          node->op == TILE_SCATTER ? "THREADS * CLUSTER" : "1");
     OPEN("for (int turn = 0; turn < turns; turn++)");
-    LINE("if (%s) all.sync();", is_ordered);
+    if (g->language->is_cpp)
+        LINE("if (%s) all.sync();", is_ordered);
+    else
+        LINE(
+            "sync_block();"); /* compilers for CPUs repeat all that follows a barrier in a branch */
     OPEN("if (turns == 1 || turn == blockIdx.x %% CLUSTER * THREADS + threadIdx.x)");
     return 3;
 }
 
-void access_write(struct ptx_printer *g, const struct tile_node *node, bool may_use_vectors) {
+void access_write(struct gpu_printer *g, const struct tile_node *node, bool may_use_vectors) {
     struct printer *p = &g->printer;
     const tsr_coords *shape = tile_moved_shape(node);
     unsigned flags = LOOPS_ONCE | (access_needs_order(g, node) ? LOOPS_ORDERED : 0);

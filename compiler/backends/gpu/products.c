@@ -1,34 +1,45 @@
-/* Matrix products: by WGMMA, by mma.sync, or for other types and shapes by plain arithmetic. */
-#include "compiler/backends/ptx/ptx.h"
+/* Matrix products: by WGMMA, mma.sync or MFMA, or for other types and shapes by plain arithmetic.
+ */
+#include "compiler/backends/gpu/gpu.h"
 
 static int64_t depth_of(const struct tile_node *product) {
     return product->operands.at[0]->type.shape.at[1];
 }
 
-static bool is_operand_type(const struct tile_type *type) {
-    return (type->dtype == TSR_F16 || type->dtype == TSR_BF16) && type->shape.count == 2 &&
-           type->shape.at[0] % 16 == 0 && type->shape.at[1] % 16 == 0;
+/* These are CDNA 2, 3 and 4. The first CDNA lacks some of the instructions. */
+static bool has_mfma(const tsr_gpu_info *gpu) {
+    return gpu->processor == TSR_PROCESSOR_HIP &&
+           (gpu->arch == 0x90a || gpu->arch >> 4 == 0x94 || gpu->arch == 0x950);
 }
 
-bool product_suits_tensor_cores(const struct tile_node *node) {
-    return node->op == TILE_MMA && node->type.dtype == TSR_F32 &&
-           is_operand_type(&node->operands.at[0]->type) &&
-           is_operand_type(&node->operands.at[1]->type);
+/* MFMA multiplies f32 and f64 in their full precision. */
+static bool is_operand_type(const tsr_gpu_info *gpu, const struct tile_type *type) {
+    bool is_half = type->dtype == TSR_F16 || type->dtype == TSR_BF16;
+    bool has_type = has_mfma(gpu) ? is_half || dtype_is_c_floating(type->dtype)
+                                  : is_half && gpu->processor == TSR_PROCESSOR_CUDA;
+    return has_type && type->shape.count == 2 && type->shape.at[0] % 16 == 0 &&
+           type->shape.at[1] % 16 == 0;
 }
 
-static bool uses_tensor_cores(struct ptx_printer *g, const struct tile_node *node) {
-    return g->has_tensor_cores && product_suits_tensor_cores(node) &&
+bool product_suits_tensor_cores(const tsr_gpu_info *gpu, const struct tile_node *node) {
+    return node->op == TILE_MMA && node->type.dtype == widened(node->operands.at[0]->type.dtype) &&
+           is_operand_type(gpu, &node->operands.at[0]->type) &&
+           is_operand_type(gpu, &node->operands.at[1]->type);
+}
+
+static bool uses_tensor_cores(struct gpu_printer *g, const struct tile_node *node) {
+    return g->has_tensor_cores && product_suits_tensor_cores(&g->options.gpu, node) &&
            node->type.shape.at[0] % layout_row_step(g) == 0;
 }
 
-bool product_uses_wgmma(struct ptx_printer *g, const struct tile_node *node) {
+bool product_uses_wgmma(struct gpu_printer *g, const struct tile_node *node) {
     return g->has_wgmma && uses_tensor_cores(g, node) && node->type.shape.at[1] % 64 == 0 &&
            node->type.shape.at[1] <= 256 && depth_of(node) % 64 == 0;
 }
 
 /* ---- Operands ---- */
 
-bool product_is_only_user(struct ptx_printer *g, const struct tile_node *value) {
+bool product_is_only_user(struct gpu_printer *g, const struct tile_node *value) {
     VEC_EACH(each, &value->users) {
         const struct tile_node *user = *each;
         bool is_turned = user->op == TILE_TRANSPOSE && value->op != TILE_TRANSPOSE;
@@ -37,31 +48,71 @@ bool product_is_only_user(struct ptx_printer *g, const struct tile_node *value) 
     return true;
 }
 
-bool product_is_operand(struct ptx_printer *g, const struct tile_node *node) {
-    if (!g->has_tensor_cores || !is_operand_type(&node->type)) return false;
-    return node->op == TILE_SHARED ||
-           (node->op == TILE_LOAD && tile_memory(node)->op == TILE_TENSOR &&
-            product_is_only_user(g, node));
+/* AMD's GPUs have more registers than shared memory. So a left operand that a loop only reuses, as
+ * attention does its queries, stays in registers. */
+static bool stays_in_registers(struct gpu_printer *g, const struct tile_node *load) {
+    bool stays = uses_mfma(g);
+    VEC_EACH(user, &load->users)
+        stays = stays && (*user)->op == TILE_MMA && (*user)->operands.at[1] != load &&
+                (*user)->body != load->body;
+    return stays;
+}
+
+bool product_is_operand(struct gpu_printer *g, const struct tile_node *node) {
+    if (!g->has_tensor_cores || !is_operand_type(&g->options.gpu, &node->type)) return false;
+    if (node->op == TILE_SHARED) return true;
+    bool is_addend = false;
+    VEC_EACH(user, &node->users)
+        is_addend |= (*user)->op == TILE_MMA && (*user)->operands.at[2] == node;
+    return node->op == TILE_LOAD && tile_memory(node)->op == TILE_TENSOR && !is_addend &&
+           product_is_only_user(g, node) && !stays_in_registers(g, node);
 }
 
 const char *product_element_type(tsr_dtype dtype) {
-    return dtype == TSR_F16 ? "tsr_f16" : dtype == TSR_BF16 ? "tsr_bf16" : "f32";
+    return dtype == TSR_F16    ? "tsr_f16"
+           : dtype == TSR_BF16 ? "tsr_bf16"
+                               : printer_value_type(dtype);
 }
 
-const char *product_operand_type(struct ptx_printer *g, const struct tile_node *node) {
-    return FORMAT("operand<%s, %" PRId64 ", %" PRId64 ">", product_element_type(node->type.dtype),
-                  node->type.shape.at[0], node->type.shape.at[1]);
+struct orientation {
+    struct gpu_printer *g;
+    const struct tile_node *operand;
+    bool is_column_major;
+};
+
+/* MFMA reads elements that follow one another along the sum. */
+static void orient(struct tile_node *node, void *context) {
+    struct orientation *found = context;
+    for (int which = 0; which < 2 && uses_tensor_cores(found->g, node); which++) {
+        bool is_transposed;
+        if (product_buffer(found->g, node, which, &is_transposed) == found->operand)
+            found->is_column_major = which != is_transposed;
+    }
 }
 
-int64_t product_operand_bytes(struct ptx_printer *g, const struct tile_node *node) {
-    return node->type.shape.at[0] * (2 * node->type.shape.at[1] + g->options.padding);
+/* A value that is not read in place is a right operand. */
+const char *product_operand_type(struct gpu_printer *g, const struct tile_node *node) {
+    struct orientation found = {g, node, node->op != TILE_SHARED};
+    if (uses_mfma(g)) tile_walk(g->grid->bodies, orient, &found);
+    return FORMAT("operand<%s, %" PRId64 ", %" PRId64 "%s>", product_element_type(node->type.dtype),
+                  node->type.shape.at[0], node->type.shape.at[1],
+                  uses_mfma(g) ? FORMAT(", %d", found.is_column_major) : "");
 }
 
-const char *product_memory(struct ptx_printer *g, int64_t bytes) {
-    return FORMAT("(shared + %" PRId64 ")", layout_allocate(g, bytes, 1024));
+int64_t product_operand_bytes(struct gpu_printer *g, const struct tile_node *node) {
+    int64_t size = (int64_t)dtype_table[node->type.dtype].size;
+    return node->type.shape.at[0] * (size * node->type.shape.at[1] + g->options.padding);
 }
 
-const struct tile_node *product_buffer(struct ptx_printer *g, const struct tile_node *node,
+/* MFMA takes its operands from registers, so those that do not fit can come from global memory. */
+const char *product_memory(struct gpu_printer *g, int64_t bytes) {
+    if (uses_mfma(g) && g->uses_scratch &&
+        g->shared_used + bytes + layout_fold_bytes(g) > g->options.gpu.shared)
+        return layout_scratch(g, bytes);
+    return FORMAT("(shared + %" PRId64 ")", layout_allocate(g, bytes, uses_mfma(g) ? 128 : 1024));
+}
+
+const struct tile_node *product_buffer(struct gpu_printer *g, const struct tile_node *node,
                                        int which, bool *is_transposed) {
     const struct tile_node *x = node->operands.at[which];
     *is_transposed = x->op == TILE_TRANSPOSE && x->axes.at[0] == 1;
@@ -75,7 +126,7 @@ const struct tile_node *product_buffer(struct ptx_printer *g, const struct tile_
     return NULL;
 }
 
-static const char *in_registers(struct ptx_printer *g, const struct tile_node *value,
+static const char *in_registers(struct gpu_printer *g, const struct tile_node *value,
                                 const char *type) {
     const char *array = FORMAT("r%d", g->printer.variable_count++);
     struct position at;
@@ -87,33 +138,33 @@ static const char *in_registers(struct ptx_printer *g, const struct tile_node *v
     return array;
 }
 
-const char *product_registers(struct ptx_printer *g, const struct tile_node *value) {
+const char *product_registers(struct gpu_printer *g, const struct tile_node *value) {
     if (value->op == TILE_CONVERT && g->printer.placements[value->id].is_inlined &&
-        value->operands.at[0]->type.dtype == TSR_F32)
+        value->operands.at[0]->type.dtype == widened(value->type.dtype))
         value = value->operands.at[0];
-    return in_registers(g, value, "f32");
+    return in_registers(g, value, printer_value_type(value->type.dtype));
 }
 
-/* Writes a value to new shared memory: as a tsr_tile, or as rows of `type` with an odd pitch. */
-static const char *in_memory(struct ptx_printer *g, const struct tile_node *value,
+/* Writes a value to new shared memory: as tensor cores read it, or as rows with an odd pitch. */
+static const char *in_memory(struct gpu_printer *g, const struct tile_node *value,
                              const struct tile_node *product) {
     struct printer *p = &g->printer;
     bool is_tile = uses_tensor_cores(g, product);
     const char *name = FORMAT("m%d", p->variable_count++);
     int64_t pitch = value->type.shape.at[1] | 1;
-    const char *type =
-        is_tile ? FORMAT("%s *", product_operand_type(g, value))
-                : FORMAT("%s (*)[%" PRId64 "]", printer_value_type(product->type.dtype), pitch);
+    const char *type = FORMAT("%s%s", layout_space(g), printer_value_type(product->type.dtype));
     int64_t bytes =
         value->type.shape.at[0] * pitch * (int64_t)dtype_table[product->type.dtype].size;
-    LINE("const auto %s = (%s)%s;", name, type,
-         is_tile ? product_memory(g, product_operand_bytes(g, value)) : layout_memory(g, bytes));
+    if (is_tile)
+        LINE("const auto %s = (%s *)%s;", name, product_operand_type(g, value),
+             product_memory(g, product_operand_bytes(g, value)));
+    else
+        SPELL(declare_rows, name, type, NUMBER(pitch), layout_memory(g, bytes));
     struct position at;
     int scopes = layout_open(g, value, &value->type.shape, LOOPS_ONCE | LOOPS_ORDERED, &at);
     const char *x = printer_element(p, value, &at);
     if (is_tile)
-        LINE("%s->at(%s, %s).bits = %s_encode(%s);", name, at.at[0], at.at[1],
-             dtype_table[value->type.dtype].name, x);
+        LINE("%s->at(%s, %s).bits = %s;", name, at.at[0], at.at[1], printer_encode(p, value, x));
     else
         LINE("%s[%s][%s] = %s;", name, at.at[0], at.at[1], x);
     CLOSE(scopes);
@@ -142,7 +193,7 @@ static void count_product(struct tile_node *node, void *count) {
 
 /* The loop's first product waits for the deferred one of the iteration before. So nothing ahead of
  * that wait may read the deferred sums, and the deferred product must read only stages of rings. */
-const struct tile_node *product_deferred_in(struct ptx_printer *g, const struct tile_node *loop) {
+const struct tile_node *product_deferred_in(struct gpu_printer *g, const struct tile_node *loop) {
     if (!loop || loop->op != TILE_FOR) return NULL;
     const struct tile_node *first = first_product(loop), *last = NULL;
     int nested = 0;
@@ -180,14 +231,14 @@ const struct tile_node *product_deferred_in(struct ptx_printer *g, const struct 
 /* In a loop with work between two products, two warpgroups take turns on the tensor cores. A turn
  * lasts from the deferred product to the next iteration's first one. The other warpgroup meanwhile
  * does that work, and would never reach a barrier within the turn. */
-static bool takes_turns(struct ptx_printer *g, const struct tile_node *loop) {
+static bool takes_turns(struct gpu_printer *g, const struct tile_node *loop) {
     bool takes = g->threads == 2 * WARPGROUP && !g->has_barriers &&
                  product_deferred_in(g, loop) != first_product(loop);
     g->has_turns |= takes;
     return takes;
 }
 
-void product_finish_loop(struct ptx_printer *g, const struct tile_node *loop) {
+void product_finish_loop(struct gpu_printer *g, const struct tile_node *loop) {
     const struct tile_node *deferred = product_deferred_in(g, loop);
     if (!deferred) return;
     if (takes_turns(g, loop)) LINE("if (v%d_trips) pass_turn(warp);", loop->id);
@@ -198,12 +249,12 @@ void product_finish_loop(struct ptx_printer *g, const struct tile_node *loop) {
 
 /* ---- Printing ---- */
 
-static void print_plain(struct ptx_printer *g, const struct tile_node *node) {
+static void print_plain(struct gpu_printer *g, const struct tile_node *node) {
     const char *a = in_memory(g, node->operands.at[0], node);
     const char *b = in_memory(g, node->operands.at[1], node);
     const char *sums = in_registers(g, node->operands.at[2], printer_value_type(node->type.dtype));
     struct position at;
-    LINE("#pragma unroll 2");
+    SPELL(unroll_by, "2");
     OPEN("for (int k = 0; k < %" PRId64 "; k++)", depth_of(node));
     int scopes = layout_open(g, node, &node->type.shape, 0, &at);
     LINE("%s[%s] += %s[%s][k] * %s[k][%s];", sums, layout_slot(g, &node->type.shape), a, at.at[0],
@@ -212,7 +263,7 @@ static void print_plain(struct ptx_printer *g, const struct tile_node *node) {
     layout_define(g, node, sums);
 }
 
-static void print_wgmma(struct ptx_printer *g, const struct tile_node *node, const char *form,
+static void print_wgmma(struct gpu_printer *g, const struct tile_node *node, const char *form,
                         const char *operands) {
     const struct tile_node *loop = node->body->owner, *addend = node->operands.at[2];
     const struct tile_node *deferred = product_deferred_in(g, loop);
@@ -244,7 +295,7 @@ static void print_wgmma(struct ptx_printer *g, const struct tile_node *node, con
     layout_define(g, node, sums);
 }
 
-const char *product_form(struct ptx_printer *g, const struct tile_node *node) {
+const char *product_form(struct gpu_printer *g, const struct tile_node *node) {
     bool is_transposed[2];
     for (int which = 0; which < 2; which++)
         product_buffer(g, node, which, &is_transposed[which]);
@@ -253,7 +304,7 @@ const char *product_form(struct ptx_printer *g, const struct tile_node *node) {
                   node->type.shape.at[1], depth_of(node), is_transposed[0], is_transposed[1]);
 }
 
-void product_print(struct ptx_printer *g, const struct tile_node *node) {
+void product_print(struct gpu_printer *g, const struct tile_node *node) {
     if (!uses_tensor_cores(g, node)) {
         print_plain(g, node);
         return;
@@ -273,7 +324,7 @@ void product_print(struct ptx_printer *g, const struct tile_node *node) {
         print_wgmma(g, node, form, operands);
         return;
     }
-    const char *sums = in_registers(g, node->operands.at[2], "f32");
+    const char *sums = in_registers(g, node->operands.at[2], printer_value_type(node->type.dtype));
     pipeline_await(g, node);
     LINE("multiply_by_warps<%s>(%s, %s);", form, sums, operands);
     layout_define(g, node, sums);

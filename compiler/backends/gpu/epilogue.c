@@ -1,4 +1,4 @@
-/* Stores in a grid that has tensor cores, and the work that only they need.
+/* Stores in a grid that has NVIDIA's tensor cores, and the work that only they need.
  *
  * A store goes a *box* at a time, which is 128 bytes of each of a warp's 16 rows. With a loading
  * warp, TMA stores each box from shared memory. The loads and elementwise operations that lead to
@@ -8,7 +8,7 @@
  * All blocks end their sums at about the same time, and memory cannot take so many stores at once.
  * So the last boxes of a block are *held* in spare registers, and are stored during the next
  * block's sum. If they end with a slow function of one value, such as GELU, that is put off too. */
-#include "compiler/backends/ptx/ptx.h"
+#include "compiler/backends/gpu/gpu.h"
 
 enum { BOX_ROWS = 16, BOX_BYTES = BOX_ROWS * BOX_ROW_BYTES, BOX_REGISTERS = BOX_BYTES / WARP / 4 };
 enum { USUAL_BOXES = 2, MOST_BOXES = 8 }; /* of a warp, in shared memory */
@@ -21,7 +21,7 @@ static int box_slots(const struct tile_node *store) {
     return BOX_ROW_BYTES / 4 / (int)dtype_table[tile_memory(store)->type.dtype].size;
 }
 
-static int box_count(struct ptx_printer *g, const struct tile_node *store) {
+static int box_count(struct gpu_printer *g, const struct tile_node *store) {
     return (int)layout_slots(g, store, tile_moved_shape(store)) / (2 * box_slots(store));
 }
 
@@ -29,7 +29,7 @@ static bool is_usual_float(tsr_dtype dtype) {
     return dtype == TSR_F32 || dtype == TSR_F16 || dtype == TSR_BF16;
 }
 
-static bool has_boxes(struct ptx_printer *g, const struct tile_node *node) {
+static bool has_boxes(struct gpu_printer *g, const struct tile_node *node) {
     if (node->op != TILE_STORE || tile_memory(node)->op != TILE_TENSOR) return false;
     const tsr_coords *shape = tile_moved_shape(node);
     return is_usual_float(tile_memory(node)->type.dtype) && shape->count == 2 &&
@@ -37,11 +37,11 @@ static bool has_boxes(struct ptx_printer *g, const struct tile_node *node) {
            shape->at[1] % (box_slots(node) * g->across) == 0;
 }
 
-static bool is_late(struct ptx_printer *g, const struct tile_node *node) {
+static bool is_late(struct gpu_printer *g, const struct tile_node *node) {
     return g->storage[node->id].store && !g->printer.placements[node->id].is_inlined;
 }
 
-const struct tile_node *epilogue_only_store(struct ptx_printer *g, const struct tile_node *value) {
+const struct tile_node *epilogue_only_store(struct gpu_printer *g, const struct tile_node *value) {
     const struct tile_node *store = NULL;
     VEC_EACH(user, &value->users) {
         const struct tile_node *theirs = g->storage[(*user)->id].store;
@@ -65,7 +65,7 @@ static bool is_elementwise(const struct tile_node *node) {
            (node->op == TILE_PTX && node->has_fallback);
 }
 
-static bool can_be_late(struct ptx_printer *g, const struct tile_node *node,
+static bool can_be_late(struct gpu_printer *g, const struct tile_node *node,
                         const struct tile_node *store) {
     if (node->type.kind != TYPE_VALUE || !tile_dims(node) || tile_dims(node) > 2 ||
         g->storage[node->id].is_reloaded || epilogue_only_store(g, node) != store)
@@ -76,7 +76,7 @@ static bool can_be_late(struct ptx_printer *g, const struct tile_node *node,
            (!node->is_overwritten || has_same_place(node, store));
 }
 
-static void plan_late(struct ptx_printer *g, const struct tile_node *store) {
+static void plan_late(struct gpu_printer *g, const struct tile_node *store) {
     const tile_nodes *nodes = &store->body->nodes;
     g->storage[store->id].store = store;
     for (size_t n = nodes->count; n--;)
@@ -87,7 +87,7 @@ static void plan_late(struct ptx_printer *g, const struct tile_node *store) {
 }
 
 static void plan_store(struct tile_node *node, void *context) {
-    struct ptx_printer *g = context;
+    struct gpu_printer *g = context;
     if (!has_boxes(g, node)) return;
     if (node->body == g->grid->bodies) plan_late(g, node);
     bool adds = node->function == FN_ADD && tile_memory(node)->type.dtype == TSR_F32;
@@ -105,7 +105,7 @@ static void plan_store(struct tile_node *node, void *context) {
 
 /* TMA does not store at negative coordinates. Nor does it add in a fixed order. Returns the
  * condition for using it, or NULL if that always holds. */
-static const char *tma_condition(struct ptx_printer *g, const struct tile_node *store) {
+static const char *tma_condition(struct gpu_printer *g, const struct tile_node *store) {
     const char *condition =
         store->is_unordered ? FORMAT("!frame[%d].integer", g->printer.kernel->order_word) : NULL;
     for (int d = 0; d < tile_dims(tile_memory(store)); d++) {
@@ -118,13 +118,13 @@ static const char *tma_condition(struct ptx_printer *g, const struct tile_node *
     return condition;
 }
 
-static bool is_invariant(struct ptx_printer *g, struct tile_node *scalar) {
+static bool is_invariant(struct gpu_printer *g, struct tile_node *scalar) {
     return pipeline_are_known_ahead(g, &scalar, 1) && !depends_on(scalar, NULL);
 }
 
 /* Returns the last tile from which the stored value follows by slow functions of each element, and
  * of scalars that are the same in every block; or NULL. It works back from the store. */
-static const struct tile_node *find_slow_input(struct ptx_printer *g,
+static const struct tile_node *find_slow_input(struct gpu_printer *g,
                                                const struct tile_node *store) {
     bool *is_needed = NEW_ARRAY(bool, (size_t)g->printer.kernel->id_count), is_slow = false;
     const struct tile_node *input = NULL;
@@ -152,14 +152,14 @@ static const struct tile_node *find_slow_input(struct ptx_printer *g,
 }
 
 /* Whether a late load can be fetched during the sum. */
-static bool is_fetched_ahead(struct ptx_printer *g, const struct tile_node *node) {
+static bool is_fetched_ahead(struct gpu_printer *g, const struct tile_node *node) {
     return node->op == TILE_LOAD && is_late(g, node) && g->sum.uses_wgmma &&
            g->storage[node->id].store->id > g->sum.loop->id &&
            pipeline_are_known_ahead(g, node->operands.at + 1, 1 + tile_dims(tile_memory(node)));
 }
 
 /* Each warp keeps a copy of such a row, as a bias, spread over its lanes. */
-static bool is_kept_row(struct ptx_printer *g, const struct tile_node *node) {
+static bool is_kept_row(struct gpu_printer *g, const struct tile_node *node) {
     if (!is_fetched_ahead(g, node)) return false;
     int64_t columns = node->type.shape.at[tile_dims(node) - 1];
     return columns == shape_elements(&node->type.shape) && columns % (2 * WARP) == 0 &&
@@ -167,13 +167,13 @@ static bool is_kept_row(struct ptx_printer *g, const struct tile_node *node) {
            pipeline_are_known_ahead(g, node->operands.at, 1);
 }
 
-static bool is_ragged(struct ptx_printer *g, const struct tile_node *store) {
+static bool is_ragged(struct gpu_printer *g, const struct tile_node *store) {
     return has_bit(g, g->printer.specialization->ragged, tile_memory(store));
 }
 
 /* Two teams already hide each other's stores, and a block that is not persistent has no next one.
  * Only the sums and one store's late tiles may compete for the registers. */
-static void plan_holding(struct ptx_printer *g) {
+static void plan_holding(struct gpu_printer *g) {
     const struct tile_node *store = NULL;
     if (!g->sum.uses_wgmma || g->sum.teams > 1 || !g->launch.is_persistent ||
         g->threads > 2 * WARPGROUP ||
@@ -197,15 +197,15 @@ static void plan_holding(struct ptx_printer *g) {
     g->held = (struct held){store, input, (int)min64(count, box_count(g, store))};
 }
 
-void epilogue_plan(struct ptx_printer *g) {
+void epilogue_plan(struct gpu_printer *g) {
     for (int id = 0; id < g->printer.kernel->id_count; id++)
         g->storage[id].store = NULL, g->storage[id].map = 0;
     g->held = (struct held){0};
     g->boxes = g->boxes_of_tiles = 0;
-    if (g->has_tensor_cores) tile_walk(g->grid->bodies, plan_store, g);
+    if (g->has_tensor_cores && is_cuda(g)) tile_walk(g->grid->bodies, plan_store, g);
     if (!g->boxes) return;
     int64_t bytes = (int64_t)g->sum.teams * g->threads / WARP * BOX_BYTES;
-    int64_t room = (shared_limit(g->options.arch) - g->shared_used - BARRIER_BYTES) / bytes;
+    int64_t room = (g->options.gpu.shared - g->shared_used - BARRIER_BYTES) / bytes;
     if (g->sum.uses_wgmma) g->boxes = (int)max64(min64(min64(g->boxes, MOST_BOXES), room), 1);
     while (g->sum.uses_wgmma && g->boxes_of_tiles % g->boxes)
         g->boxes--;
@@ -213,18 +213,18 @@ void epilogue_plan(struct ptx_printer *g) {
     plan_holding(g);
 }
 
-bool epilogue_postpones(struct ptx_printer *g, const struct tile_node *node) {
+bool epilogue_postpones(struct gpu_printer *g, const struct tile_node *node) {
     return node->op != TILE_STORE && is_late(g, node) && !g->box_slots;
 }
 
 /* ---- Loads that are fetched during the sum ---- */
 
-static void print_later_scalars(struct ptx_printer *g) {
+static void print_later_scalars(struct gpu_printer *g) {
     VEC_EACH(node, &g->grid->bodies->nodes)
         if ((*node)->id > g->sum.loop->id) pipeline_print_if_known_ahead(g, *node);
 }
 
-void epilogue_declare_rows(struct ptx_printer *g) {
+void epilogue_declare_rows(struct gpu_printer *g) {
     VEC_EACH(node, &g->grid->bodies->nodes)
         if (is_kept_row(g, *node))
             LINE("kept_row<%s, %s, %" PRId64 "> v%d_row;",
@@ -234,7 +234,7 @@ void epilogue_declare_rows(struct ptx_printer *g) {
 }
 
 /* Rows are fetched only once most of the held boxes have left their registers. */
-void epilogue_print_between(struct ptx_printer *g) {
+void epilogue_print_between(struct gpu_printer *g) {
     if (g->held.count) LINE("if (number >= 0 && held_corner[0] >= 0) store_held(number);");
     if (g->held.count) LINE("if (number == %d) held_corner[0] = -1;", g->held.count - 1);
     if (g->held.count)
@@ -256,7 +256,7 @@ void epilogue_print_between(struct ptx_printer *g) {
     }
 }
 
-void epilogue_print_prefetches(struct ptx_printer *g, const char *part) {
+void epilogue_print_prefetches(struct gpu_printer *g, const char *part) {
     struct printer *p = &g->printer;
     VEC_EACH(each, &g->grid->bodies->nodes) {
         const struct tile_node *node = *each;
@@ -278,23 +278,23 @@ void epilogue_print_prefetches(struct ptx_printer *g, const char *part) {
 /* ---- Printing stores ---- */
 
 /* Until leave_box, loops visit only the slots of the box `box`. */
-static void enter_box(struct ptx_printer *g, const struct tile_node *store) {
+static void enter_box(struct gpu_printer *g, const struct tile_node *store) {
     g->box_slots = box_slots(store);
     g->boxes_across = (int)tile_moved_shape(store)->at[1] / (g->box_slots * g->across);
 }
 
-static void leave_box(struct ptx_printer *g) {
+static void leave_box(struct gpu_printer *g) {
     g->box_slots = 0;
     CLOSE(1);
 }
 
-static void open_boxes(struct ptx_printer *g, const struct tile_node *store) {
+static void open_boxes(struct gpu_printer *g, const struct tile_node *store) {
     OPEN("UNROLL for (int box = 0; box < %d; box++)", box_count(g, store));
     enter_box(g, store);
 }
 
 /* Prints the store's late nodes whose ids are above `after`, up to `last`. */
-static void print_late(struct ptx_printer *g, const struct tile_node *store, int after, int last) {
+static void print_late(struct gpu_printer *g, const struct tile_node *store, int after, int last) {
     VEC_EACH(each, &store->body->nodes) {
         const struct tile_node *node = *each;
         if (node == store || g->storage[node->id].store != store || node->id <= after ||
@@ -313,19 +313,19 @@ static void print_late(struct ptx_printer *g, const struct tile_node *store, int
     }
 }
 
-static const char *box_form(struct ptx_printer *g, const struct tile_node *store) {
+static const char *box_form(struct gpu_printer *g, const struct tile_node *store) {
     return FORMAT("%s, %" PRId64, product_element_type(tile_memory(store)->type.dtype),
                   tile_moved_shape(store)->at[1]);
 }
 
 /* Declares `words`, with this thread's part of the box in the tensor's type. */
-static void print_words(struct ptx_printer *g, const struct tile_node *store, int after) {
+static void print_words(struct gpu_printer *g, const struct tile_node *store, int after) {
     print_late(g, store, after, store->id);
     const char *array = product_registers(g, tile_payload(store));
     LINE("const box_words words = pack_box<%s>(%s, box);", box_form(g, store), array);
 }
 
-static void print_send(struct ptx_printer *g, const struct tile_node *store, const char *words,
+static void print_send(struct gpu_printer *g, const struct tile_node *store, const char *words,
                        const char *corner) {
     LINE("store_box<%s, %d, %d, %d>(%s, box, %s, &map%d, frame + %d, boxes, warp);",
          box_form(g, store), access_row_coordinate(store), store->function != 0,
@@ -333,17 +333,17 @@ static void print_send(struct ptx_printer *g, const struct tile_node *store, con
          tile_memory(store)->word);
 }
 
-static int first_held(struct ptx_printer *g) {
+static int first_held(struct gpu_printer *g) {
     return box_count(g, g->held.store) - g->held.count;
 }
 
-static void print_invariants(struct ptx_printer *g, const struct tile_body *body) {
+static void print_invariants(struct gpu_printer *g, const struct tile_body *body) {
     VEC_EACH(node, &body->nodes)
         if ((*node)->id < g->held.store->id && is_invariant(g, *node))
             pipeline_print_if_known_ahead(g, *node);
 }
 
-void epilogue_print_state(struct ptx_printer *g) {
+void epilogue_print_state(struct gpu_printer *g) {
     const struct tile_node *store = g->held.store, *input = g->held.input;
     if (g->boxes)
         LINE("box_ring<%d, %d> boxes(shared + %" PRId64 ", warp);", g->boxes,
@@ -369,7 +369,7 @@ void epilogue_print_state(struct ptx_printer *g) {
     LINE(";");
 }
 
-void epilogue_print_end(struct ptx_printer *g) {
+void epilogue_print_end(struct gpu_printer *g) {
     if (g->held.count)
         LINE("if (held_corner[0] >= 0) UNROLL for (int number = 0; number < %d; number++) "
              "store_held(number);",
@@ -377,7 +377,7 @@ void epilogue_print_end(struct ptx_printer *g) {
     if (g->boxes) LINE("tsr_tma_store_wait();");
 }
 
-static void print_by_tma(struct ptx_printer *g, const struct tile_node *store) {
+static void print_by_tma(struct gpu_printer *g, const struct tile_node *store) {
     bool holds = g->held.count && g->held.store == store;
     const struct tile_node *input = holds ? g->held.input : NULL;
     LINE("const int corner[] = {%s};", pipeline_coordinates(g, store, "store_coordinate"));
@@ -395,7 +395,7 @@ static void print_by_tma(struct ptx_printer *g, const struct tile_node *store) {
     leave_box(g);
 }
 
-void epilogue_print_store(struct ptx_printer *g, const struct tile_node *store) {
+void epilogue_print_store(struct gpu_printer *g, const struct tile_node *store) {
     bool has_map = g->storage[store->id].map, has_late = false;
     if (has_map) {
         const char *condition = tma_condition(g, store);

@@ -1,6 +1,6 @@
 /* The sum loop of a grid: finding it, choosing how blocks overlap in it, and printing it. Its body
  * is nothing but two transfers and their product, so it becomes one call of prelude/cuda_mma.h. */
-#include "compiler/backends/ptx/ptx.h"
+#include "compiler/backends/gpu/gpu.h"
 
 /* Smaller tiles gain too little from a second team, or from sharing loads. */
 enum { LEAST_FOR_TEAMS = 128 * 128, LEAST_FOR_SHARING = 128 * 192 };
@@ -12,7 +12,7 @@ static bool is_small_constant(const struct tile_node *x) {
 }
 
 /* Whether every block makes the same trips, and an int counts them. */
-static bool has_plain_bounds(struct ptx_printer *g, const struct tile_node *loop) {
+static bool has_plain_bounds(struct gpu_printer *g, const struct tile_node *loop) {
     const struct tile_node *stop = loop->operands.at[FOR_STOP];
     const struct tile_node *step = loop->operands.at[FOR_STEP];
     bool is_small_extent = stop->op == TILE_EXTENT && tile_dims(tile_memory(stop)) > 1 &&
@@ -22,7 +22,7 @@ static bool has_plain_bounds(struct ptx_printer *g, const struct tile_node *loop
 }
 
 struct effects {
-    struct ptx_printer *g;
+    struct gpu_printer *g;
     int first, end; /* the ids to look at */
     bool are_found;
 };
@@ -35,14 +35,14 @@ static void find_effect(struct tile_node *node, void *context) {
          (node->op == TILE_PTX && !node->has_fallback));
 }
 
-static bool has_effects(struct ptx_printer *g, int first, int end) {
+static bool has_effects(struct gpu_printer *g, int first, int end) {
     struct effects effects = {g, first, end, false};
     tile_walk(g->grid->bodies, find_effect, &effects);
     return effects.are_found;
 }
 
-static bool find_sum(struct ptx_printer *g, struct sum *sum) {
-    if (g->transfers.count != 2) return false;
+static bool find_sum(struct gpu_printer *g, struct sum *sum) {
+    if (!is_cuda(g) || g->transfers.count != 2) return false;
     const struct tile_node *loop = sum->loop = g->transfers.at->node->body->owner;
     if (loop->op != TILE_FOR || loop->body != g->grid->bodies || loop->results.count != 1 ||
         !has_plain_bounds(g, loop) || has_effects(g, loop->id, tile_yield_of(loop->bodies)->id))
@@ -65,14 +65,14 @@ static bool find_sum(struct ptx_printer *g, struct sum *sum) {
     return sum->operands[0] != sum->operands[1];
 }
 
-static int64_t stages_bytes(struct ptx_printer *g) {
+static int64_t stages_bytes(struct gpu_printer *g) {
     int64_t bytes = 0;
     VEC_EACH(transfer, &g->transfers)
         bytes += transfer->stages * product_operand_bytes(g, transfer->buffer);
     return bytes;
 }
 
-static bool wants_sharing(struct ptx_printer *g, int axis) {
+static bool wants_sharing(struct gpu_printer *g, int axis) {
     const struct tile_node *extent = g->grid->operands.at[axis];
     int64_t rows = extent->op == TILE_CONSTANT ? extent->integer : TILE_DYNAMIC;
     if (extent->op == TILE_EXTENT)
@@ -85,7 +85,7 @@ static bool wants_sharing(struct ptx_printer *g, int axis) {
 
 /* Two blocks that are neighbours along the grid's last axis but one share each transfer that does
  * not depend on that axis. Each block loads every other box, or half of the only one. */
-static void plan_sharing(struct ptx_printer *g) {
+static void plan_sharing(struct gpu_printer *g) {
     int axis = g->grid->steps.count - 2;
     if (axis < 0 || !wants_sharing(g, axis)) return;
     VEC_EACH(transfer, &g->transfers) {
@@ -99,7 +99,7 @@ static void plan_sharing(struct ptx_printer *g) {
     }
 }
 
-void sum_plan(struct ptx_printer *g) {
+void sum_plan(struct gpu_printer *g) {
     struct sum *sum = &g->sum;
     if (!find_sum(g, sum)) *sum = (struct sum){0};
     sum->teams = sum->split = 1;
@@ -124,7 +124,7 @@ static struct tile_link named_extent(const struct tile_node *node) {
 
 /* TMA is slow to fill rows with zeros. If the sums of rows past the left operand's end are never
  * stored, those rows may hold anything, and a short operand gets a short box. */
-void sum_trim(struct ptx_printer *g) {
+void sum_trim(struct gpu_printer *g) {
     const struct sum *sum = &g->sum;
     if (!sum->uses_wgmma || sum->operands[0]->is_shared) return;
     const struct tile_node *load = sum->operands[0]->node;
@@ -142,16 +142,16 @@ void sum_trim(struct ptx_printer *g) {
 
 /* ---- Printing ---- */
 
-static bool is_trimmed(struct ptx_printer *g) {
+static bool is_trimmed(struct gpu_printer *g) {
     return g->launch.maps[g->sum.operands[0]->map].is_trimmed;
 }
 
-static const char *left_rows(struct ptx_printer *g) {
+static const char *left_rows(struct gpu_printer *g) {
     const struct tile_node *load = g->sum.operands[0]->node;
     return printer_extent(&g->printer, tile_memory(load), (int)load->axes.at[0]);
 }
 
-void sum_print_start(struct ptx_printer *g) {
+void sum_print_start(struct gpu_printer *g) {
     const struct sum *sum = &g->sum;
     struct tile_node *const *bounds = sum->loop->operands.at, *stop = bounds[FOR_STOP];
     LINE("const trip_range sum_trips = share_trips(%" PRId64 ", %s, %" PRId64 ");",
@@ -169,13 +169,13 @@ void sum_print_start(struct ptx_printer *g) {
 }
 
 /* Prints the index and the scalars of the trip `trip`. */
-static void print_scalars(struct ptx_printer *g) {
+static void print_scalars(struct gpu_printer *g) {
     pipeline_print_index(g, g->sum.loop, "(u32)trip");
     VEC_EACH(node, &g->sum.loop->bodies->nodes)
         pipeline_print_if_known_ahead(g, *node);
 }
 
-void sum_print_loader(struct ptx_printer *g) {
+void sum_print_loader(struct gpu_printer *g) {
     const struct sum *sum = &g->sum;
     int left = sum->operands[0]->buffer->id;
     const char *bytes = FORMAT("sizeof *v%d_stages", left);
@@ -199,18 +199,18 @@ void sum_print_loader(struct ptx_printer *g) {
     CLOSE(1);
 }
 
-static int64_t sum_slots(struct ptx_printer *g) {
+static int64_t sum_slots(struct gpu_printer *g) {
     return layout_slots(g, g->sum.product, &g->sum.product->type.shape);
 }
 
 /* The first product of each block replaces the sums, so they are cleared only once. */
-void sum_print_state(struct ptx_printer *g) {
+void sum_print_state(struct gpu_printer *g) {
     if (!g->sum.uses_wgmma) return;
     LINE("f32 sums[%" PRId64 "] = {};", sum_slots(g));
     if (g->sum.teams > 1) LINE("sum_at.skip(warp / 4 * sum_trips.count);");
 }
 
-static void print_by_warpgroups(struct ptx_printer *g, const char *form, const char *stages) {
+static void print_by_warpgroups(struct gpu_printer *g, const char *form, const char *stages) {
     const struct sum *sum = &g->sum;
     epilogue_declare_rows(g);
     OPEN("auto between = [&](int number) INLINED");
@@ -233,7 +233,7 @@ static void print_by_warpgroups(struct ptx_printer *g, const char *form, const c
          sum->product->type.shape.at[1], g->transfers.at->offset);
 }
 
-static void print_by_warps(struct ptx_printer *g, const char *form, const char *stages) {
+static void print_by_warps(struct gpu_printer *g, const char *form, const char *stages) {
     LINE("f32 sums[%" PRId64 "] = {};", sum_slots(g));
     OPEN("auto fetch = [&](int trip, int stage) INLINED");
     print_scalars(g);
@@ -247,7 +247,7 @@ static void print_by_warps(struct ptx_printer *g, const char *form, const char *
          uses_wmma ? FORMAT(", shared + %" PRId64, layout_allocate(g, 48 * g->threads, 32)) : "");
 }
 
-void sum_print(struct ptx_printer *g) {
+void sum_print(struct gpu_printer *g) {
     const struct sum *sum = &g->sum;
     (sum->uses_wgmma ? print_by_warpgroups : print_by_warps)(g, product_form(g, sum->product),
                                                              FORMAT("v%d_stages, v%d_stages",

@@ -1,15 +1,19 @@
-/* The source of one grid: its function, the statements that no other file prints, and the repeated
- * printing that settles where tiles are kept and how many stages fit. */
-#include "compiler/backends/ptx/ptx.h"
+/* The source of one grid: its function's body, the statements that no other file prints, and the
+ * repeated printing that settles where tiles are kept and how many stages fit. */
+#include "compiler/backends/gpu/gpu.h"
 
 /* Blocks that run at one time should cover about a square of a product. */
 enum { BAND_ROWS = 2048 };
 
 enum { MOST_STAGES = 16, REGISTERS = 65536, MOST_THREAD_REGISTERS = 255 };
 
+/* OpenCL's drivers for CPUs keep all of a block's tiles, some of them twice, on one thread's stack.
+ */
+enum { MOST_STACK_BYTES = 3 << 20 };
+
 /* ---- Statements ---- */
 
-static const char *string_literal(struct ptx_printer *g, const char *string) {
+static const char *string_literal(struct gpu_printer *g, const char *string) {
     struct tile_text text;
     FILE *out = tile_text_open(&text);
     for (const unsigned char *at = (const unsigned char *)string; *at; at++)
@@ -29,7 +33,7 @@ static const char *register_of(tsr_dtype dtype, char *constraint) {
     return size == 1 ? "i32" : size == 2 ? "u16" : printer_value_type(dtype);
 }
 
-static void print_inline_ptx(struct ptx_printer *g, const struct tile_node *node) {
+static void print_inline_ptx(struct gpu_printer *g, const struct tile_node *node) {
     struct printer *p = &g->printer;
     const tsr_coords *shape = &node->type.shape;
     const char *inputs = "", *output = "", *type = printer_value_type(node->type.dtype);
@@ -61,7 +65,15 @@ static void print_inline_ptx(struct ptx_printer *g, const struct tile_node *node
     CLOSE(scopes);
 }
 
-static void print_statement(struct ptx_printer *g, const struct tile_node *node) {
+static void print_assert(struct gpu_printer *g, const struct tile_node *node) {
+    const char *text = node->text ? node->text : "an assertion failed";
+    const char *file = node->site.file ? node->site.file : "";
+    SPELL(fail, FORMAT("!v%d && threadIdx.x %% THREADS == 0", node->operands.at[0]->id),
+          string_literal(g, text), string_literal(g, file), NUMBER(node->site.line),
+          string_literal(g, FORMAT("%.128s:%d: %s", basename(file), node->site.line, text)));
+}
+
+static void print_statement(struct gpu_printer *g, const struct tile_node *node) {
     const struct transfer *transfer = pipeline_find(g, node);
     if (transfer) {
         if (transfer->node == node) pipeline_print_transfer(g, transfer);
@@ -84,15 +96,13 @@ static void print_statement(struct ptx_printer *g, const struct tile_node *node)
         layout_scan(g, node);
     } else if (node->op == TILE_MMA) {
         product_print(g, node);
-    } else if (node->op == TILE_PTX) {
+    } else if (node->op == TILE_PTX && is_cuda(g)) {
         print_inline_ptx(g, node);
     } else if (node->op == TILE_ASSERT) {
-        LINE("if (!v%d && threadIdx.x %% THREADS == 0) __assertfail(%s, %s, %d, \"\", 1);",
-             node->operands.at[0]->id,
-             string_literal(g, node->text ? node->text : "an assertion failed"),
-             string_literal(g, node->site.file ? node->site.file : ""), node->site.line);
+        print_assert(g, node);
     } else if (node->op != TILE_BARRIER) {
         pipeline_await(g, node);
+        if (node->op == TILE_FOR) pipeline_print_before(g, node);
         g->delegated = node;
         printer_node(&g->printer, node);
         product_finish_loop(g, node);
@@ -100,7 +110,7 @@ static void print_statement(struct ptx_printer *g, const struct tile_node *node)
 }
 
 static bool statement(struct printer *p, const struct tile_node *node) {
-    struct ptx_printer *g = (struct ptx_printer *)p;
+    struct gpu_printer *g = (struct gpu_printer *)p;
     g->axis_count = 0;
     if (g->delegated == node) {
         g->delegated = NULL;
@@ -111,9 +121,6 @@ static bool statement(struct printer *p, const struct tile_node *node) {
     pipeline_release(g, node);
     return true;
 }
-
-static const struct dialect dialect = {
-    "", false, layout_declare, layout_element, layout_open_loops, NULL, statement};
 
 /* ---- The function ---- */
 
@@ -131,13 +138,13 @@ static bool has_uneven_blocks(const struct tile_node *grid) {
     return false;
 }
 
-static const char *blocks_along(struct ptx_printer *g, int axis) {
+static const char *blocks_along(struct gpu_printer *g, int axis) {
     return FORMAT("frame[%d].integer", g->printer.kernel->word_count + axis);
 }
 
 /* With tensor cores, blocks are counted in 32 bits, which are far faster to divide. Those that run
  * together lie in a band of the last two axes, and so share their operands in the L2 cache. */
-static void open_blocks_in_bands(struct ptx_printer *g, bool is_loader) {
+static void open_blocks_in_bands(struct gpu_printer *g, bool is_loader) {
     struct tile_node *const *indices = g->grid->bodies->arguments.at;
     int axes = g->grid->steps.count, sharers = g->launch.sharers,
         teams = is_loader ? 1 : g->sum.teams;
@@ -182,7 +189,7 @@ static void open_blocks_in_bands(struct ptx_printer *g, bool is_loader) {
 
 /* Thread blocks take the grid's blocks in rounds. If a block's work varies along the grid, as in
  * causal attention, persistent ones take them in pairs, one from each end. */
-static void open_blocks(struct ptx_printer *g, bool is_loader) {
+static void open_blocks(struct gpu_printer *g, bool is_loader) {
     bool is_uneven = g->has_loader && !g->sum.loop && has_uneven_blocks(g->grid);
     if (g->has_tensor_cores && !is_uneven) {
         open_blocks_in_bands(g, is_loader);
@@ -198,22 +205,23 @@ static void open_blocks(struct ptx_printer *g, bool is_loader) {
     printer_indices(&g->printer, g->grid, "block");
 }
 
-static int computing_threads(const struct ptx_printer *g) {
+static int computing_threads(const struct gpu_printer *g) {
     return g->threads * g->sum.teams;
 }
 
-static bool moves_registers(const struct ptx_printer *g) {
+static bool moves_registers(const struct gpu_printer *g) {
     return g->has_loader && computing_threads(g) > WARPGROUP;
 }
 
 /* The registers that each computing thread has once the loading warpgroup has given up its own. */
-static int thread_registers(const struct ptx_printer *g) {
+static int thread_registers(const struct gpu_printer *g) {
+    if (uses_mfma(g)) return 2 * REGISTERS / (int)max64(g->threads, 256);
     if (!moves_registers(g))
         return (int)min64(REGISTERS / g->launch.threads, MOST_THREAD_REGISTERS);
     return computing_threads(g) > 2 * WARPGROUP ? 112 : g->sum.loop ? SUM_REGISTERS : 232;
 }
 
-static void print_loading_warpgroup(struct ptx_printer *g) {
+static void print_loading_warpgroup(struct gpu_printer *g) {
     int first = computing_threads(g) / WARP;
     OPEN("if (warp >= %d)", first);
     if (moves_registers(g))
@@ -234,16 +242,15 @@ static void print_loading_warpgroup(struct ptx_printer *g) {
     CLOSE(1);
 }
 
-static void print_function_body(struct ptx_printer *g) {
+static void print_function_body(struct gpu_printer *g) {
     struct printer *p = &g->printer;
     const char *count = "1";
-    LINE("const word *const frame = arguments.words;");
     printer_arguments(p);
     for (int a = 0; a < g->grid->steps.count; a++)
         count = FORMAT("%s * %s", count, blocks_along(g, a));
     LINE("const i64 count = %s;", count);
     LINE("scratch += blockIdx.x * SCRATCH_BYTES;");
-    LINE("group all;");
+    if (g->language->is_cpp) LINE("group all;");
     if (g->has_tensor_cores) LINE("const int warp = tsr_warp();");
     pipeline_print_rings(g);
     if (g->sum.loop) sum_print_start(g);
@@ -265,17 +272,18 @@ static void print_function_body(struct ptx_printer *g) {
         printer_node(p, *node);
     CLOSE(1);
     epilogue_print_end(g);
-    LINE("all.await_start();");
+    if (is_cuda(g)) LINE("all.await_start();");
     CLOSE(g->has_loader);
 }
 
-static void plan(struct ptx_printer *g) {
-    g->launch = (struct ptx_launch){.sharers = 1, .most_blocks = INT64_MAX};
-    g->shared_used = g->most_slots = 0;
+static void plan(struct gpu_printer *g) {
+    g->launch = (struct gpu_launch){.sharers = 1, .most_blocks = INT64_MAX};
+    g->shared_used = g->most_slots = g->thread_bytes = 0;
     g->has_turns = false;
     g->block_scratch = -1;
     layout_choose(g);
     g->launch.cluster = g->cluster;
+    g->launch.declares_shared = !is_cuda(g);
     pipeline_plan(g);
     sum_plan(g);
     g->launch.threads = computing_threads(g) + (g->has_loader ? WARPGROUP : 0);
@@ -285,8 +293,8 @@ static void plan(struct ptx_printer *g) {
     sum_trim(g);
 }
 
-/* The body is printed first, since it finds the tensor maps that the function takes. */
-static char *print_source(struct ptx_printer *g) {
+/* The body is printed first, since it finds the memory and the tensor maps that it needs. */
+static char *print_source(struct gpu_printer *g) {
     struct printer *p = &g->printer;
     plan(g);
     p->indent = 1;
@@ -296,29 +304,8 @@ static char *print_source(struct ptx_printer *g) {
     tile_text_open(&p->text);
     p->indent = 0;
     LINE("#define THREADS %d\n#define CLUSTER %d", g->threads, g->cluster);
-    if (g->has_wgmma) LINE("#define USES_WGMMA\n#define TAKES_TURNS %d", g->has_turns);
-    if (g->has_tensor_cores)
-        LINE("#define TEAMS %d\n#define SPLIT %d\n#define SWIZZLE %d\n#define PADDING %d",
-             g->sum.teams, g->sum.split, g->options.sets_layout ? g->options.swizzle : 128,
-             g->options.padding);
-    LINE("%s", layout_macros(g));
-    printer_prelude(p, "cuda.h");
-    printer_prelude(p, "scalar.h");
-    if (g->has_tensor_cores) printer_prelude(p, "cuda_mma.h");
-    const char *maps = "";
-    for (int m = 0; m < g->launch.map_count; m++)
-        maps = FORMAT("%s, const __grid_constant__ tsr_tensor_map map%d", maps, m);
-    LINE("struct frame_words { word words[%d]; };",
-         (int)max64(p->kernel->word_count + g->grid->steps.count, 1));
-    LINE("constexpr i64 SCRATCH_BYTES = %" PRId64 ";", g->launch.scratch);
-    /* The thread blocks of a cluster wait for each other, so others must use the memory meanwhile.
-     */
-    int least_blocks =
-        g->cluster > 1 ? (int)min64(768 / g->threads, 3) : g->has_loader || g->sum.loop;
-    LINE("extern \"C\" __global__ void __launch_bounds__(%d%s)", g->launch.threads,
-         least_blocks ? FORMAT(", %d", least_blocks) : "");
-    LINE("tile_kernel(const __grid_constant__ frame_words arguments, char *scratch%s) {\n%s}", maps,
-         body);
+    g->language->print_head(g);
+    LINE("%s}", body);
     free(body);
     return printer_finish(p);
 }
@@ -326,7 +313,7 @@ static char *print_source(struct ptx_printer *g) {
 /* ---- Fitting, and the cost model ---- */
 
 struct estimate {
-    struct ptx_printer *g;
+    struct gpu_printer *g;
     double cost;
 };
 
@@ -334,21 +321,19 @@ struct estimate {
  * instruction or no other stage to overlap with. */
 static void estimate_product(struct tile_node *node, void *context) {
     struct estimate *estimate = context;
-    struct ptx_printer *g = estimate->g;
+    struct gpu_printer *g = estimate->g;
     if (node->op != TILE_MMA) return;
     double cost = 1 + 64.0 / (double)node->type.shape.at[0] + 64.0 / (double)node->type.shape.at[1];
-    bool is_transposed;
+    bool is_transposed, suits = product_suits_tensor_cores(&g->options.gpu, node);
     const struct transfer *transfer =
-        product_suits_tensor_cores(node)
-            ? pipeline_find(g, product_buffer(g, node, 1, &is_transposed))
-            : NULL;
+        suits ? pipeline_find(g, product_buffer(g, node, 1, &is_transposed)) : NULL;
     if (!transfer || transfer->stages < 2) cost *= 2;
-    if (!product_uses_wgmma(g, node)) cost *= product_suits_tensor_cores(node) ? 1.5 : 15;
+    if (!product_uses_wgmma(g, node)) cost *= suits ? 1.5 : 15;
     estimate->cost = cost > estimate->cost ? cost : estimate->cost;
 }
 
 /* The time for a unit of work on large tensors. A tile that spills from registers dominates it. */
-static double estimate_cost(struct ptx_printer *g) {
+static double estimate_cost(struct gpu_printer *g) {
     struct estimate estimate = {g, 1};
     tile_walk(g->grid->bodies, estimate_product, &estimate);
     return estimate.cost * (g->most_slots + 32 > thread_registers(g) || g->launch.scratch ? 10 : 1);
@@ -356,10 +341,10 @@ static double estimate_cost(struct ptx_printer *g) {
 
 /* Gives up stages and the boxes of stores, and then moves tiles to global memory. Returns false if
  * there is nothing left to give up. */
-static bool use_less_memory(struct ptx_printer *g) {
+static bool use_less_memory(struct gpu_printer *g) {
     int stages = 1;
     VEC_EACH(transfer, &g->transfers)
-        stages = (int)max64(stages, transfer->stages);
+        if (is_cuda(g)) stages = (int)max64(stages, transfer->stages);
     if (stages <= 2 && g->outer_stages > 1)
         g->outer_stages = 1;
     else if (stages <= 2 && g->boxes)
@@ -373,32 +358,61 @@ static bool use_less_memory(struct ptx_printer *g) {
     return true;
 }
 
-char *ptx_source_with(const tsr_tile_kernel *kernel, const struct specialization *specialization,
-                      size_t grid, const struct ptx_options *options, struct ptx_launch *launch,
-                      tsr_tile_error *error) {
-    int arch = options->arch,
-        first_arch = options->instruction == PTX_WMMA ? FIRST_WMMA_ARCH : FIRST_ARCH;
-    struct ptx_printer g = {.grid = kernel->grids.at[grid],
+/* Without f64, the prelude computes scalars of that type in f32. That changes only their rounding,
+ * unless they become integers. */
+static void refuse_f64(struct tile_node *node, void *error) {
+    const struct tile_node *x = node->operands.count ? node->operands.at[0] : node;
+    bool gives_f64 = node->type.kind && node->type.dtype == TSR_F64;
+    bool takes_f64 = x->type.kind && x->type.dtype == TSR_F64;
+    bool is_exact = node->op == TILE_BITCAST ||
+                    (node->op == TILE_CONVERT && dtype_is_integer(node->type.dtype));
+    if ((gives_f64 && (node->op == TILE_TENSOR || tile_dims(node))) ||
+        (is_exact && (gives_f64 || takes_f64)))
+        tile_fail(error, TSR_TILE_ERROR_TARGET, node->site,
+                  "%s needs f64, which this GPU lacks; use f32, or run on CPUs with TSR_GPU=off",
+                  node->op == TILE_TENSOR ? node->name : "this operation");
+}
+
+char *gpu_source(const tsr_tile_kernel *kernel, const struct specialization *specialization,
+                 size_t grid, const struct gpu_options *options, struct gpu_launch *launch,
+                 tsr_tile_error *error) {
+    const tsr_gpu_info *gpu = &options->gpu;
+    const struct language *language = language_of(gpu->processor);
+    const struct dialect dialect = {language->global, .declare = layout_declare, layout_element,
+                                    layout_open_loops, .statement = statement};
+    int first_arch = options->instruction == PTX_WMMA ? FIRST_WMMA_ARCH : FIRST_ARCH;
+    struct gpu_printer g = {.grid = kernel->grids.at[grid],
+                            .language = language,
                             .options = *options,
                             .storage = NEW_ARRAY(struct storage, (size_t)kernel->id_count),
                             .most_stages = MOST_STAGES,
                             .outer_stages = 2};
     char *source = NULL;
-    if (arch < first_arch)
+    if (is_cuda(&g) && gpu->arch < first_arch)
         tile_fail(error, TSR_TILE_ERROR_TARGET, kernel->site,
-                  "the variant ptx needs sm_%d or later, not sm_%d", first_arch, arch);
+                  "the variant ptx needs sm_%d or later, not sm_%d", first_arch, gpu->arch);
+    if (!gpu->has_f64) tile_walk(&kernel->body, refuse_f64, error);
     while (!source && !error->kind) {
         g.must_repeat = false;
         printer_start(&g.printer, &dialect, kernel, specialization, error);
+        g.printer.argument = language->argument;
         source = print_source(&g);
-        if (!g.must_repeat && g.launch.shared <= shared_limit(arch)) break;
+        if (!g.must_repeat && g.launch.shared <= gpu->shared) break;
         free(source);
         source = NULL;
         if (!g.must_repeat && !use_less_memory(&g))
             tile_fail(error, TSR_TILE_ERROR_LIMIT, g.grid->site,
-                      "a block needs %" PRId64 " bytes of shared memory, but sm_%d has %" PRId64
-                      "; use smaller tiles",
-                      g.launch.shared, arch, shared_limit(arch));
+                      "a block needs %" PRId64
+                      " bytes of shared memory, but %s has %d; use smaller tiles",
+                      g.launch.shared, gpu_name(gpu).text, gpu->shared);
+    }
+    if (source && gpu->is_cpu && g.thread_bytes * g.threads > MOST_STACK_BYTES) {
+        tile_fail(error, TSR_TILE_ERROR_LIMIT, g.grid->site,
+                  "a block's tiles have %" PRId64
+                  " bytes, but this device allows %d; use smaller tiles",
+                  g.thread_bytes * g.threads, MOST_STACK_BYTES);
+        free(source);
+        source = NULL;
     }
     if (source) g.launch.cost = estimate_cost(&g);
     *launch = g.launch;

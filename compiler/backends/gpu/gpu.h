@@ -1,4 +1,7 @@
-/* The target "ptx": CUDA C++ for NVRTC, with one source for each grid.
+/* The printer for GPUs, which gives each grid a source of its own in CUDA C++, HIP or OpenCL C.
+ * What differs between those is in a struct language, and in the files of prelude/. This folder
+ * uses CUDA's words throughout: a warp is AMD's wavefront, and a thread block is OpenCL's
+ * work-group.
  *
  * A grid has one *layout*, which says which thread holds each row and each column of every tile.
  * A tile's last dimension is its columns, the one before is its rows, and each thread holds all of
@@ -17,10 +20,12 @@
  *
  * A *transfer* is a copy or a load whose tile is read only by tensor cores. It goes to a ring of
  * stages in shared memory. On Hopper an extra warp runs ahead through the block's loops and issues
- * the transfers by TMA. Elsewhere each iteration starts those of a later one by cp.async.
+ * the transfers by TMA. Elsewhere each iteration starts those of a later one by cp.async. On AMD's
+ * GPUs the ring has one stage, and the next iteration's tiles wait in registers.
  *
- * A *sum loop* is the loop of a matrix product: it starts from zeros, and only adds the product of
- * two transfers. With WGMMA, the tensor cores then go from one block to the next without a pause:
+ * Under CUDA, a *sum loop* is the loop of a matrix product: it starts from zeros, and only adds the
+ * product of two transfers. With WGMMA, the tensor cores then go from one block to the next without
+ * a pause:
  *  - One warpgroup stores while the other multiplies. They either have a block each, as two
  * *teams*, or share a block, in which one lets the other go first for the last trips.
  *  - Two thread blocks of a cluster may be *sharers*, which load an operand once for both. Or they
@@ -31,19 +36,44 @@
  *   products.c   matrix products
  *   pipeline.c   transfers
  *   sum.c        the sum loop
- *   epilogue.c   stores in a grid with tensor cores, and by TMA
- *   source.c     the kernel's function, and the estimate of its cost
- *   target.c     compiling and launching */
+ *   epilogue.c   stores in a grid with NVIDIA's tensor cores, and by TMA
+ *   source.c     the body of the kernel's function, and the estimate of its cost
+ *   languages.c  what precedes that body, and each language's table
+ *   target.c     compiling and launching
+ *   check.c      the kernels that a GPU must get right before it is used */
 #pragma once
 
+#include "compiler/backends/gpu/grid.h"
 #include "compiler/backends/printer.h"
-#include "compiler/backends/ptx/grid.h"
 
 #include <inttypes.h>
 
 enum { FIRST_WMMA_ARCH = 70, FIRST_ARCH = 80, HOPPER = 90 };
-enum { WARP = 32, WARPGROUP = 128, MOST_UNROLLED = 256, BOX_ROW_BYTES = 128 };
+enum { WARP = 32 /* of NVIDIA */, WARPGROUP = 128, MOST_UNROLLED = 256, BOX_ROW_BYTES = 128 };
 enum { SUM_REGISTERS = 240 }; /* of each thread of two warpgroups that run a sum loop */
+
+struct gpu_printer;
+
+/* In a statement's pattern, $0 to $9 stand for the strings that its comment lists. */
+struct language {
+    bool is_cpp;                /* or else C, which has no templates, lambdas or destructors */
+    const char *local, *global; /* the qualifiers of pointers to shared and to global memory */
+    int most_threads;
+
+    const char *unroll, *unroll_by; /* count */
+    const char *define_fold;        /* name, type, an expression of a and b */
+    const char *declare_rows;       /* name, type, pitch, address */
+    const char *fill;               /* array, value, length */
+    const char *fold_threads;       /* type, least, end, array, offset of shared memory, fold */
+    const char *scan;               /* qualifier, type, outer, length, inner, tile, fold */
+    const char *add;                /* condition, type, element, value */
+    const char *update; /* condition, type, element, an expression of old, qualifier, size */
+    const char *fail;   /* condition, text, file, line, and those three as one string */
+    const char *(*argument)(struct printer *p, const struct tile_node *node); /* see printer */
+
+    /* Prints the preludes, and the kernel's function up to its body. */
+    void (*print_head)(struct gpu_printer *g);
+};
 
 enum role { ROLE_SERIAL, ROLE_ROW, ROLE_COLUMN };
 
@@ -61,10 +91,11 @@ struct storage {
 struct transfer {
     const struct tile_node *node, *buffer; /* a load is its own buffer */
     const struct tile_node *first,
-        *last;       /* the statements of its body that first and last use it */
-    int stages, map; /* the map is -1 for cp.async */
-    int64_t offset;
-    bool is_shared; /* by the sharers of a cluster */
+        *last;          /* the statements of its body that first and last use it */
+    int stages, map;    /* the map is -1 for cp.async */
+    const char *memory; /* the address of its stages */
+    int64_t offset;     /* of those, if they are in shared memory */
+    bool is_shared;     /* by the sharers of a cluster */
 };
 
 struct sum {
@@ -81,11 +112,12 @@ struct held {
     int count;
 };
 
-struct ptx_printer {
+struct gpu_printer {
     struct printer printer;
     const struct tile_node *grid;
-    struct ptx_options options;
-    struct ptx_launch launch;
+    const struct language *language;
+    struct gpu_options options;
+    struct gpu_launch launch;
 
     /* These last from one printing to the next, and `must_repeat` says that one has changed. */
     struct storage *storage; /* by id */
@@ -97,6 +129,7 @@ struct ptx_printer {
     /* The layout. `across` counts the threads along a row in one thread block, and `cluster`
      * the thread blocks that split each row. With tensor cores, each warp has 4 threads across. */
     int threads, across, vector, cluster;
+    int warp; /* the least threads of a block */
     bool has_tensor_cores, has_wgmma, has_loader, has_turns;
 
     /* The open loops. `owner` is the node whose role they follow. */
@@ -110,7 +143,7 @@ struct ptx_printer {
 
     const struct tile_node *delegated;  /* the statement that the shared printer is to print */
     int64_t shared_used, block_scratch; /* the second is an offset, or -1 */
-    int64_t most_slots;
+    int64_t most_slots, thread_bytes;   /* of the largest of a thread's arrays, and of them all */
     VEC(struct transfer) transfers;
     struct sum sum;
     struct held held;
@@ -124,8 +157,19 @@ struct ptx_printer {
 #define CLOSE(count) printer_close(&g->printer, count)
 #define FORMAT(...) printer_format(&g->printer, __VA_ARGS__)
 
+#define SPELL(pattern, ...) language_line(g, g->language->pattern, (const char *[]){__VA_ARGS__})
+#define NUMBER(x) FORMAT("%" PRId64, (int64_t)(x))
+
+static inline bool is_cuda(const struct gpu_printer *g) {
+    return g->options.gpu.processor == TSR_PROCESSOR_CUDA;
+}
+
+static inline bool uses_mfma(const struct gpu_printer *g) {
+    return g->has_tensor_cores && !is_cuda(g);
+}
+
 /* A tensor's bit in one of a specialization's masks. */
-static inline bool has_bit(const struct ptx_printer *g, uint64_t mask,
+static inline bool has_bit(const struct gpu_printer *g, uint64_t mask,
                            const struct tile_node *tensor) {
     const tile_nodes *tensors = &g->printer.kernel->tensors;
     for (size_t t = 0; t < tensors->count; t++)
@@ -140,39 +184,51 @@ static inline bool depends_on(const struct tile_node *x, const struct tile_node 
     return index ? x == index : x->op == TILE_ARGUMENT;
 }
 
-static inline int64_t shared_limit(int arch) {
-    int kibibytes = arch == 80 || arch == 87 ? 163 : arch < 90 || arch >= 120 ? 99 : 227;
-    return (int64_t)(arch == 75 ? 64 : arch < 75 ? 96 : kibibytes) << 10;
-}
-
 /* Is called for whatever synchronises the block's computing threads. */
-static inline void note_barrier(struct ptx_printer *g) {
+static inline void note_barrier(struct gpu_printer *g) {
     g->must_repeat |= g->has_wgmma && !g->has_barriers;
     g->has_barriers = true;
 }
 
+/* ---- languages.c ---- */
+
+const struct language *language_of(tsr_processor processor);
+void language_line(struct gpu_printer *g, const char *pattern, const char *const *strings);
+struct short_text gpu_name(const tsr_gpu_info *gpu); /* as "sm_90", for messages */
+
 /* ---- layout.c ---- */
 
-void layout_choose(struct ptx_printer *g);
-const char *layout_macros(struct ptx_printer *g);
+void layout_choose(struct gpu_printer *g);
+const char *layout_macros(struct gpu_printer *g);
 
 /* With tensor cores: the rows of which each warp has 16. */
-static inline int layout_row_step(const struct ptx_printer *g) {
-    return 2 * g->threads / g->across;
+static inline int layout_row_step(const struct gpu_printer *g) {
+    return 16 * (g->threads / g->warp) / (g->across / 4);
 }
 
 /* Is called for whatever needs each row of a tensor core's tile to be within one warp. */
-static inline void layout_need_whole_rows(struct ptx_printer *g) {
+static inline void layout_need_whole_rows(struct gpu_printer *g) {
     g->must_repeat |= g->has_tensor_cores && g->across > 4;
     g->needs_whole_rows = true;
 }
 
 /* Returns the offset of some shared memory. */
-int64_t layout_allocate(struct ptx_printer *g, int64_t bytes, int64_t alignment);
+int64_t layout_allocate(struct gpu_printer *g, int64_t bytes, int64_t alignment);
 
 /* Returns the address of memory for a tile that tensor cores do not read. It is in global memory if
  * the grid's tiles do not all fit in shared memory. */
-const char *layout_memory(struct ptx_printer *g, int64_t bytes);
+const char *layout_memory(struct gpu_printer *g, int64_t bytes);
+const char *layout_scratch(struct gpu_printer *g, int64_t bytes); /* always global memory */
+
+/* The qualifier of pointers to what layout_memory gives. */
+static inline const char *layout_space(const struct gpu_printer *g) {
+    return g->uses_scratch ? g->language->global : g->language->local;
+}
+
+/* The bytes of shared memory that a reduction over several warps takes. */
+static inline int64_t layout_fold_bytes(const struct gpu_printer *g) {
+    return 16 * g->threads;
+}
 
 tsr_coords layout_padded_shape(const struct tile_node *node); /* of that memory */
 
@@ -181,33 +237,36 @@ enum {
     LOOPS_ORDERED = 2 /* they have a barrier before and after them */
 };
 
+/* Opens a scope that has a barrier at each end. */
+void layout_open_ordered(struct gpu_printer *g);
+
 /* Opens loops over this thread's elements of a shape, and returns how many scopes to close. */
-int layout_open(struct ptx_printer *g, const struct tile_node *owner, const tsr_coords *shape,
+int layout_open(struct gpu_printer *g, const struct tile_node *owner, const tsr_coords *shape,
                 unsigned flags, struct position *at);
 
 /* The length of a thread's array for a shape, and the place in it of the open loops' element. */
-int64_t layout_slots(struct ptx_printer *g, const struct tile_node *owner, const tsr_coords *shape);
-const char *layout_slot(struct ptx_printer *g, const tsr_coords *shape);
+int64_t layout_slots(struct gpu_printer *g, const struct tile_node *owner, const tsr_coords *shape);
+const char *layout_slot(struct gpu_printer *g, const tsr_coords *shape);
 
 /* Declares a tile, and fills it from a thread's array. */
-void layout_define(struct ptx_printer *g, const struct tile_node *node, const char *array);
+void layout_define(struct gpu_printer *g, const struct tile_node *node, const char *array);
 
 void layout_declare(struct printer *p, const struct tile_node *node);
 const char *layout_element(struct printer *p, const struct tile_node *node,
                            const struct position *at);
 int layout_open_loops(struct printer *p, const struct tile_node *node, struct position *at);
-void layout_reduce(struct ptx_printer *g, const struct tile_node *node);
-void layout_scan(struct ptx_printer *g, const struct tile_node *node);
+void layout_reduce(struct gpu_printer *g, const struct tile_node *node);
+void layout_scan(struct gpu_printer *g, const struct tile_node *node);
 
 /* ---- access.c ---- */
 
 /* Whether each row of the tile that a node moves is a run of a tensor's row, and the tensor is
  * aligned. The second also requires the run to start at a multiple of 16 bytes. */
-bool access_has_aligned_rows(struct ptx_printer *g, const struct tile_node *node);
-bool access_is_aligned(struct ptx_printer *g, const struct tile_node *node);
+bool access_has_aligned_rows(struct gpu_printer *g, const struct tile_node *node);
+bool access_is_aligned(struct gpu_printer *g, const struct tile_node *node);
 
 /* Whether other accesses of the block may touch the elements that a store or scatter writes. */
-bool access_needs_order(struct ptx_printer *g, const struct tile_node *node);
+bool access_needs_order(struct gpu_printer *g, const struct tile_node *node);
 
 /* The place of a moved tile's rows among TMA's coordinates, which start with the last dimension. */
 static inline int access_row_coordinate(const struct tile_node *node) {
@@ -215,111 +274,112 @@ static inline int access_row_coordinate(const struct tile_node *node) {
 }
 
 /* Opens the `else` of a faster way to move a tile. */
-void access_open_other_way(struct ptx_printer *g);
+void access_open_other_way(struct gpu_printer *g);
 
-void access_declare_buffer(struct ptx_printer *g, const struct tile_node *buffer);
-void access_load(struct ptx_printer *g, const struct tile_node *node);
-void access_copy(struct ptx_printer *g, const struct tile_node *node,
+void access_declare_buffer(struct gpu_printer *g, const struct tile_node *buffer);
+void access_load(struct gpu_printer *g, const struct tile_node *node);
+void access_copy(struct gpu_printer *g, const struct tile_node *node,
                  const struct tile_node *buffer);
-void access_write(struct ptx_printer *g, const struct tile_node *node, bool may_use_vectors);
+void access_write(struct gpu_printer *g, const struct tile_node *node, bool may_use_vectors);
 
 /* ---- products.c ---- */
 
 /* Whether tensor cores could compute a node, if the layout suits its number of rows. */
-bool product_suits_tensor_cores(const struct tile_node *node);
-bool product_uses_wgmma(struct ptx_printer *g, const struct tile_node *node);
-bool product_is_only_user(struct ptx_printer *g, const struct tile_node *value);
+bool product_suits_tensor_cores(const tsr_gpu_info *gpu, const struct tile_node *node);
+bool product_uses_wgmma(struct gpu_printer *g, const struct tile_node *node);
+bool product_is_only_user(struct gpu_printer *g, const struct tile_node *value);
 
-/* Whether a buffer or a load is kept as a swizzled tsr_tile, and the C++ type of that. */
-bool product_is_operand(struct ptx_printer *g, const struct tile_node *node);
-const char *product_operand_type(struct ptx_printer *g, const struct tile_node *node);
-int64_t product_operand_bytes(struct ptx_printer *g, const struct tile_node *node);
+/* Whether a buffer or a load is kept as the tensor cores read it, and the C++ type of that. */
+bool product_is_operand(struct gpu_printer *g, const struct tile_node *node);
+const char *product_operand_type(struct gpu_printer *g, const struct tile_node *node);
+int64_t product_operand_bytes(struct gpu_printer *g, const struct tile_node *node);
 const char *product_element_type(tsr_dtype dtype);
-const char *product_memory(struct ptx_printer *g, int64_t bytes); /* the address for one */
+const char *product_memory(struct gpu_printer *g, int64_t bytes); /* the address for one */
 
 /* The buffer or load that holds operand 0 or 1 in shared memory, or NULL. */
-const struct tile_node *product_buffer(struct ptx_printer *g, const struct tile_node *node,
+const struct tile_node *product_buffer(struct gpu_printer *g, const struct tile_node *node,
                                        int which, bool *is_transposed);
 
-/* The template arguments that describe a product to prelude/cuda_mma.h. */
-const char *product_form(struct ptx_printer *g, const struct tile_node *node);
+/* The template arguments that describe a product to the prelude. */
+const char *product_form(struct gpu_printer *g, const struct tile_node *node);
 
-/* Declares a thread's array that holds a value as f32, perhaps not yet rounded to its type. */
-const char *product_registers(struct ptx_printer *g, const struct tile_node *value);
+/* Declares a thread's array that holds a value, perhaps not yet rounded from f32 to its type. */
+const char *product_registers(struct gpu_printer *g, const struct tile_node *value);
 
 /* The product that a loop leaves running at the end of each iteration, or NULL. */
-const struct tile_node *product_deferred_in(struct ptx_printer *g, const struct tile_node *loop);
-void product_print(struct ptx_printer *g, const struct tile_node *node);
-void product_finish_loop(struct ptx_printer *g, const struct tile_node *loop);
+const struct tile_node *product_deferred_in(struct gpu_printer *g, const struct tile_node *loop);
+void product_print(struct gpu_printer *g, const struct tile_node *node);
+void product_finish_loop(struct gpu_printer *g, const struct tile_node *loop);
 
 /* ---- pipeline.c ---- */
 
 /* Finds the transfers, and gives them memory and maps. */
-void pipeline_plan(struct ptx_printer *g);
+void pipeline_plan(struct gpu_printer *g);
 
 /* The transfer that is a node, or that fills it; or NULL. */
-struct transfer *pipeline_find(struct ptx_printer *g, const struct tile_node *node);
+struct transfer *pipeline_find(struct gpu_printer *g, const struct tile_node *node);
 
 /* Whether scalars can be computed ahead of the block's other work, by any thread. */
-bool pipeline_are_known_ahead(struct ptx_printer *g, struct tile_node *const *values, int count);
-void pipeline_print_if_known_ahead(struct ptx_printer *g, struct tile_node *node);
-void pipeline_print_index(struct ptx_printer *g, const struct tile_node *loop, const char *trip);
+bool pipeline_are_known_ahead(struct gpu_printer *g, struct tile_node *const *values, int count);
+void pipeline_print_if_known_ahead(struct gpu_printer *g, struct tile_node *node);
+void pipeline_print_index(struct gpu_printer *g, const struct tile_node *loop, const char *trip);
 
 /* For a node that moves a matrix. The last gives a list of TMA's coordinates, each of which has
  * passed through the prelude's `function`. */
-bool pipeline_suits_tma(struct ptx_printer *g, const struct tile_node *node);
-int pipeline_add_map(struct ptx_printer *g, const struct tile_node *node, int64_t rows);
-const char *pipeline_coordinates(struct ptx_printer *g, const struct tile_node *node,
+bool pipeline_suits_tma(struct gpu_printer *g, const struct tile_node *node);
+int pipeline_add_map(struct gpu_printer *g, const struct tile_node *node, int64_t rows);
+const char *pipeline_coordinates(struct gpu_printer *g, const struct tile_node *node,
                                  const char *function);
 
 /* Returns the address of the matrix that a node moves a part of, and sets the condition that the
  * tensor has that matrix. */
-const char *pipeline_locate(struct ptx_printer *g, const struct tile_node *node,
+const char *pipeline_locate(struct gpu_printer *g, const struct tile_node *node,
                             const char **exists);
-void pipeline_print_copy(struct ptx_printer *g, const struct transfer *transfer, const char *stage);
+void pipeline_print_copy(struct gpu_printer *g, const struct transfer *transfer, const char *stage);
 
-void pipeline_print_rings(struct ptx_printer *g);
-void pipeline_print_loader(struct ptx_printer *g); /* its part of one block */
-void pipeline_print_transfer(struct ptx_printer *g, const struct transfer *transfer);
+void pipeline_print_rings(struct gpu_printer *g);
+void pipeline_print_before(struct gpu_printer *g, const struct tile_node *loop);
+void pipeline_print_loader(struct gpu_printer *g); /* its part of one block */
+void pipeline_print_transfer(struct gpu_printer *g, const struct transfer *transfer);
 
 /* These wait for the stages that a statement is first to use, and release those that it is last to
  * use. A deferred product's stages are released an iteration later, if `condition` holds. */
-void pipeline_await(struct ptx_printer *g, const struct tile_node *statement);
-void pipeline_release(struct ptx_printer *g, const struct tile_node *statement);
-void pipeline_release_deferred(struct ptx_printer *g, const struct tile_node *product,
+void pipeline_await(struct gpu_printer *g, const struct tile_node *statement);
+void pipeline_release(struct gpu_printer *g, const struct tile_node *statement);
+void pipeline_release_deferred(struct gpu_printer *g, const struct tile_node *product,
                                const char *condition);
 
 /* ---- sum.c ---- */
 
-void sum_plan(struct ptx_printer *g); /* after pipeline_plan */
-void sum_trim(struct ptx_printer *g); /* after epilogue_plan */
+void sum_plan(struct gpu_printer *g); /* after pipeline_plan */
+void sum_trim(struct gpu_printer *g); /* after epilogue_plan */
 
 /* These print what all threads need first, what the computing threads keep from block to block, and
  * the loop itself for the loading warp and for the others. */
-void sum_print_start(struct ptx_printer *g);
-void sum_print_state(struct ptx_printer *g);
-void sum_print_loader(struct ptx_printer *g);
-void sum_print(struct ptx_printer *g);
+void sum_print_start(struct gpu_printer *g);
+void sum_print_state(struct gpu_printer *g);
+void sum_print_loader(struct gpu_printer *g);
+void sum_print(struct gpu_printer *g);
 
 /* ---- epilogue.c ---- */
 
-void epilogue_plan(struct ptx_printer *g); /* after sum_plan */
+void epilogue_plan(struct gpu_printer *g); /* after sum_plan */
 
 /* The store that is a tile's only use, through late and inlined nodes; or NULL. */
-const struct tile_node *epilogue_only_store(struct ptx_printer *g, const struct tile_node *value);
+const struct tile_node *epilogue_only_store(struct gpu_printer *g, const struct tile_node *value);
 
 /* Whether a statement is left for its store to print. */
-bool epilogue_postpones(struct ptx_printer *g, const struct tile_node *node);
+bool epilogue_postpones(struct gpu_printer *g, const struct tile_node *node);
 
 /* These print what comes before the first block, a store or scatter, and what follows the last. */
-void epilogue_print_state(struct ptx_printer *g);
-void epilogue_print_store(struct ptx_printer *g, const struct tile_node *store);
-void epilogue_print_end(struct ptx_printer *g);
+void epilogue_print_state(struct gpu_printer *g);
+void epilogue_print_store(struct gpu_printer *g, const struct tile_node *store);
+void epilogue_print_end(struct gpu_printer *g);
 
 /* For the sum loop. Between its trips, the computing threads store the held box `number`, which is
  * -1 before the first trip, fetch rows and locate the next block. The loading warp asks the L2
  * cache for late tiles, a `part` in each trip, since all blocks would otherwise wait for them at
  * the same time. */
-void epilogue_declare_rows(struct ptx_printer *g);
-void epilogue_print_between(struct ptx_printer *g);
-void epilogue_print_prefetches(struct ptx_printer *g, const char *part);
+void epilogue_declare_rows(struct gpu_printer *g);
+void epilogue_print_between(struct gpu_printer *g);
+void epilogue_print_prefetches(struct gpu_printer *g, const char *part);

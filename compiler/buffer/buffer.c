@@ -125,10 +125,14 @@ static tsr_status do_nothing(tsr_call *call) {
 tsr_status buffer_arrange(struct buffer *buffer, tsr_site site) {
     if (buffer->sharding.order <= TSR_ROW_MAJOR || buffer->form.dims < 2) return TSR_OK;
     tsr_list layouts = TSR_LAYOUTS({.access = 0, .orders = buffer->sharding.order});
-    tsr_task_desc task = {
-        HEADER(task, site), .name = "tsr_arrange",
-        .variants = TSR_VARIANTS({.name = "cpu", .cpu = do_nothing, .layouts = layouts},
-                                 {.name = "cuda", .cuda = do_nothing, .layouts = layouts})};
+    tsr_task_desc task = {HEADER(task, site), .name = "tsr_arrange",
+                          .variants =
+                              TSR_VARIANTS({.name = "cpu", .cpu = do_nothing, .layouts = layouts},
+                                           {.name = "gpu",
+                                            .cuda = do_nothing,
+                                            .hip = do_nothing,
+                                            .opencl = do_nothing,
+                                            .layouts = layouts})};
     tsr_access access = TSR_READ_WRITE(buffer->region);
     access.target = buffer_distinct(buffer, site);
     tsr_launch_desc launch = {HEADER(launch, site), .task = (tsr_task_create)(buffer->rt, &task),

@@ -425,7 +425,7 @@ expr array_copy_of_view(struct expr_builder *b, tsr_array *view) {
     tsr_strided memory;
     bool reads = !CALL->trace && !array_is_shared(b, root) && !residence_note_use(b, view, root) &&
                  root->value->buffer && !is_tracked(root->value) && view->info.size == 1 &&
-                 !tsr_has_gpu(CALL->context->rt);
+                 !tsr_gpu(CALL->context->rt);
     if (reads && read_around(b, view, root->value, &memory)) return expr_from_host(b, &memory, 0);
     return array_value(b, view);
 }

@@ -139,7 +139,7 @@ static bool can_fail(const struct function *function) {
 /* The number of shapes estimates that of distinct kernels, and so the time to compile. With a GPU,
  * each interpreted run also waits for the device. */
 static int64_t count_runs_to_interpret(const struct context *context, const struct plan *plan) {
-    if (tsr_has_gpu(context->rt)) return LEAST_INTERPRETED_RUNS;
+    if (tsr_gpu(context->rt)) return LEAST_INTERPRETED_RUNS;
     struct expr_order order = expr_sort(plan->function.results, plan->function.result_count, NULL);
     struct table shapes = {0};
     for (int n = 0; n < order.count; n++) {
@@ -199,7 +199,7 @@ static bool interprets(struct expr_builder *b, struct plan *plan,
     if (!plan->interpreter) return false;
     if (plan->runs_to_interpret) return true;
     for (int i = 0; i < request->input_count; i++)
-        if (request->inputs[i]->buffer && tsr_has_gpu(CALL->context->rt)) return false;
+        if (request->inputs[i]->buffer && tsr_gpu(CALL->context->rt)) return false;
     return interpreter_work(plan->interpreter) <= TINY_WORK;
 }
 

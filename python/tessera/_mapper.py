@@ -31,6 +31,8 @@ _VARIANTS = (
     "cuda",
     "ptx",
     "tile_ir",
+    "hip",
+    "opencl",
     "openblas",
     "auto",
     "cublaslt",

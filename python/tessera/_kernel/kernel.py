@@ -44,7 +44,7 @@ from .values import ERRORS, Builder, Extent, Memory, NeedsExtents, Tile, current
 Constants = dict[str, Any]
 Space = Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]]
 
-STAGES = ("tile", "c", "cuda", "ptx", "tile_ir")
+STAGES = ("tile", "c", "cuda", "ptx", "tile_ir", "hip", "opencl")
 MOST_KEPT = 256  # of one kernel's programs, and of its sets of keywords
 
 
@@ -259,7 +259,9 @@ def _call_of(arguments: Sequence[Argument]) -> tuple[tuple[Any, ...], bytes]:
 def _capability(arch: int | str) -> int:
     if found := re.fullmatch(r"(?:sm_)?(\d{2,3})a?", str(arch)):
         return int(found[1])
-    raise ValueError(f'arch must be a compute capability, such as "sm_90", and not {arch!r}')
+    if found := re.fullmatch(r"gfx([6-9][0-9a-f]{2}|1[0-9a-f]{3})", str(arch)):
+        return int(found[1], 16)
+    raise ValueError(f'arch must be a name such as "sm_90" or "gfx942", and not {arch!r}')
 
 
 class Kernel(Launchable):
@@ -417,10 +419,10 @@ class Kernel(Launchable):
         return self._program(arguments), arguments
 
     def code(self, stage: str, /, *args: Any, arch: int | str = "sm_90", **keywords: Any) -> str:
-        """The code for these arguments, at the stage "tile", "c", "cuda", "ptx" or "tile_ir".
+        """The code for these arguments, at one stage of compiling.
 
-        The stages of GPUs are for `arch`. A tuned kernel shows its first candidate, unless keywords
-        choose another.
+        The stages are "tile", "c", "opencl", and for the GPU `arch`, "cuda", "ptx", "tile_ir" and
+        "hip". A tuned kernel shows its first candidate, unless keywords choose another.
 
         >>> @ts.kernel
         ... def grow(y: ts.mut):
@@ -439,7 +441,7 @@ class Kernel(Launchable):
     def lint(self, /, *args: Any, arch: int | str = "sm_90", **keywords: Any) -> str:
         """The report of `tsr-lint` on a call: registers, spills, occupancy, banks and roofline.
 
-        It needs NVRTC, but no GPU. Arguments and keywords are as for `code`.
+        It needs NVRTC or hiprtc, but no GPU. Arguments and keywords are as for `code`.
 
         >>> @ts.kernel
         ... def grow(y: ts.mut):
@@ -460,20 +462,21 @@ class Kernel(Launchable):
             elif each.code != REAL:
                 options += (f"--arg={each.name}={int(each.value)}",)
         text = str(program.kernels[0].code("tile", 0))
-        return run_lint(text, f"--arch={_capability(arch)}", *options)
+        name = arch if str(arch).startswith("gfx") else _capability(arch)
+        return run_lint(text, f"--arch={name}", *options)
 
     def compile(self, /, *args: Any, arch: int | str, **keywords: Any) -> None:
         """Compiles a call for a GPU, such as "sm_90", into the cache on disk that jobs then use.
 
-        It needs NVRTC, but no GPU. Only the tensors' types and shapes matter, and `zeros` takes no
-        memory. Candidates that this GPU cannot run are left out, and it raises if all are.
+        It needs NVRTC or hiprtc, but no GPU. Only the tensors' types and shapes matter, and `zeros`
+        takes no memory. Candidates that this GPU cannot run are left out, and it raises if all are.
 
         >>> @ts.kernel
         ... def grow(y: ts.mut):
         ...     y[0:8] = ts.exp(y[0:8])
         >>> grow.compile(ts.zeros(8), arch="hopper")
         Traceback (most recent call last):
-        ValueError: arch must be a compute capability, such as "sm_90", and not 'hopper'
+        ValueError: arch must be a name such as "sm_90" or "gfx942", and not 'hopper'
         """
         from concurrent.futures import ThreadPoolExecutor  # as in _run_lint
 

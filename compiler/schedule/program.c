@@ -90,7 +90,7 @@ struct compiler *compiler_create(tsr_runtime *rt, tsr_site site) {
     *compiler = (struct compiler){rt, .is_reproducible = settings.reproducible,
                                   .dump = settings.dump ? memory_string(settings.dump) : NULL};
     (tsr_allow_disposal)(rt, site);
-    compiler->has_gpu = compiler->is_on_gpus = tsr_gpu_arch(rt);
+    compiler->has_gpu = compiler->is_on_gpus = tsr_gpu(rt);
     if (!tsr_is_dry_run(rt)) (tsr_all_true)(rt, &compiler->is_on_gpus, 1, site);
     int64_t points = settings.reproducible ? REPRODUCIBLE_POINTS : tsr_rank_count(rt);
     tsr_mesh_desc desc = {HEADER(desc, site), TSR_AXES({"all_ranks", points})};

@@ -1,4 +1,5 @@
 /* Compiles a schedule's kernels, and records their launches as steps of the runtime. */
+#include "compiler/backends/gpu/grid.h"
 #include "compiler/backends/target.h"
 #include "compiler/schedule/schedule.h"
 
@@ -58,10 +59,10 @@ static struct specialization guess_specialization(const struct kernel *k) {
 }
 
 /* The kernel's task finds the code in a cache, or else reports the error. */
-static void compile(const struct work *work, int arch) {
+static void compile(const struct work *work, const tsr_gpu_info *gpu) {
     tsr_tile_error error = {0};
-    if (arch)
-        ptx_target.precompile(work->code, NULL, &work->specialization, arch, &error);
+    if (gpu)
+        gpu_precompile(work->code, &work->specialization, gpu, &error);
     else
         cpu_target.compile(NULL, work->code, &(struct specialization){0}, &error);
 }
@@ -71,7 +72,7 @@ static bool compile_next(struct compilation *c) {
     tsr_runtime *rt = c->s->compiler->rt;
     size_t next = atomic_fetch_add(&c->next, 1), count = c->kernels.count;
     size_t first = count * (size_t)tsr_rank(rt) / (size_t)tsr_rank_count(rt);
-    if (next < count) compile(c->kernels.at[(first + next) % count], tsr_gpu_arch(rt));
+    if (next < count) compile(c->kernels.at[(first + next) % count], tsr_gpu(rt));
     return next < count;
 }
 

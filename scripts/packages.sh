@@ -43,6 +43,10 @@ RELEASE_PACKAGES=(git xz-utils build-essential debhelper lintian gcc-aarch64-lin
 # shellcheck disable=SC2034
 PLOT_PACKAGES=(python3-matplotlib)
 
+# For scripts/site.
+# shellcheck disable=SC2034
+SITE_PACKAGES=(python3-sphinx python3-myst-parser furo)
+
 # For scripts/fuzz.
 # shellcheck disable=SC2034
 FUZZ_PACKAGES=(clang libclang-rt-dev)

@@ -33,11 +33,15 @@ def model(p, images):
 
 @ts.jit
 def train(images, labels):
-    optimizer.update(ts.grad(lambda p: nn.cross_entropy(model(p, images), labels))(params))
+    loss, slopes = ts.value_and_grad(lambda p: nn.cross_entropy(model(p, images), labels))(params)
+    optimizer.update(slopes)
+    return loss
 
 
-for _ in range(STEPS):
-    train(*draw_batch())
+for step in range(1, STEPS + 1):
+    loss = train(*draw_batch())
+    if step % 10 == 0:
+        ts.print(f"step {step}: loss {loss:.3f}")
 
 images, labels = draw_batch()
 assert ts.mean(model(params, images).argmax(axis=1) == labels) > 0.95

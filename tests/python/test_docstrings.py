@@ -1,4 +1,4 @@
-"""Runs the examples in the package's docstrings, docs/python.md and docs/tensors.md."""
+"""Runs the examples in the package's docstrings and in the manual."""
 
 import contextlib
 import doctest
@@ -45,10 +45,14 @@ class Examples(JobTest):
             self.assertEqual(self.job(text, ranks), wanted)
             (self.folder / "run.safetensors").unlink()
 
-    def test_the_page_on_tensors(self):
-        page = MANUAL.with_name("tensors.md").read_text()
-        text = "".join(re.findall(r"^```python\n(.*?)^```$", page, re.M | re.S))
-        self.assertEqual(self.job(text, 2), "".join(re.findall(r"print\(.*  # (.*\n)", text)))
+    def test_the_other_pages(self):
+        pages = "tensors arrays python-tutorial kernel-tutorial coming-from-python ../README"
+        for name in pages.split():
+            page = (MANUAL.parent / f"{name}.md").read_text()
+            text = "".join(re.findall(r"^```python\n(.*?)^```$", page, re.M | re.S))
+            with self.subTest(name):
+                printed = re.sub(r"(?m)^tessera: (tun|compil).*\n", "", self.job(text, 2))
+                self.assertEqual(printed, "".join(re.findall(r"print\(.*  # (.*\n)", text)))
 
 
 if __name__ == "__main__":

@@ -8,12 +8,85 @@
 enum { TRANSFORM, AXIS, LENGTH }; /* the options */
 enum { BLOCK = 16 /* transforms that stay together, to fill vectors */, PLANS_KEPT = 32 };
 
-static struct fft_batch batch_of(const struct invocation *v) {
+/* ---- On CPUs ---- */
+
+/* A batch runs across the last dimension but the axis. The workers share its blocks, for each index
+ * of the other dimensions. */
+struct division {
+    struct fft_batch batch;
+    int64_t block, block_count;
+    tsr_coords others; /* the shape, with 1 for those two dimensions */
+};
+
+static tsr_status transform_blocks(struct invocation *v, const void *context, int64_t first,
+                                   int64_t end) {
+    const struct division *division = context;
+    while (first < end) {
+        struct fft_batch batch = division->batch;
+        int64_t block = first % division->block_count, start = block * division->block;
+        int64_t blocks = min64(end - first, division->block_count - block);
+        batch.count = (size_t)min64((int64_t)batch.count - start, blocks * division->block);
+        for (int o = 0; o < 2; o++) {
+            struct fft_array *array = o ? &batch.to : &batch.from;
+            const tsr_strided *x = &v->operands[o];
+            int64_t offset = start * (int64_t)array->across, rest = first / division->block_count;
+            for (int d = x->shape.count - 1; d >= 0; rest /= division->others.at[d--])
+                offset += rest % division->others.at[d] * x->strides.at[d];
+            array->data = (char *)x->data + offset * (int64_t)dtype_table[x->dtype].size;
+        }
+        if ((fft_is_usual(batch.length) || !fft_by_fftw(&batch)) && !fft_by_lanes(&batch))
+            return error_set(v->error, TSR_ERROR_MEMORY,
+                             "there is no room for a transform of %zu points", batch.length);
+        first += blocks;
+    }
+    return TSR_OK;
+}
+
+static tsr_status on_cpu(struct invocation *v) {
+    for (int o = 0; o < 2; o++)
+        v->operands[o] = strided_with_strides(&v->operands[o]);
+    const tsr_strided *x = &v->operands[0];
+    int64_t transform = v->options[TRANSFORM], length = v->options[LENGTH];
+    int axis = (int)v->options[AXIS], last = x->shape.count - 1, across = last - (axis == last);
+    while (axis == last && across > 0 && x->shape.at[across] == 1)
+        across--;
+    int64_t count = across < 0 ? 1 : x->shape.at[across];
+    bool takes_blocks = axis != last || count >= 2 * BLOCK || fft_is_usual((size_t)length);
+    struct division division = {{dtype_table[x->dtype].part == TSR_F64, transform >= FFT_FROM_REAL,
+                                 transform == FFT_INVERSE || transform == FFT_TO_REAL,
+                                 (size_t)count, .length = (size_t)length},
+                                takes_blocks ? BLOCK : 1,
+                                .others = x->shape};
+    for (int o = 0; o < 2; o++) {
+        const int64_t *strides = v->operands[o].strides.at;
+        *(o ? &division.batch.to : &division.batch.from) = (struct fft_array){
+            NULL, (size_t)strides[axis], across < 0 ? 0 : (size_t)strides[across]};
+    }
+    division.others.at[axis] = division.others.at[max64(across, 0)] = 1;
+    division.block_count = (count - 1) / division.block + 1;
+    int64_t items = shape_elements(&division.others) * division.block_count;
+    double elements = (double)shape_elements(&x->shape) / (double)items;
+    return invocation_parallel(v, items, elements * log2((double)length) / 8, transform_blocks,
+                               &division);
+}
+
+/* ---- On GPUs ---- */
+
+/* Transforms along the middle dimension of dense arrays of (outer, length, pitch) elements, of
+ * whose last dimension the first `inner` are used. */
+struct gpu_batch {
+    bool is_double, is_real, is_inverse;
+    size_t outer, length, inner, pitch;
+    const void *from;
+    void *to;
+};
+
+static struct gpu_batch batch_of(const struct invocation *v) {
     const tsr_strided *x = &v->operands[0];
     int axis = (int)v->options[AXIS];
     int64_t transform = v->options[TRANSFORM];
     size_t inner = (size_t)extent_product(&x->shape, axis + 1, x->shape.count);
-    return (struct fft_batch){dtype_table[x->dtype].part == TSR_F64,
+    return (struct gpu_batch){dtype_table[x->dtype].part == TSR_F64,
                               transform >= FFT_FROM_REAL,
                               transform == FFT_INVERSE || transform == FFT_TO_REAL,
                               (size_t)extent_product(&x->shape, 0, axis),
@@ -25,7 +98,7 @@ static struct fft_batch batch_of(const struct invocation *v) {
 }
 
 /* Leaves out the first `count` indices of the outer or the inner dimension. */
-static void advance(struct fft_batch *batch, const struct invocation *v, bool is_outer,
+static void advance(struct gpu_batch *batch, const struct invocation *v, bool is_outer,
                     size_t count) {
     size_t steps[2];
     for (int o = 0; o < 2; o++) {
@@ -36,44 +109,6 @@ static void advance(struct fft_batch *batch, const struct invocation *v, bool is
     batch->from = (const char *)batch->from + count * steps[0];
     batch->to = (char *)batch->to + count * steps[1];
 }
-
-/* ---- On CPUs ---- */
-
-/* The workers share the outer or the inner dimension, in blocks. */
-struct division {
-    struct fft_batch whole;
-    bool is_outer;
-    size_t block;
-};
-
-static tsr_status transform_blocks(struct invocation *v, const void *context, int64_t first,
-                                   int64_t end) {
-    const struct division *division = context;
-    struct fft_batch batch = division->whole;
-    size_t *extent = division->is_outer ? &batch.outer : &batch.inner;
-    int64_t block = (int64_t)division->block;
-    *extent = (size_t)(min64((int64_t)*extent, end * block) - first * block);
-    advance(&batch, v, division->is_outer, (size_t)(first * block));
-    if ((!fft_is_usual(batch.length) && fft_by_fftw(&batch)) || fft_by_lanes(&batch)) return TSR_OK;
-    return error_set(v->error, TSR_ERROR_MEMORY, "there is no room for a transform of %zu points",
-                     batch.length);
-}
-
-static tsr_status on_cpu(struct invocation *v) {
-    struct division division = {batch_of(v), false, BLOCK};
-    const struct fft_batch *whole = &division.whole;
-    division.is_outer = whole->outer * BLOCK >= whole->inner;
-    if (division.is_outer &&
-        (whole->inner > 1 || (whole->outer < 2 * BLOCK && !fft_is_usual(whole->length))))
-        division.block = 1;
-    size_t extent = division.is_outer ? whole->outer : whole->inner;
-    size_t count = (extent + division.block - 1) / division.block;
-    double elements = (double)shape_elements(&v->operands[0].shape) / (double)count;
-    return invocation_parallel(v, (int64_t)count, elements * log2((double)whole->length) / 4,
-                               transform_blocks, &division);
-}
-
-/* ---- On GPUs ---- */
 
 static struct { FFT_CALLS(LIBRARY_FIELD) } calls;
 
@@ -100,7 +135,7 @@ static void drop_plan(void *unused, void *plan) {
 }
 
 /* cuFFT has one dimension of batch, which takes the outer or the inner one. */
-static const struct plan *plan_for(struct invocation *v, const struct fft_batch *batch,
+static const struct plan *plan_for(struct invocation *v, const struct gpu_batch *batch,
                                    bool is_outer) {
     static struct cache plans = {.limit = PLANS_KEPT, .drop = drop_plan};
     int type = (!batch->is_real     ? FFT_C2C
@@ -131,7 +166,7 @@ static const struct plan *plan_for(struct invocation *v, const struct fft_batch 
 
 /* A transform to real numbers overwrites its input, and needs the imaginary parts of the first and
  * the middle frequency to be zero. NumPy ignores those parts. */
-static void *copy_spectrum(struct invocation *v, const struct fft_batch *batch) {
+static void *copy_spectrum(struct invocation *v, const struct gpu_batch *batch) {
     tsr_strided copy = v->operands[0];
     size_t size = dtype_table[copy.dtype].size, pitch = (batch->length / 2 + 1) * size;
     char *data = copy.data = invocation_scratch(v, batch->outer * pitch);
@@ -144,7 +179,7 @@ static void *copy_spectrum(struct invocation *v, const struct fft_batch *batch) 
 }
 
 static tsr_status on_gpu(struct invocation *v) {
-    struct fft_batch batch = batch_of(v);
+    struct gpu_batch batch = batch_of(v);
     bool is_outer = batch.outer >= batch.inner;
     const struct plan *plan = plan_for(v, &batch, is_outer);
     void *workspace = plan ? invocation_scratch(v, plan->workspace) : NULL;
@@ -200,8 +235,8 @@ static struct call_result result_of(const struct expr *x, enum transform transfo
 
 /* A real transform goes along the last axis, since cuFFT needs its data aligned to pairs. */
 expr expr_fft(struct expr_builder *b, expr x, enum transform transform, int axis, int64_t length) {
-    static const struct library_function function = {LIBRARY_KIND("fft", gradient), 1, on_cpu,
-                                                     on_gpu, .has_gpu = has_gpu};
+    static const struct library_function function = {
+        LIBRARY_KIND("fft", gradient), 1, on_cpu, on_gpu, .has_gpu = has_gpu, .takes_rows = true};
     int dims = x->shape.count, last = dims - 1;
     struct call_result type = result_of(x, transform, axis, length);
     if (!x->size) return expr_full(b, 0, type.dtype, type.shape);

@@ -4,14 +4,18 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* Transforms along the middle dimension of row-major arrays of (outer, length, pitch) elements, of
- * whose last dimension only the first `inner` are used. The spectrum of real numbers has only
- * length / 2 + 1 elements, and their pitch is 1. */
+/* Strides count elements, from one to the next of a transform and from one transform to the next.
+ * Either both arrays have 1 `along`, or both are complex and have 1 `across`. */
+struct fft_array {
+    void *data;
+    size_t along, across;
+};
+
+/* The spectrum of real numbers has only length / 2 + 1 elements. */
 struct fft_batch {
     bool is_double, is_real, is_inverse;
-    size_t outer, length, inner, pitch;
-    const void *from;
-    void *to;
+    size_t count, length;
+    struct fft_array from, to;
 };
 
 /* By FFTW. It returns false if that is not installed. FFTW's licence is the GPL, so Tessera never

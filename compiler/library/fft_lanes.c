@@ -193,8 +193,7 @@ bool fft_by_lanes(const struct fft_batch *batch) {
     struct plan *found = kept ? *kept : NULL, *plan = found ?: make_plan(length, batch->is_double);
     if (!plan) return false;
     bool is_kept = found || (kept && atomic_compare_exchange_strong(kept, &found, plan));
-    const struct loops *loops =
-        loops_for(batch->is_double, batch->pitch == 1 ? batch->outer : batch->inner);
+    const struct loops *loops = loops_for(batch->is_double, batch->count);
     void *buffers = allocate_buffers(plan, loops, batch->is_double);
     bool has_room = buffers;
     if (has_room) loops->run(plan, batch, buffers);

@@ -181,14 +181,14 @@ INLINE void NAMED(transpose)(vector *x) {
     }
 }
 
-/* Moves `lanes` dense rows of `count` reals. A store takes each pair from its place, if `places`
+/* Moves `lanes` rows of `count` reals. A store takes each pair from its place, if `places`
  * is given. Any other lanes repeat the last row, and the last square may overlap the one before. */
-INLINE void NAMED(move_rows)(vector *buffer, REAL *memory, size_t count, size_t lanes,
+INLINE void NAMED(move_rows)(vector *buffer, REAL *memory, size_t count, size_t lanes, size_t pitch,
                              const size_t *places, bool stores) {
 #define PLACE(i) (places ? 2 * places[(i) / 2] + (i) % 2 : (i))
     REAL *rows[LANES];
     for (size_t r = 0; r < LANES; r++)
-        rows[r] = memory + (r < lanes ? r : lanes - 1) * count;
+        rows[r] = memory + (r < lanes ? r : lanes - 1) * pitch;
     for (size_t i = 0; count < LANES && i < count; i++)
         for (size_t r = 0; r < LANES; r++)
             if (stores)
@@ -233,21 +233,26 @@ INLINE void NAMED(move_columns)(number *buffer, REAL *memory, size_t count, size
     }
 }
 
-TARGET __attribute__((noinline)) static void NAMED(load)(void *buffer, const REAL *from,
-                                                         size_t count, size_t lanes, size_t pitch) {
-    if (pitch == 1)
-        NAMED(move_rows)(buffer, (REAL *)from, count, lanes, NULL, false);
+/* These take the transforms from number `first` on. Each has `count` reals, in elements of `parts`.
+ */
+TARGET __attribute__((noinline)) static void NAMED(load)(void *buffer, struct fft_array x,
+                                                         size_t parts, size_t first, size_t lanes,
+                                                         size_t count) {
+    REAL *memory = (REAL *)x.data + first * x.across * parts;
+    if (x.along == 1)
+        NAMED(move_rows)(buffer, memory, count, lanes, x.across * parts, NULL, false);
     else
-        NAMED(move_columns)(buffer, (REAL *)from, count / 2, lanes, pitch, NULL, false);
+        NAMED(move_columns)(buffer, memory, count / 2, lanes, x.along, NULL, false);
 }
 
-TARGET __attribute__((noinline)) static void NAMED(store)(void *buffer, REAL *to, size_t count,
-                                                          size_t lanes, size_t pitch,
-                                                          const size_t *places) {
-    if (pitch == 1)
-        NAMED(move_rows)(buffer, to, count, lanes, places, true);
+TARGET __attribute__((noinline)) static void NAMED(store)(void *buffer, struct fft_array x,
+                                                          size_t parts, size_t first, size_t lanes,
+                                                          size_t count, const size_t *places) {
+    REAL *memory = (REAL *)x.data + first * x.across * parts;
+    if (x.along == 1)
+        NAMED(move_rows)(buffer, memory, count, lanes, x.across * parts, places, true);
     else
-        NAMED(move_columns)(buffer, to, count / 2, lanes, pitch, places, true);
+        NAMED(move_columns)(buffer, memory, count / 2, lanes, x.along, places, true);
 }
 
 /* ---- A batch ---- */
@@ -257,37 +262,33 @@ TARGET static void NAMED(run)(const struct plan *plan, const struct fft_batch *b
                               void *buffers) {
     number *x = buffers, *y = x + plan->size + 1;
     vector *reals = (vector *)y;
-    size_t n = batch->length, pitch = batch->pitch;
+    size_t n = batch->length;
     bool is_from_reals = batch->is_real && !batch->is_inverse;
     bool is_to_reals = batch->is_real && batch->is_inverse, is_odd = n % 2;
     size_t spectrum = 2 * (batch->is_real ? n / 2 + 1 : n);
     size_t given = is_from_reals ? n : spectrum, made = is_to_reals ? n : spectrum;
-    size_t groups = pitch == 1 ? 1 : batch->outer, count = pitch == 1 ? batch->outer : batch->inner;
     const size_t *places = plan->places[batch->is_inverse];
-    for (size_t group = 0; group < groups; group++)
-        for (size_t first = 0; first < count; first += LANES) {
-            size_t lanes = count - first < LANES ? count - first : LANES;
-            size_t row = pitch == 1 ? first : group * pitch, column = pitch == 1 ? 0 : 2 * first;
-            NAMED(load)
-            (is_from_reals && is_odd ? y : x, (const REAL *)batch->from + row * given + column,
-             given, lanes, pitch);
-            for (size_t i = 0; is_from_reals && is_odd && i < n; i++)
-                x[i] = (number){reals[i], {0}};
-            for (size_t k = 1; is_to_reals && is_odd && k <= n / 2; k++)
-                x[n - k] = CONJUGATE(x[k]);
-            if (is_to_reals && is_odd) x[0].im = (vector){0};
-            if (is_to_reals && !is_odd) NAMED(convert_halves)(plan, x, x, true);
+    for (size_t first = 0; first < batch->count; first += LANES) {
+        size_t lanes = batch->count - first < LANES ? batch->count - first : LANES;
+        NAMED(load)
+        (is_from_reals && is_odd ? y : x, batch->from, 2 - is_from_reals, first, lanes, given);
+        for (size_t i = 0; is_from_reals && is_odd && i < n; i++)
+            x[i] = (number){reals[i], {0}};
+        for (size_t k = 1; is_to_reals && is_odd && k <= n / 2; k++)
+            x[n - k] = CONJUGATE(x[k]);
+        if (is_to_reals && is_odd) x[0].im = (vector){0};
+        if (is_to_reals && !is_odd) NAMED(convert_halves)(plan, x, x, true);
 
-            NAMED(transform)(plan, x, y);
+        NAMED(transform)(plan, x, y);
 
-            if (is_from_reals && !is_odd) NAMED(convert_halves)(plan, y, x, false);
-            for (size_t i = 0; is_to_reals && is_odd && i < n; i++)
-                reals[i] = x[places[i]].re;
-            bool is_in_order = is_odd ? is_to_reals : is_from_reals;
-            NAMED(store)
-            (is_in_order ? y : x, (REAL *)batch->to + row * made + column, made, lanes, pitch,
-             is_in_order ? NULL : places);
-        }
+        if (is_from_reals && !is_odd) NAMED(convert_halves)(plan, y, x, false);
+        for (size_t i = 0; is_to_reals && is_odd && i < n; i++)
+            reals[i] = x[places[i]].re;
+        bool is_in_order = is_odd ? is_to_reals : is_from_reals;
+        NAMED(store)
+        (is_in_order ? y : x, batch->to, 2 - is_to_reals, first, lanes, made,
+         is_in_order ? NULL : places);
+    }
 }
 
 static const struct loops NAMED(loops) = {LANES, NAMED(run), NAMED(make_filter)};

@@ -7,7 +7,7 @@
 #include "compiler/library/fft.h"
 
 struct extent {
-    ptrdiff_t count, from_stride, to_stride;
+    size_t count, from_stride, to_stride; /* FFTW has them signed */
 };
 
 enum { FFTW_PRESERVE_INPUT = 1 << 4, FFTW_ESTIMATE = 1 << 6, PLANS_KEPT = 256 };
@@ -48,19 +48,14 @@ static void load(void) {
 }
 
 static void *make_plan(const struct fftw *fftw, const struct fft_batch *batch) {
-    ptrdiff_t length = (ptrdiff_t)batch->length, pitch = (ptrdiff_t)batch->pitch;
-    ptrdiff_t spectrum = batch->is_real ? length / 2 + 1 : length;
-    struct extent along = {length, pitch, pitch};
-    struct extent others[] = {{(ptrdiff_t)batch->outer,
-                               pitch * (batch->is_inverse ? spectrum : length),
-                               pitch * (batch->is_inverse ? length : spectrum)},
-                              {(ptrdiff_t)batch->inner, 1, 1}};
+    struct extent along = {batch->length, batch->from.along, batch->to.along};
+    struct extent across = {batch->count, batch->from.across, batch->to.across};
     unsigned flags = FFTW_ESTIMATE | FFTW_PRESERVE_INPUT;
     if (!batch->is_real)
-        return fftw->calls.plan_guru64_dft(1, &along, 2, others, batch->from, batch->to,
+        return fftw->calls.plan_guru64_dft(1, &along, 1, &across, batch->from.data, batch->to.data,
                                            batch->is_inverse ? 1 : -1, flags);
     return (batch->is_inverse ? fftw->calls.plan_guru64_dft_c2r : fftw->calls.plan_guru64_dft_r2c)(
-        1, &along, 2, others, batch->from, batch->to, flags);
+        1, &along, 1, &across, batch->from.data, batch->to.data, flags);
 }
 
 static void destroy_plan(void *fftw, void *plan) {
@@ -84,21 +79,24 @@ bool fft_by_fftw(const struct fft_batch *batch) {
     /* A plan serves only arrays that are aligned as those that it was made for. */
     size_t problem[] = {batch->is_real,
                         batch->is_inverse,
-                        batch->outer,
+                        batch->count,
                         batch->length,
-                        batch->inner,
-                        batch->pitch,
-                        (uintptr_t)batch->from % 16,
-                        (uintptr_t)batch->to % 16};
+                        batch->from.along,
+                        batch->from.across,
+                        batch->to.along,
+                        batch->to.across,
+                        (uintptr_t)batch->from.data % 16,
+                        (uintptr_t)batch->to.data % 16};
     struct digest key = digest_bytes(DIGEST_EMPTY, problem, sizeof problem);
     if (!fftw->is_loaded) return false;
     do {
         pthread_rwlock_rdlock(&fftw->lock);
         void *plan = table_find(&fftw->plans, key);
         if (plan)
-            (!batch->is_real     ? fftw->calls.execute_dft
-             : batch->is_inverse ? fftw->calls.execute_dft_c2r
-                                 : fftw->calls.execute_dft_r2c)(plan, batch->from, batch->to);
+            (!batch->is_real ? fftw->calls.execute_dft
+             : batch->is_inverse
+                 ? fftw->calls.execute_dft_c2r
+                 : fftw->calls.execute_dft_r2c)(plan, batch->from.data, batch->to.data);
         pthread_rwlock_unlock(&fftw->lock);
         if (plan) return true;
     } while (add_plan(fftw, key, batch));

@@ -71,6 +71,13 @@ static tsr_status copy(struct invocation *v, const tsr_strided *to, const tsr_st
     return TSR_OK;
 }
 
+static bool has_rows(const tsr_strided *x) {
+    bool suits = x->strides.at[x->strides.count - 1] == 1;
+    for (int d = 0; d < x->strides.count; d++)
+        suits &= x->strides.at[d] > 0;
+    return suits;
+}
+
 /* An operand that the libraries cannot use in place is replaced by a dense copy. */
 static tsr_status invoke(const struct library_function *function, struct invocation *v,
                          const tsr_strided *given) {
@@ -80,7 +87,9 @@ static tsr_status invoke(const struct library_function *function, struct invocat
         *dense = given[o];
         bool is_aligned = !v->on_gpu || (uintptr_t)dense->data % GPU_ALIGNMENT == 0;
         if (v->on_gpu && function->sources) continue;
-        if (dtype == dense->dtype && is_aligned && strided_is_dense(dense)) continue;
+        bool suits =
+            strided_is_dense(dense) || (!v->on_gpu && function->takes_rows && has_rows(dense));
+        if (dtype == dense->dtype && is_aligned && suits) continue;
         size_t size = (size_t)shape_elements(&dense->shape) * dtype_table[dtype].size;
         *dense = (tsr_strided){invocation_scratch(v, size), dtype, .shape = given[o].shape};
         bool is_read = o < function->input_count || v->adds;

@@ -37,6 +37,7 @@ struct library_function {
     /* If this is given, `on_gpu` runs the kernels of the first of these files, and has no stream.
      * Its operands are then not made dense, and have strides. */
     const tsr_include *sources;
+    bool takes_rows; /* only the rows of the operands of `on_cpu` have to be dense */
     bool may_replay; /* `on_gpu` may be captured in a CUDA graph */
 };
 

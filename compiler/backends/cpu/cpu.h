@@ -30,8 +30,9 @@ enum window_move { WINDOW_READ, WINDOW_WRITE, WINDOW_READ_WITH_ZEROS };
 /* Copies between a dense tile and the part of a window that lies inside the memory. The description
  * has the size of an element, and the numbers of dimensions and of axes. Then it has a start, an
  * extent and a stride for each dimension of the memory. Then, for each axis of the tile, it has a
- * length, a stride in the tile, and a step along each dimension. */
-void move_window(void *tile, void *memory, const int64_t *description, int move);
+ * length, a stride in the tile, and a step along each dimension. Unless `ahead` is 0, it also
+ * prefetches the same elements that many bytes further on. */
+void move_window(void *tile, void *memory, const int64_t *description, int move, int64_t ahead);
 
 /* An operand of the GEMM, which is a tile at `start` in a matrix of `extents`, with zeros outside
  * it. Those are the operand's rows and columns, even if it is transposed in memory. */
@@ -174,6 +175,11 @@ void window_prefetch(struct printer *p, const struct window *window, const struc
 /* ---- nests.c, folds.c and products.c ---- */
 
 int cpu_open_shape(struct printer *p, const tsr_coords *shape, bool vectorise, struct position *at);
+
+/* The same, but the position is the first of a chunk of a row. The last may overlap the one before.
+ */
+int cpu_open_chunks(struct printer *p, const tsr_coords *shape, int64_t chunk, struct position *at);
+
 void cpu_fill(struct printer *p, const struct tile_node *node, const char *value);
 void cpu_print_nest(struct printer *p, const struct nest *nest);
 void cpu_print_division(struct printer *p, const struct tile_node *node);

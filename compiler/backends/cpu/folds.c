@@ -106,20 +106,41 @@ static void reduce_rows(struct printer *p, const struct tile_node *node, const c
     }
 }
 
+/* The totals of some columns stay in registers while the rows pass. The last chunk of columns may
+ * overlap the one before. */
+static void reduce_columns(struct printer *p, const struct tile_node *node, const char *identity) {
+    const struct tile_node *x = node->operands.at[0];
+    int axis = (int)node->axes.at[0], inner = innermost(&x->type.shape), id = node->id;
+    struct position at;
+    int64_t lanes = MOST_LANES, length = inner < 0 ? 1 : x->type.shape.at[inner];
+    while (lanes > length)
+        lanes /= 2;
+    int loops = cpu_open_chunks(p, &node->type.shape, lanes, &at);
+    const char *first = inner < 0 ? "0" : at.at[inner];
+    printer_line(p, "%s v%d_lanes[%" PRId64 "];", printer_value_type(node->type.dtype), id, lanes);
+    enum { START, FOLD, STORE };
+    for (int stage = START; stage <= STORE; stage++) {
+        if (stage == FOLD) at.at[axis] = printer_loop(p, decimal(p, x->type.shape.at[axis]));
+        const char *lane = open_lanes(p, lanes);
+        const char *total = printer_format(p, "v%d_lanes[%s]", id, lane);
+        if (inner >= 0) at.at[inner] = printer_format(p, "(%s + %s)", first, lane);
+        if (stage == START) printer_line(p, "%s = %s;", total, identity);
+        if (stage == FOLD) fold_into(p, node, total, printer_element(p, x, &at));
+        if (stage == STORE) printer_line(p, "%s = %s;", cpu_element(p, node, &at), total);
+        printer_close(p, 1 + (stage == FOLD));
+    }
+    printer_close(p, loops);
+}
+
 void cpu_print_reduce(struct printer *p, const struct tile_node *node) {
     const struct tile_node *x = node->operands.at[0];
     const char *identity =
         printer_identity(p, (enum tile_function)node->function, node->type.dtype);
     cpu_declare(p, node);
-    if (node->axes.at[0] == innermost(&x->type.shape)) {
+    if (node->axes.at[0] == innermost(&x->type.shape))
         reduce_rows(p, node, identity);
-        return;
-    }
-    cpu_fill(p, node, identity);
-    struct position at;
-    int loops = cpu_open_shape(p, &x->type.shape, true, &at);
-    fold_into(p, node, cpu_element(p, node, &at), printer_element(p, x, &at));
-    printer_close(p, loops);
+    else
+        reduce_columns(p, node, identity);
 }
 
 /* ---- Scans ---- */

@@ -100,6 +100,20 @@ static void copy_axes(void *to, const void *from, const struct axis *axes, int c
     }
 }
 
+/* The processor follows long rows by itself, but not many short ones that are far apart. */
+static void prefetch(const char *memory, const struct axis *axes, bool writes, int64_t size) {
+    enum { LONG_ROW = 1024 };
+    int64_t strides[] = {writes ? axes[0].to : axes[0].from, writes ? axes[1].to : axes[1].from};
+    int inner = strides[1] == 1;
+    int64_t bytes = axes[inner].length * size, pitch = strides[!inner] * size;
+    if (strides[inner] != 1 || bytes > LONG_ROW || pitch < bytes + CACHE_LINE) return;
+    for (int64_t i = 0; i < axes[!inner].length; i++, memory += pitch) {
+        for (int64_t at = 0; at < bytes; at += CACHE_LINE)
+            __builtin_prefetch(memory + at, 0, 2);
+        __builtin_prefetch(memory + bytes - 1, 0, 2);
+    }
+}
+
 /* ---- Clipping ---- */
 
 struct description {
@@ -115,6 +129,7 @@ enum { LENGTH, TILE_STRIDE, STEPS }; /* the numbers that describe an axis */
 struct part {
     const struct description *whole;
     char *tile;
+    int64_t ahead;
     int64_t starts[TSR_TILE_MAX_DIMS], lengths[TSR_TILE_MAX_DIMS];
 };
 
@@ -180,13 +195,14 @@ static void move_part(struct part part, char *memory, bool writes) {
     }
     for (int d = 0; d < whole->dims; d++)
         memory += part.starts[d] * whole->at[d].stride * whole->size;
+    if (part.ahead && count == 4) prefetch(memory + part.ahead, axes + 2, writes, whole->size);
     int unused = (int)min64(count - 2, 2);
     copy_axes(writes ? memory : part.tile, writes ? part.tile : memory, axes + unused,
               count - unused, whole->size);
 }
 
-void move_window(void *tile, void *memory, const int64_t *description, int move) {
-    struct part part = {(const struct description *)description, .tile = tile};
+void move_window(void *tile, void *memory, const int64_t *description, int move, int64_t ahead) {
+    struct part part = {(const struct description *)description, .tile = tile, .ahead = ahead};
     int64_t bytes = part.whole->size;
     for (int d = 0; d < part.whole->dims; d++)
         part.starts[d] = part.whole->at[d].start;

@@ -16,6 +16,23 @@ int cpu_open_shape(struct printer *p, const tsr_coords *shape, bool vectorise,
     return loops;
 }
 
+int cpu_open_chunks(struct printer *p, const tsr_coords *shape, int64_t chunk,
+                    struct position *at) {
+    int inner = innermost(shape);
+    if (inner < 0) return cpu_open_shape(p, shape, false, at);
+    int64_t length = shape->at[inner];
+    tsr_coords rows = *shape;
+    rows.at[inner] = 1;
+    int loops = cpu_open_shape(p, &rows, false, at);
+    const char *number = printer_loop(p, decimal(p, (length + chunk - 1) / chunk));
+    const char *first = printer_format(p, "%s * %" PRId64, number, chunk);
+    if (length % chunk)
+        first = printer_format(p, "%s < %" PRId64 " ? %s : %" PRId64, first, length - chunk, first,
+                               length - chunk);
+    at->at[inner] = printer_variable(p, "i64", first);
+    return loops + 1;
+}
+
 void cpu_fill(struct printer *p, const struct tile_node *node, const char *value) {
     struct position at;
     int loops = cpu_open_shape(p, &node->type.shape, true, &at);
@@ -90,19 +107,12 @@ static int open_nest(struct printer *p, const struct nest *nest, struct position
     int64_t length = inner < 0 ? 1 : nest->shape.at[inner];
     int64_t chunk = inner < 0 ? 0 : chunk_of(p, nest, length);
     if (!chunk) return cpu_open_shape(p, &nest->shape, true, at);
-    tsr_coords rows = nest->shape;
-    rows.at[inner] = 1;
-    int loops = cpu_open_shape(p, &rows, false, at);
-    const char *number = printer_loop(p, decimal(p, (length + chunk - 1) / chunk));
-    const char *first = printer_format(p, "%s * %" PRId64, number, chunk);
-    if (length % chunk)
-        first = printer_format(p, "%s < %" PRId64 " ? %s : %" PRId64, first, length - chunk, first,
-                               length - chunk);
-    at->at[inner] = first = printer_variable(p, "i64", first);
+    int loops = cpu_open_chunks(p, &nest->shape, chunk, at);
+    const char *first = at->at[inner];
     prefetch(p, nest, at, chunk);
     printer_line(p, "SIMD_OF(%" PRId64 ")", chunk);
     at->at[inner] = printer_format(p, "(%s + %s)", first, printer_loop(p, decimal(p, chunk)));
-    return loops + 2;
+    return loops + 1;
 }
 
 /* A window that two scatters share is opened by the first, and closed by the second. */

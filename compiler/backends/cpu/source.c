@@ -12,10 +12,14 @@
 static const char *allocate(struct printer *p, const char *type, const tsr_coords *shape,
                             tsr_dtype dtype, int now, int last_use) {
     struct cpu_printer *cpu = cpu_of(p);
-    size_t size = (size_t)shape_elements(shape) * dtype_table[widened(dtype)].size, a = 0;
-    while (a < cpu->arrays.count &&
-           (cpu->arrays.at[a].size != size || cpu->arrays.at[a].last_use >= now))
-        a++;
+    size_t size = (size_t)shape_elements(shape) * dtype_table[widened(dtype)].size;
+    size_t a = cpu->arrays.count;
+    for (size_t other = 0; other < cpu->arrays.count; other++) {
+        const struct scratch_array *array = &cpu->arrays.at[other];
+        if (array->last_use < now && array->size >= size &&
+            (a == cpu->arrays.count || array->size < cpu->arrays.at[a].size))
+            a = other;
+    }
     if (a == cpu->arrays.count) {
         VEC_PUSH(&cpu->arrays, (struct scratch_array){cpu->scratch_size, size, 0});
         cpu->scratch_size += round_up(size, CACHE_LINE) + CACHE_LINE;

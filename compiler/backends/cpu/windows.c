@@ -346,6 +346,24 @@ static tsr_coords dense_strides(struct printer *p, const struct window *w) {
     return strides;
 }
 
+/* Whether something prefetches for it: a nest, or else move_window. */
+static bool is_predicted(struct printer *p, const struct window *w) {
+    return w->ahead || (tile_memory(w->node)->op == TILE_TENSOR &&
+                        (w->is_copied || window_takes_transpose(p, w->node)));
+}
+
+/* Whether its copy serves again if it next opens at the same place, as a small table's does. */
+static bool is_kept(const struct window *w) {
+    const struct tile_node *memory = tile_memory(w->node);
+    bool is_fixed = w->is_copied && memory->op == TILE_TENSOR &&
+                    memory->privilege == TSR_PRIVILEGE_READ &&
+                    is_constant_zero(tile_payload(w->node));
+    for (int a = 0; a < w->shape.count; a++)
+        for (int d = 0; d < tile_dims(memory); d++)
+            is_fixed &= !w->steps[a][d].text;
+    return is_fixed;
+}
+
 static void call_move(struct printer *p, const struct window *w, const char *move) {
     const struct tile_node *memory = tile_memory(w->node);
     int id = w->node->id, dims = tile_dims(memory);
@@ -360,8 +378,12 @@ static void call_move(struct printer *p, const struct window *w, const char *mov
         for (int d = 0; d < dims; d++)
             numbers = printer_format(p, "%s, %s", numbers, linear_text(p, w->steps[a][d]));
     }
-    printer_line(p, "if (!v%d_direct) host->move_window(v%d, v%d, (const i64[]){%s}, %s);", id, id,
-                 memory->id, numbers, move);
+    const char *ahead =
+        is_predicted(p, w) && !w->ahead
+            ? printer_format(p, "prefetches ? v%d_next - (char *)v%d_last : 0", id, id)
+            : "0";
+    printer_line(p, "if (!v%d_direct) host->move_window(v%d, v%d, (const i64[]){%s}, %s, %s);", id,
+                 id, memory->id, numbers, move, ahead);
 }
 
 /* A load that takes anything outside may run past the ends of rows, as a stencil's do, so long as
@@ -390,7 +412,8 @@ static const char *inside_condition(struct printer *p, const struct window *w, c
 
 void window_declare(struct printer *p, const struct window *window) {
     int id = window->node->id;
-    if (!window->ahead) return;
+    if (is_kept(window)) printer_line(p, "i64 v%d_kept[%d] = {0};", id, 1 + TSR_TILE_MAX_DIMS);
+    if (!is_predicted(p, window)) return;
     printer_line(p, "char *v%d_next = scratch;", id);
     printer_line(p, "u64 v%d_last = 0;", id);
     for (int a = 0; a < window->shape.count; a++)
@@ -409,6 +432,18 @@ static void predict(struct printer *p, const struct window *w, const char *offse
     printer_line(p, "v%d_last = %s;", id, here);
     for (int a = 0; a < w->shape.count; a++)
         printer_line(p, "v%d_p%d = %s;", id, a, memory_stride(p, w, a));
+}
+
+/* The first number that is kept says whether there is a copy yet, and the others are its starts. */
+static void open_if_moved(struct printer *p, const struct window *w) {
+    int id = w->node->id, dims = tile_dims(tile_memory(w->node));
+    const char *is_same = printer_format(p, "v%d_kept[0]", id);
+    for (int d = 0; d < dims; d++)
+        is_same = printer_format(p, "%s && v%d_kept[%d] == v%d_i%d", is_same, id, 1 + d, id, d);
+    printer_open(p, "if (!(%s))", is_same);
+    printer_line(p, "v%d_kept[0] = 1;", id);
+    for (int d = 0; d < dims; d++)
+        printer_line(p, "v%d_kept[%d] = v%d_i%d;", id, 1 + d, id, d);
 }
 
 void window_open(struct printer *p, const struct window *window) {
@@ -434,13 +469,15 @@ void window_open(struct printer *p, const struct window *window) {
     for (int a = 0; a < dense.count; a++)
         printer_line(p, "const i64 v%d_s%d = v%d_direct ? %s : %" PRId64 ";", id, a, id,
                      memory_stride(p, window, a), dense.at[a]);
-    if (window->ahead) predict(p, window, offset);
+    if (is_predicted(p, window)) predict(p, window, offset);
     if (is_store(node) && !node->function) return;
 
     if (is_store(node) || is_constant_zero(tile_payload(node))) {
+        if (is_kept(window)) open_if_moved(p, window);
         call_move(
             p, window,
             printer_format(p, "v%d_inside ? %d : %d", id, WINDOW_READ, WINDOW_READ_WITH_ZEROS));
+        printer_close(p, is_kept(window));
         return;
     }
     printer_open(p, "if (!v%d_inside)", id);

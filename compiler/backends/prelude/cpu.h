@@ -47,7 +47,7 @@ typedef unsigned char bool;
 UNARY(sin, VECTORISED) UNARY(cos, VECTORISED) BINARY(pow, VECTORISED)
 UNARY(tan, RECENT) UNARY(asin, RECENT) UNARY(acos, RECENT) UNARY(atan, RECENT) UNARY(sinh, RECENT)
 UNARY(cosh, RECENT) UNARY(asinh, RECENT) UNARY(acosh, RECENT) UNARY(atanh, RECENT)
-UNARY(log10, RECENT) BINARY(atan2, RECENT) BINARY(hypot, RECENT) BINARY(fmod, )
+UNARY(log10, RECENT) BINARY(atan2, RECENT) BINARY(fmod, )
 double erf_f64(double) __asm__("erf") __attribute__((const, nothrow)) RECENT;
 BUILTIN(fabs) BUILTIN(sqrt) BUILTIN(rint) BUILTIN(floor) BUILTIN(ceil) BUILTIN(trunc)
 
@@ -167,4 +167,19 @@ BUILTIN(fabs) BUILTIN(sqrt) BUILTIN(rint) BUILTIN(floor) BUILTIN(ceil) BUILTIN(t
                                     -8.431700913e-01f, -4.129430544e-02f, 9.553740160e-03f,
                                     -1.595500912e-03f, 1.318493679e-04f));
     return copysign_f32(size < 1 ? small : 1 - tail, x);
+}
+
+INLINE float hypot_f32(float x, float y) {
+    float size = (float)sqrt_f64((double)x * x + (double)y * y);
+    return (fabs_f32(x) == __builtin_inff()) | (fabs_f32(y) == __builtin_inff()) ? __builtin_inff()
+                                                                                 : size;
+}
+
+/* Very large and very small operands are scaled by a power of two, so that their squares fit. */
+INLINE double hypot_f64(double x, double y) {
+    double a = fabs_f64(x), b = fabs_f64(y), most = a > b ? a : b;
+    double scale = most > 0x1p500 ? 0x1p-600 : most < 0x1p-450 ? 0x1p600 : 1;
+    double back = most > 0x1p500 ? 0x1p600 : most < 0x1p-450 ? 0x1p-600 : 1;
+    double size = sqrt_f64(FMA(a * scale, a * scale, b * scale * (b * scale))) * back;
+    return (a == __builtin_inf()) | (b == __builtin_inf()) ? __builtin_inf() : size;
 }

@@ -11,7 +11,7 @@ struct factor {
 };
 
 struct host {
-    void (*move_window)(void *tile, void *memory, const long *description, int move);
+    void (*move_window)(void *tile, void *memory, const long *description, int move, long ahead);
     int (*multiply_factors)(void *c, const struct factor *factors, long m, long n, long k,
                             int dtype);
     long prefetches;

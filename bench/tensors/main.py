@@ -70,8 +70,11 @@ def measure_operation(side: Side, program: Program, size: str, rounds: int) -> d
 
     # A large result is awaited each time, since one that is dropped need never be computed.
     calls = CALLS[size] if size == "tiny" else 1
-    samples, times = samples_of([step(x, y)]), [seconds_of(calls) for _ in range(2)]
-    while len(times) < 4 * rounds and sum(times[2:]) * calls < rounds * 1e-3:
+    samples = samples_of([step(x, y)])
+    times: list[float] = []
+    for _ in range(side.warm_up_calls):
+        seconds_of(calls)
+    while len(times) < 4 * rounds and sum(times) * calls < rounds * 1e-3:
         times.append(seconds_of(calls))
     return samples | {"seconds": min(times)}
 

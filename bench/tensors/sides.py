@@ -24,6 +24,7 @@ class Side:
     wait: Callable[[Any], Any] = lambda arrays: None
     is_functional: bool = False  # it is given programs that do not assign
     is_first_rank: bool = True
+    warm_up_calls: int = 2  # of a single operation, before it is timed
 
 
 def numpy_side() -> Side:
@@ -82,6 +83,8 @@ def tessera_side(compiles: bool) -> Side:
     side.is_first_rank = ts.runtime.rank() == 0
     if compiles:
         side.compile = lambda step, donated: ts.jit(step)
+    else:
+        side.warm_up_calls = 16  # it compiles an operation only once that has run for a while
     return side
 
 

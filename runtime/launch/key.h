@@ -12,9 +12,11 @@
  *
  * A plan serves any regions of the same structure. The call log compares ranks, whose addresses and
  * priorities may differ. No key has the launch's line or the values of its arguments. A new keyword
- * of tsr_launch_desc or tsr_access is added to the keys here, and nowhere else. */
+ * of tsr_launch_desc or tsr_access is added to the keys and the transcript here, and nowhere else.
+ */
 #pragma once
 
+#include "runtime/launch/logged.h"
 #include "runtime/nodes/node.h"
 
 _Static_assert(TSR_MAX_LAUNCH_FIELDS < 1 << 11, "a key has 11 bits for the count of accesses");
@@ -149,4 +151,42 @@ static inline uint64_t launch_log_key(const tsr_runtime *rt, const tsr_launch_de
     struct digest key;
     launch_key(rt, desc, KEY_OF_CALL_LOG, &key);
     return log_key_of(key, is_index);
+}
+
+/* ---- Transcripts ---- */
+
+/* Notes what a recording's key depends on, as the program gave it. The descriptor need not have
+ * been checked if it is only compared. */
+__attribute__((always_inline)) static inline bool launch_transcribe(struct transcriber *to,
+                                                                    const tsr_launch_desc *desc) {
+    const tsr_list *list = &desc->access;
+    if (!desc->task || !transcribe(to, (uintptr_t)desc->task) || !transcribe(to, desc->args.size) ||
+        !transcribe(to, list->count) || !transcribe(to, desc->tag) ||
+        !transcribe(to, (uint64_t)(unsigned)desc->priority << 32 | (unsigned)desc->grid.count) ||
+        !transcribe(to, desc->ranks.count) ||
+        !transcribe(to, (uint64_t)!desc->axes << 1 | desc->replicated) ||
+        (desc->args.size && !desc->args.data) ||
+        (list->count && (!list->items || list->item_size != sizeof(tsr_access))))
+        return false;
+    for (int a = 0; a < desc->grid.count; a++)
+        if (!transcribe(to, (uint64_t)desc->grid.at[a])) return false;
+    for (const char *letter = desc->axes; letter; letter = *letter ? letter + 1 : NULL)
+        if (!transcribe(to, (unsigned char)*letter)) return false;
+    if (desc->ranks.count && !ranks_are_readable(&desc->ranks)) return false;
+    for (size_t r = 0; r < desc->ranks.count; r++)
+        if (!transcribe(to, (unsigned)((const int *)desc->ranks.items)[r])) return false;
+
+    const tsr_access *access = list->items;
+    for (size_t left = list->count; left; left--, access++) {
+        if (!transcribe(to, (uintptr_t)access->target.region) ||
+            !transcribe(to, (uintptr_t)access->target.partition) ||
+            !transcribe(to, (uint64_t)access->op << 32 | (unsigned)access->privilege) ||
+            !transcribe(to, (access->projection ? 2U : 0U) + access->packed))
+            return false;
+        if (!access->projection) continue;
+        if (!projection_is_readable(access->projection)) return false;
+        struct digest key = projection_digest(DIGEST_EMPTY, access->projection, KEY_OF_RECORDING);
+        if (!transcribe(to, key.a) || !transcribe(to, key.b)) return false;
+    }
+    return true;
 }

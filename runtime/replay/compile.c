@@ -55,7 +55,7 @@ static struct digest key_of_address(const void *address) {
 
 struct estimate {
     int64_t *load; /* ns, for each worker */
-    int64_t nodes;
+    int64_t nodes, views;
     bool has_inline, is_spread;
     const struct node *last_task;
 };
@@ -71,13 +71,15 @@ static bool add_to_estimate(struct estimate *estimate, const struct store_record
     if (node->kind != NODE_TASK || !node->brief || !task) return false;
     if (estimate->last_task && estimate->last_task->priority != node->priority) return false;
     estimate->last_task = node;
+    estimate->views += (int64_t)task->count * task->access_count;
     estimate->is_spread |= node->worker != 0;
     estimate->load[node->worker] +=
         task->count * atomic_load(&cost_of(task->variant, task->point_bytes)->ns);
     return true;
 }
 
-/* Tasks that all run on the program's thread, with nothing between them, need no schedule. */
+/* If all tasks run on the program's thread, with nothing between them, a schedule saves only the
+ * making of their views. */
 static bool is_worthwhile(const tsr_runtime *rt, const struct loop_call *calls, int period) {
     struct estimate estimate = {NEW_ARRAY(int64_t, (size_t)rt->workers), .nodes = 0};
     bool is_possible = true;
@@ -94,7 +96,7 @@ static bool is_worthwhile(const tsr_runtime *rt, const struct loop_call *calls, 
     free(estimate.load);
     if (rt->workers > 1) most += most / STEALING_GAIN;
     return is_possible && estimate.nodes <= MOST_NODES &&
-           (estimate.has_inline || estimate.is_spread) &&
+           (estimate.has_inline || estimate.is_spread || estimate.views > estimate.nodes) &&
            most <= total / rt->workers + estimate.nodes * GRAPH_NODE_NS;
 }
 

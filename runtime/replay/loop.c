@@ -22,8 +22,11 @@ void loops_forget_history(struct loops *loops) {
 }
 
 static void loop_free(struct loop *loop) {
-    if (loop && loop->schedule) step_schedule_destroy(loop->schedule);
-    if (loop) gpu_loop_free(loop->on_gpu);
+    if (!loop) return;
+    if (loop->schedule) step_schedule_destroy(loop->schedule);
+    gpu_loop_free(loop->on_gpu);
+    for (int c = 0; c < loop->period; c++)
+        VEC_FREE(&loop->calls[c].transcript);
     free(loop);
 }
 
@@ -60,6 +63,21 @@ static bool may_be_steady(const struct recording *recording) {
     return !recording->copy_events.count;
 }
 
+/* Other nodes close a run. A run may pass the period's end. */
+static bool has_long_run(const struct loop *loop) {
+    int launches = 0;
+    for (int c = 0; c < LEAST_RUN + loop->period && launches < LEAST_RUN; c++) {
+        const struct loop_call *call = &loop->calls[c % loop->period];
+        if (call->follows_other_nodes) launches = 0;
+        launches += call->launches;
+    }
+    return launches >= LEAST_RUN;
+}
+
+static void compile(tsr_runtime *rt, struct loop *loop) {
+    if (has_long_run(loop)) loop->schedule = loop_compile(rt, loop->calls, loop->period);
+}
+
 static struct loop *loop_new(tsr_runtime *rt, const struct loop_call *calls, size_t period) {
     struct loops *loops = &rt->replay->loops;
     struct loop *loop = memory_zeroed(1, sizeof *loop + period * sizeof *calls);
@@ -71,7 +89,7 @@ static struct loop *loop_new(tsr_runtime *rt, const struct loop_call *calls, siz
         call->slot = call->recording->stores.nodes.count ? slots++ : NO_NODES;
         loop->may_be_steady &= may_be_steady(call->recording);
     }
-    loop->schedule = loop_compile(rt, loop->calls, loop->period);
+    compile(rt, loop);
     if (!loop->schedule) loop->on_gpu = gpu_loop_compile(rt, loop->calls, loop->period);
     loop->serial = ++loops->made;
     loop_free(loops->kept[loop->serial % LOOPS_KEPT]);
@@ -168,18 +186,11 @@ release_in_new_run(struct loop *loop, const struct loop_call *call, const tsr_la
 __attribute__((noinline)) static void reconsider(tsr_runtime *rt, struct loop *loop) {
     const struct loops *loops = &rt->replay->loops;
     loop->graph_calls = 0;
-    if (!loop->on_gpu && (loops->is_steady || loops->matches >= loop->period))
-        loop->schedule = loop_compile(rt, loop->calls, loop->period);
+    if (!loop->on_gpu && (loops->is_steady || loops->matches >= loop->period)) compile(rt, loop);
 }
 
-void loops_take_next_call(tsr_runtime *rt, const tsr_launch_desc *descs) {
-    struct loop *loop = rt->replay->loops.present;
-    const struct loop_call *call = &loop->calls[loop->next];
-    if (++loop->next == loop->period) {
-        loop->next = 0;
-        rt->replay->loops.laps++;
-    }
-    if (call->slot == NO_NODES) return;
+void loop_make_nodes(tsr_runtime *rt, struct loop *loop, const struct loop_call *call,
+                     const tsr_launch_desc *descs) {
     if (!loop->schedule && ++loop->graph_calls > LONG_ENOUGH + LAPS_A_RETRY * loop->period)
         reconsider(rt, loop);
     if (loop->schedule ? release(loop, call, descs) || release_in_new_run(loop, call, descs)
@@ -191,16 +202,18 @@ void loops_take_next_call(tsr_runtime *rt, const tsr_launch_desc *descs) {
 
 /* The first call of an unbroken series may still have ended with some tidying up, so the
  * periods are counted from the second. */
-void loops_take_call(tsr_runtime *rt, struct digest key, struct recording *recording,
-                     const tsr_launch_desc *descs) {
+transcript *loops_take_call(tsr_runtime *rt, struct digest key, struct recording *recording,
+                            const tsr_launch_desc *descs) {
     struct loops *loops = &rt->replay->loops;
     tsr_site site = rt->site;
+    bool follows_other_nodes = !loops->unbroken && loops->next_node != node_current(rt->graph);
     size_t known = loops->history.count, launches = recording->parts.count;
     if (known && known % 2 == 0 && (known & -known) * launches >= LEAST_STRETCH) search_history(rt);
     if (loops->matches < LONG_ENOUGH)
-        VEC_PUSH(&loops->history, (struct loop_call){key, site, .slot = NO_NODES, (int)launches,
-                                                     .recording = recording, recording->serial,
-                                                     recording->repeated->serial});
+        VEC_PUSH(&loops->history,
+                 (struct loop_call){site, .key = key, follows_other_nodes, .slot = NO_NODES,
+                                    (int)launches, .recording = recording, recording->serial,
+                                    recording->repeated->serial});
     else
         loops->history.count = 0;
     struct loop *loop = loops->present;
@@ -208,17 +221,23 @@ void loops_take_call(tsr_runtime *rt, struct digest key, struct recording *recor
         loops->matches = loops->unbroken = 0;
         if (!(loop = loops->present = find_place(loops, recording, site))) {
             recording_submit_nodes(rt, recording, descs);
-            return;
+            loops->next_node = node_current(rt->graph);
+            return NULL;
         }
     }
-    loop->calls[loop->next].logged = recording->logged;
-    loops_take_next_call(rt, descs);
+    struct loop_call *call = &loop->calls[loop->next];
+    call->logged = recording->logged;
+    call->follows_other_nodes = follows_other_nodes;
+    loops_take_next_call(rt, loops, descs);
+    loops->next_node = node_current(rt->graph);
     loops->matches++;
-    loops->is_steady = ++loops->unbroken > (loop->was_steady ? 1 : 2) * (int64_t)loop->period + 1 &&
-                       loop->may_be_steady;
+    int64_t calls_left = (loop->was_steady ? 1 : 2) * (int64_t)loop->period + 1 - loops->unbroken++;
+    loops->is_steady = calls_left <= 0 && loop->may_be_steady;
     loop->was_steady |= loops->is_steady;
     loops->updated_to = loop->next;
     loops->laps = 0;
+    call->transcript.count = 0;
+    return calls_left < loop->period && loop->may_be_steady ? &call->transcript : NULL;
 }
 
 /* ---- Steady loops ---- */

@@ -9,9 +9,9 @@
  *   run, and the loop's next call opens another. Nodes on the GPU become a sequence (gpu_step.h).
  * - Checking and changing the fields' state. Two periods with no other call between them have left
  *   the state as they found it, so every later period would too. The loop is then *steady*: a call
- *   is only compared with the one that is expected, and logged. Any other call first brings the
- *   state and the counters up to date. A whole period always leaves the same state, so from then on
- *   one period makes the loop steady again.
+ *   is only compared with its transcript from the last period, and logged. Any other call first
+ * brings the state and the counters up to date. A whole period always leaves the same state, so
+ * from then on one period makes the loop steady again.
  *
  * Either way the ranks make the same messages and the same entries in the call log. So each rank
  * finds its loops alone, and may enter or leave one at any call. */
@@ -29,8 +29,10 @@ enum { NO_NODES = -1 };
 /* A call of the history or of a loop. A loop may outlast a recording, so that is used only after a
  * replay has shown the same serial. A steady call that goes to a schedule seldom needs it. */
 struct loop_call {
-    struct digest key;
     tsr_site site;
+    transcript transcript; /* if the loop is steady */
+    struct digest key;
+    bool follows_other_nodes; /* the last time: a call that was not replayed made some before it */
     struct logged_launch logged;
     int slot;       /* its number among the calls that make nodes; or NO_NODES */
     int launches;   /* and fills */
@@ -70,6 +72,7 @@ struct loops {
     int64_t unbroken;     /* those of them since the last call of another kind */
     int updated_to;       /* the first call of a steady loop that the state lacks */
     uint64_t laps;        /* times that it has reached its first call since then */
+    node_id next_node;    /* the graph's, after the last replayed call */
     struct loop *kept[LOOPS_KEPT];
     uint64_t made;
 
@@ -93,26 +96,36 @@ static inline bool loop_call_is_at(const struct loop_call *call, tsr_site site) 
 
 bool loop_has_right_pacing(const struct loop *loop); /* at its next call */
 
-/* The next call of a steady loop, if it is this one; or NULL. Its tasks' times are looked at in one
- * lap of several. */
-static inline struct loop_call *loops_steady_call(const struct loops *loops, struct digest key,
-                                                  tsr_site site) {
+/* The next call of a steady loop, if it has this line; or NULL. The caller compares the rest.
+ * Its tasks' times are looked at in one lap of several. */
+static inline struct loop_call *loops_steady_call(const struct loops *loops, tsr_site site) {
     enum { LAPS_A_PACING = 16 };
     if (!loops->is_steady) return NULL;
     struct loop_call *call = &loops->present->calls[loops->present->next];
-    return digest_equal(key, call->key) && loop_call_is_at(call, site) &&
-                   (loops->laps % LAPS_A_PACING < LAPS_A_PACING - 1 ||
-                    loop_has_right_pacing(loops->present))
+    return loop_call_is_at(call, site) && (loops->laps % LAPS_A_PACING < LAPS_A_PACING - 1 ||
+                                           loop_has_right_pacing(loops->present))
                ? call
                : NULL;
 }
 
 /* These make the nodes of a call that is being replayed. It has a descriptor for each of its
- * recording's launches, and its line is rt->site. The second is for the present loop's next call.
- */
-void loops_take_call(tsr_runtime *rt, struct digest key, struct recording *recording,
+ * recording's launches, and its line is rt->site. The first returns an empty transcript for the
+ * caller to write, if the loop is about to be steady; or else NULL. */
+transcript *loops_take_call(tsr_runtime *rt, struct digest key, struct recording *recording,
+                            const tsr_launch_desc *descs);
+void loop_make_nodes(tsr_runtime *rt, struct loop *loop, const struct loop_call *call,
                      const tsr_launch_desc *descs);
-void loops_take_next_call(tsr_runtime *rt, const tsr_launch_desc *descs);
+
+static inline void loops_take_next_call(tsr_runtime *rt, struct loops *loops,
+                                        const tsr_launch_desc *descs) {
+    struct loop *loop = loops->present;
+    const struct loop_call *call = &loop->calls[loop->next];
+    if (++loop->next == loop->period) {
+        loop->next = 0;
+        loops->laps++;
+    }
+    if (call->slot != NO_NODES) loop_make_nodes(rt, loop, call, descs);
+}
 
 void loops_end_steady(struct loops *loops, struct counters *counters);
 

@@ -126,14 +126,46 @@ renew_names(tsr_runtime *rt, const struct repeated_call *repeated, struct record
 
 /* ---- Any call ---- */
 
-/* Notes a call in the call log. The key that it had last time is stale if a root may since have
- * been taken over, and must then be renewed. */
-typedef void log_fn(tsr_runtime *rt, const void *call, struct logged_launch *logged, bool is_stale);
+/* What differs between launches and fills. */
+struct call_kind {
+    /* Notes a call in the call log. The key that it had last time is stale if a root may since have
+     * been taken over, and must then be renewed. */
+    void (*log)(tsr_runtime *rt, const void *call, struct logged_launch *logged, bool is_stale);
+    bool (*transcribe)(struct transcriber *to, const void *call);
+};
 
-/* The nodes come first, so that the fields are updated while the messages travel. */
+__attribute__((always_inline)) static inline void
+repeat_steadily(tsr_runtime *rt, struct loop_call *expected, const tsr_launch_desc *descs,
+                const struct call_kind *kind, const void *call) {
+    if (kind && rt->call_log) kind->log(rt, call, &expected->logged, false);
+    loops_take_next_call(rt, &rt->replay->loops, descs);
+}
+
+/* Returns whether the call has the words that a steady loop expects, and so has been made. */
+__attribute__((always_inline)) static inline bool replay_verbatim(tsr_runtime *rt,
+                                                                  const tsr_launch_desc *descs,
+                                                                  const struct call_kind *kind,
+                                                                  const void *call) {
+    struct loop_call *expected = loops_steady_call(&rt->replay->loops, rt->site);
+    if (!expected ||
+        !kind->transcribe(&(struct transcriber){.expected = expected->transcript.at}, call))
+        return false;
+    repeat_steadily(rt, expected, descs, kind, call);
+    return true;
+}
+
+/* The iteration has its key. Returns false, and sets its `repeated`, unless a recording fits. A run
+ * of a step has no `kind`, since it has been logged and has interrupted any loop. The nodes come
+ * first, so that the fields are updated while the messages travel. */
 static bool check_and_replay(tsr_runtime *rt, struct iteration *iteration,
-                             const tsr_launch_desc *descs, log_fn *log, const void *call) {
+                             const tsr_launch_desc *descs, const struct call_kind *kind,
+                             const void *call) {
     struct loops *loops = &rt->replay->loops;
+    struct loop_call *expected = loops_steady_call(loops, rt->site);
+    if (expected && digest_equal(expected->key, iteration->key)) {
+        repeat_steadily(rt, expected, descs, kind, call); /* with other handles that are alike */
+        return true;
+    }
     if (loops->is_steady) loops_interrupt(loops, &rt->counters);
     struct repeated_call *repeated = iteration->repeated =
         cache_find(&rt->replay->repeated_calls, iteration->key);
@@ -148,28 +180,18 @@ static bool check_and_replay(tsr_runtime *rt, struct iteration *iteration,
     recording->used_at = repeated->occurrences;
     bool is_stale = recording->roots_reused != rt->objects->roots_reused;
     if (is_stale) renew_names(rt, repeated, recording);
-    if (log && rt->call_log) log(rt, call, &recording->logged, is_stale);
+    if (kind && rt->call_log) kind->log(rt, call, &recording->logged, is_stale);
 
+    transcript *words = NULL;
     if (loops->is_enabled)
-        loops_take_call(rt, iteration->key, recording, descs);
+        words = loops_take_call(rt, iteration->key, recording, descs);
     else
         recording_submit_nodes(rt, recording, descs);
+    if (kind && words) kind->transcribe(&(struct transcriber){.written = words}, call);
     recording_put_back(recording);
     recording_count(recording, 1, &rt->counters);
     if (recording->copy_events.count)
         copies_repeat_events(&recording->copy_events, &recording->stores);
-    return true;
-}
-
-/* The iteration has its key. Returns false, and sets its `repeated`, unless a recording fits. */
-__attribute__((always_inline)) static inline bool replay(tsr_runtime *rt,
-                                                         struct iteration *iteration,
-                                                         const tsr_launch_desc *descs, log_fn *log,
-                                                         const void *call) {
-    struct loop_call *expected = loops_steady_call(&rt->replay->loops, iteration->key, rt->site);
-    if (!expected) return check_and_replay(rt, iteration, descs, log, call);
-    if (log && rt->call_log) log(rt, call, &expected->logged, false);
-    loops_take_next_call(rt, descs);
     return true;
 }
 
@@ -182,12 +204,39 @@ static inline void log_launch(tsr_runtime *rt, const void *desc, struct logged_l
     if (logged->picks) call_log_launch(rt->call_log, desc, true, logged->key + logged->picks);
 }
 
-tsr_status launch_index(tsr_runtime *rt, const tsr_launch_desc *desc) {
+__attribute__((always_inline)) static inline bool transcribe_launch(struct transcriber *to,
+                                                                    const void *desc) {
+    return launch_transcribe(to, desc);
+}
+
+static const struct call_kind launches = {log_launch, transcribe_launch};
+
+__attribute__((noinline)) static tsr_status replay_or_analyse(tsr_runtime *rt,
+                                                              const tsr_launch_desc *desc) {
     struct iteration iteration;
     if (!rt->replay->is_enabled || !launch_key(rt, desc, KEY_OF_RECORDING, &iteration.key))
         iteration.key = DIGEST_EMPTY;
-    return replay(rt, &iteration, desc, log_launch, desc) ? TSR_OK
-                                                          : launch_analyse(rt, desc, &iteration);
+    return check_and_replay(rt, &iteration, desc, &launches, desc)
+               ? TSR_OK
+               : launch_analyse(rt, desc, &iteration);
+}
+
+tsr_status launch_index(tsr_runtime *rt, const tsr_launch_desc *desc) {
+    return replay_verbatim(rt, desc, &launches, desc) ? TSR_OK : replay_or_analyse(rt, desc);
+}
+
+/* Returns false unless it is a fill by every rank, of at most a word. */
+static inline bool fill_bits(const tsr_write_desc *desc, uint64_t *bits) {
+    const tsr_value *value = &desc->value;
+    if (desc->ranks.count || !value->data || value->size - 1 >= sizeof *bits) return false;
+    *bits = 0;
+    if (value->size == sizeof *bits)
+        memcpy(bits, value->data, sizeof *bits);
+    else if (value->size == sizeof(float))
+        memcpy(bits, value->data, sizeof(float));
+    else
+        memcpy(bits, value->data, value->size);
+    return true;
 }
 
 /* The key of a fill's recordings, from a call that has not been checked. Returns false unless it is
@@ -195,19 +244,14 @@ tsr_status launch_index(tsr_runtime *rt, const tsr_launch_desc *desc) {
 static inline bool fill_key(const tsr_runtime *rt, const tsr_region *region,
                             const tsr_write_desc *desc, struct digest *key) {
     enum { MOST_ELEMENTS = 4096 };
-    const tsr_value *value = &desc->value;
+    uint64_t bits;
     region = handle_from_program(region);
-    if (!handle_usable(rt, (const struct handle *)region) || desc->ranks.count || !value->data ||
-        value->size - 1 >= sizeof(uint64_t) || region->volume > MOST_ELEMENTS || region->sets ||
-        region->handle.is_ragged || region_dtype(region) == TSR_OPAQUE)
+    if (!handle_usable(rt, (const struct handle *)region) || !fill_bits(desc, &bits) ||
+        region->volume > MOST_ELEMENTS || region->sets || region->handle.is_ragged ||
+        region_dtype(region) == TSR_OPAQUE)
         return false;
-    uint64_t bits = 0;
-    if (value->size == sizeof bits)
-        memcpy(&bits, value->data, sizeof bits);
-    else
-        memcpy(&bits, value->data, value->size);
     *key = digest_add(region->key, region->root->recording_key);
-    *key = digest_add(digest_add(*key, bits), value->padding_ << 8 | value->size);
+    *key = digest_add(digest_add(*key, bits), desc->value.padding_ << 8 | desc->value.size);
     return true;
 }
 
@@ -223,16 +267,30 @@ static inline void log_fill(tsr_runtime *rt, const void *call, struct logged_lau
         logged->key = call_log_write(rt, FILL_NAME, handle_address(fill->region), fill->desc);
 }
 
+/* No launch's transcript starts with 0, which would be its task. */
+__attribute__((always_inline)) static inline bool transcribe_fill(struct transcriber *to,
+                                                                  const void *call) {
+    const struct fill_call *fill = call;
+    const tsr_value *value = &fill->desc->value;
+    uint64_t bits;
+    return transcribe(to, 0) && transcribe(to, (uintptr_t)fill->region) &&
+           fill_bits(fill->desc, &bits) && transcribe(to, bits) &&
+           transcribe(to, value->padding_ << 8 | value->size);
+}
+
+static const struct call_kind fills = {log_fill, transcribe_fill};
+
 bool fill_replay(tsr_runtime *rt, tsr_region *region, const tsr_write_desc *desc,
                  struct iteration *iteration) {
+    if (replay_verbatim(rt, NULL, &fills, &(struct fill_call){region, desc})) return true;
     if (!rt->replay->is_enabled || !fill_key(rt, region, desc, &iteration->key))
         iteration->key = DIGEST_EMPTY;
-    return replay(rt, iteration, NULL, log_fill, &(struct fill_call){region, desc});
+    return check_and_replay(rt, iteration, NULL, &fills, &(struct fill_call){region, desc});
 }
 
 /* A run has been logged. A profile has a record of each launch, so there they go one by one. */
 bool step_replay(tsr_step *step, struct step_calls calls, struct iteration *iteration) {
     tsr_runtime *rt = step->handle.rt;
     iteration->key = rt->replay->is_enabled && !rt->recorder ? step_key(step, calls) : DIGEST_EMPTY;
-    return replay(rt, iteration, step->descs.at + calls.first, NULL, NULL);
+    return check_and_replay(rt, iteration, step->descs.at + calls.first, NULL, NULL);
 }

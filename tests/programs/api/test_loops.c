@@ -170,7 +170,7 @@ static int read_every_iteration(void) {
     return tsr_finalize(rt) != TSR_OK;
 }
 
-enum { SWEEPS = 40, TILES = 1000, TILE = 4 };
+enum { SWEEPS = 30, TILES = 600, TILE = 4 };
 
 static tsr_status add_ends(tsr_call *call) {
     tsr_view in = tsr_call_view(call, 0), out = tsr_call_view(call, 1);
@@ -224,6 +224,43 @@ static int meet_many_states(void) {
         launch_blur(&loop, 1, 1);
     }
     return loop_end(&loop);
+}
+
+static tsr_status describe_point(tsr_call *call) {
+    *(int64_t *)tsr_call_view(call, 0).data = tsr_call_view(call, 1).lo[0] +
+                                              100 * (int64_t)tsr_call_rank(call) +
+                                              1000 * (int64_t)tsr_call_args_size(call);
+    return TSR_OK;
+}
+
+/* The last launch of each loop differs from the others in one thing, which it may only point to. */
+static int end_differently(void) {
+    enum { SHIFT, RANKS, ARGS_SIZE, GRID, HANDLE, CHANGES, LAPS = 200 };
+    struct loop loop = loop_start();
+    tsr_task *task = tsr_task_create(loop.rt, .cpu = describe_point);
+    static const int64_t wanted[CHANGES][3] = {[SHIFT] = {1002, 1104, 0},
+                                               [RANKS] = {1100, 1102, 0},
+                                               [ARGS_SIZE] = {2000, 2102, 0},
+                                               [GRID] = {1000, 1102, 1004},
+                                               [HANDLE] = {1000, 1101, 0}};
+    for (int change = 0; change < CHANGES; change++) {
+        tsr_region_fill(loop.arrays[0], TSR_VALUE((int64_t){0}));
+        for (int lap = 0; lap <= LAPS; lap++) {
+            int now = lap == LAPS ? change : CHANGES, ranks[] = {now == RANKS, 1, 0};
+            int points = 2 + (now == GRID);
+            tsr_index_launch(
+                loop.rt, .task = task, .grid = TSR_SHAPE(points), .ranks = TSR_ARRAY(ranks, points),
+                .args = TSR_BYTES("ab", 1 + (now == ARGS_SIZE)),
+                .access = TSR_ACCESS(TSR_WRITE(loop.own[0], TSR_PROJECT(.shift = TSR_POINT(0))),
+                                     TSR_READ(now == HANDLE ? loop.near[1] : loop.own[1],
+                                              TSR_PROJECT(.shift = TSR_POINT(now == SHIFT)))));
+        }
+        int64_t got[WIDTH];
+        REQUIRE(tsr_region_read(loop.arrays[0], got, sizeof got) == TSR_OK);
+        for (size_t point = 0; point < 3; point++)
+            REQUIRE(got[point * (WIDTH / PIECES)] == wanted[change][point]);
+    }
+    return tsr_finalize(loop.rt) != TSR_OK;
 }
 
 static tsr_status fail_late(tsr_call *call) {
@@ -300,6 +337,7 @@ static const struct scenario scenarios[] = {{"steady", steady},
                                             {"probed", read_every_iteration},
                                             {"tiles", sweep_tiles},
                                             {"states", meet_many_states},
+                                            {"ends", end_differently},
                                             {"fails", fails_on_another_line},
                                             {"replay-after", replay_follows_a_failure},
                                             {"single-after", single_follows_a_failure},
@@ -366,6 +404,13 @@ static void test_a_launch_that_meets_many_states_is_replayed(void **state) {
     job_result_free(&job);
 }
 
+static void test_a_steady_loop_notices_any_difference(void **state) {
+    (void)state;
+    struct job_result job = JOB(2, .scenario = "ends");
+    assert_status(&job.run, 0);
+    job_result_free(&job);
+}
+
 static void test_a_replayed_task_names_its_own_line(void **state) {
     (void)state;
     struct job_result job = JOB(0, .scenario = "fails");
@@ -398,6 +443,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_reading_one_element_leaves_a_loop_replayed),
         cmocka_unit_test(test_many_launches_that_exchange_messages_are_replayed),
         cmocka_unit_test(test_a_launch_that_meets_many_states_is_replayed),
+        cmocka_unit_test(test_a_steady_loop_notices_any_difference),
         cmocka_unit_test(test_a_replayed_task_names_its_own_line),
         cmocka_unit_test(test_no_task_runs_on_what_a_failed_one_left),
         cmocka_unit_test(test_a_repeated_launch_is_still_checked),

@@ -103,7 +103,7 @@ static bool is_submission(struct node *node, struct queue *queue) {
     abort();
 }
 
-void gpu_sequence_open(struct gpu_sequence *sequence, int first) {
+node_id gpu_sequence_open(struct gpu_sequence *sequence, int first) {
     struct graph *graph = sequence->graph;
     for (size_t m = 0; sequence->nodes.count < 2 * sequence->members.count; m++)
         VEC_PUSH(&sequence->nodes, sequence->nodes.at[m]);
@@ -113,8 +113,10 @@ void gpu_sequence_open(struct gpu_sequence *sequence, int first) {
     submission->sequence = sequence;
     submission->first = first;
     atomic_init(&submission->count, 0);
-    node_depend(graph, sequence->last_submission);
+    node_id last = sequence->last_submission;
+    node_depend(graph, last);
     sequence->last_submission = node_current(graph);
+    return last;
 }
 
 static struct submission *last_submission(const struct gpu_sequence *sequence) {

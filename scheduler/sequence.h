@@ -31,8 +31,9 @@ void gpu_sequence_destroy(struct gpu_sequence *sequence); /* once its nodes have
 struct node *gpu_sequence_add(struct gpu_sequence *sequence, const struct gpu_member *given);
 
 /* Like node_create, for an open submission with no members yet. The node must be made to follow all
- * that any of the members it may get has to follow. It follows the last submission anyway. */
-void gpu_sequence_open(struct gpu_sequence *sequence, int first);
+ * that any of the members it may get has to follow. It follows the last submission anyway, whose id
+ * it returns; or 0. */
+node_id gpu_sequence_open(struct gpu_sequence *sequence, int first);
 
 /* Where the arguments of the members that are added next go; or NULL if no submission is open. */
 char *gpu_sequence_arguments(struct gpu_sequence *sequence);

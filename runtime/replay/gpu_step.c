@@ -86,11 +86,17 @@ static void stretch_free(struct stretch *stretch) {
     VEC_FREE(&stretch->uses);
 }
 
-/* Begins the node, and returns where its arguments go. */
+/* Begins the node, and returns where its arguments go. A submission that comes straight after the
+ * last has only that to follow, and takes its place in each use. */
 static char *stretch_open(struct graph *graph, const struct stretch *stretch, int first) {
-    gpu_sequence_open(stretch->sequence, first);
-    VEC_EACH(use, &stretch->uses)
-        use_add_node(*use, graph);
+    node_id last = gpu_sequence_open(stretch->sequence, first), own = node_current(graph);
+    bool is_next = last && last + 1 == own;
+    VEC_EACH(use, &stretch->uses) {
+        if (is_next && use_is_settled(*use))
+            (*use)->newest = own;
+        else
+            use_add_node(*use, graph);
+    }
     return gpu_sequence_arguments(stretch->sequence);
 }
 

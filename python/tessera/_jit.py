@@ -6,11 +6,12 @@ structures match the arguments and whose guards hold, and calls `_make_version` 
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import inspect
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from . import _core
@@ -90,8 +91,28 @@ class _Numbered(int):
 def _refuse_rebinding(name: str, key: Any) -> TypeError:
     return TypeError(
         f"{name} puts another tensor in the place of {key}, which would happen only while it is "
-        "traced. Return the new tensor, or assign its elements, as in `w[...] = new` or `w -= step`"
+        "traced. Assign its elements, as in `w[...] = new` or `w -= step`. Or else leave the place "
+        "as it is, and return the new tensor"
     )
+
+
+def _items(tree: Any) -> Iterator[tuple[Any, Any, Any]]:
+    """Each container in a tree, with each of its keys and items."""
+    if type(tree) in (dict, collections.OrderedDict, list) or isinstance(tree, tuple):
+        for key, item in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            yield tree, key, item
+            yield from _items(item)
+
+
+def _check_items(name: str, before: list[tuple[Any, Any, Any]], given: Any, result: Any) -> None:
+    """The function has copies of the caller's containers, so it must return any that it changes."""
+    kept = {(id(holder), key, id(item)) for holder, key, item in before}
+    returned = {id(item) for *_, item in _items((result,))}
+    for holder, key, item in _items(given):
+        if (id(holder), key, id(item)) in kept or id(holder) in returned:
+            continue
+        if any(isinstance(each, Tensor) for *_, each in _items((item,))):
+            raise _refuse_rebinding(name, f"the item {key!r} of an argument")
 
 
 class Jit(_core.Versions):
@@ -141,12 +162,13 @@ class Jit(_core.Versions):
 
         def body(leaves: tuple[Tensor, ...]) -> list[Tensor]:
             args, keywords = call.rebuild(leaves)
-            given: list[Tensor] = []
-            flatten((args, keywords), given)
+            given = (*args, *keywords.values())
+            before = list(_items(given))
             try:
                 for guard, value in zip(floats, leaves[len(call.leaves) :], strict=True):
                     write_place(guard, value)
-                structure.append(flatten(self.__wrapped__(*args, **keywords), results))
+                result = self.__wrapped__(*args, **keywords)
+                structure.append(flatten(result, results))
                 if any(
                     read_place(guard) is not leaf
                     for guard, leaf in zip(floats, leaves[len(call.leaves) :], strict=True)
@@ -155,11 +177,7 @@ class Jit(_core.Versions):
             finally:
                 for guard in floats:
                     write_place(guard, guard[3])
-            kept = {id(tensor) for tensor in (*given, *results)}
-            now: list[Tensor] = []
-            flatten((args, keywords), now)
-            if any(id(tensor) not in kept for tensor in now):
-                raise _refuse_rebinding(self._name, "an item of an argument")
+            _check_items(self._name, before, given, result)
             return results
 
         examples = [*call.leaves, *(guard[3] for guard in floats)]

@@ -28,12 +28,21 @@ tsr_dtype expr_common_type(const expr *xs, int count) {
 
 /* ---- Primitive functions ---- */
 
+/* It is still weak, unlike a conversion. */
+static expr complex_number(struct expr_builder *b, expr x) {
+    return dtype_is_complex(x->dtype) ? x : expr_complex(b, MUL(x, REAL(1)), REAL(0));
+}
+
 static expr apply_to_complex(struct expr_builder *b, const char *name, const expr *xs, int count) {
     int first = count == 3 && !strcmp(name, "where");
     tsr_dtype dtype = expr_common_type(xs + first, count - first);
+    bool are_numbers = !first;
+    for (int i = 0; i < count; i++)
+        are_numbers = are_numbers && xs[i]->flags & EXPR_IS_WEAK;
     expr operands[3] = {0};
     for (int i = 0; i < count; i++)
-        operands[i] = expr_convert(b, xs[i], i < first ? TSR_BOOL : dtype);
+        operands[i] = are_numbers ? complex_number(b, xs[i])
+                                  : expr_convert(b, xs[i], i < first ? TSR_BOOL : dtype);
     return complex_apply(b, name, operands);
 }
 
@@ -146,6 +155,9 @@ expr expr_elementwise(struct expr_builder *b, int found, const expr *xs) {
     if (dtype_is_complex(expr_common_type(three, 3)) &&
         strncmp(composite->name, "logical_", 8) != 0)
         return apply_to_complex(b, composite->name, three, 3);
+    /* NumPy's reciprocal of an integer is rounded towards zero. */
+    if (composite->compose == compose_reciprocal && dtype_is_integer(xs[0]->dtype))
+        return EXPR_WHERE(EXPR2(EQUAL, EXPR1(ABS, xs[0]), INTEGER(1)), xs[0], INTEGER(0));
     return composite->compose(b, three[0], three[1], three[2]);
 }
 

@@ -86,15 +86,20 @@ static tsr_array *apply_view(struct expr_builder *b, struct operation_call *call
     return view_create(b, empty, NULL, PART_BOTH);
 }
 
-static void assign_result(struct expr_builder *b, const char *name, tsr_array *out, expr x) {
+/* As in NumPy, `out` takes part in the broadcasting of an elementwise function. */
+static void assign_result(struct expr_builder *b, const struct operation *row, tsr_array *out,
+                          expr x) {
     const tsr_array_info *info = &out->info;
-    if (!shape_equal(&x->shape, &info->shape))
+    const char *name = row->name;
+    tsr_coords shape = x->shape;
+    bool broadcasts = row->build == build_elementwise || !strcmp(name, "clip");
+    if ((broadcasts && !shape_join(&shape, info->shape)) || !shape_equal(&shape, &info->shape))
         EXPR_FAIL(VALUE, "%s gives the shape %s, which cannot be assigned to one of %s", name,
                   coords_text(&x->shape).text, coords_text(&info->shape).text);
     if (kind_of(x->dtype) > kind_of(info->dtype))
         EXPR_FAIL(TYPE, "%s gives %s, which cannot be assigned to %s in place", name,
                   dtype_table[x->dtype].name, dtype_table[info->dtype].name);
-    array_assign(b, out, expr_convert(b, x, info->dtype));
+    array_assign(b, out, expr_broadcast(b, expr_convert(b, x, info->dtype), shape));
 }
 
 struct application {
@@ -108,7 +113,7 @@ static void give_results(struct expr_builder *b, struct application *application
     if (results[1] && (desc->out || !desc->more))
         EXPR_FAIL(VALUE, "%s has several results, so it needs `.more` and no `.out`", row->name);
     if (desc->out) {
-        assign_result(b, row->name, desc->out, results[0]);
+        assign_result(b, row, desc->out, results[0]);
         return;
     }
     const tsr_operand *first = desc->operands.items;

@@ -151,6 +151,8 @@ def where(condition: Any, x1: Any = None, x2: Any = None, /) -> Any:
     """
     if x1 is None and x2 is None:
         return apply_for_all("nonzero", condition)
+    if x1 is None or x2 is None:
+        raise ValueError("where takes both x1 and x2, or neither")
     return apply("where", condition, x1, x2)
 
 
@@ -238,6 +240,15 @@ def _as_float(x: Any) -> Tensor:
     return given if is_float else apply("astype", given, dtype=result_type(given, "float16"))
 
 
+def rint(x: Any, /) -> Tensor:
+    """`round`, but integers become floats.
+
+    >>> print(ts.rint([1, 2]))
+    [1. 2.]
+    """
+    return apply("round", _as_float(x))
+
+
 def deg2rad(x: Any, /) -> Tensor:
     """Degrees as radians.
 
@@ -276,4 +287,3 @@ arccosh, arcsinh, arctanh = acosh, asinh, atanh
 conjugate = conj
 invert, left_shift, right_shift = bitwise_invert, bitwise_left_shift, bitwise_right_shift
 mod, power = remainder, pow
-rint = round

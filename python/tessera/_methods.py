@@ -20,6 +20,8 @@ MOST_GATHERED = 1 << 20
 
 _BORROWED: list[str] = []
 
+_KINDS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
+
 _FOLDS = {
     ("add", "reduce"): "sum",
     ("multiply", "reduce"): "prod",
@@ -57,6 +59,16 @@ def bind_methods() -> None:
         setattr(Methods, name, getattr(_namespace(), name))
 
 
+def check_constant(name: str, value: Any) -> None:
+    """It is called before NumPy gets the values."""
+    tensor: Any = value
+    if isinstance(value, Methods) and tensor.dtype.kind in "fc" and tensor._is_tracked:
+        raise TypeError(
+            f"tessera has no {name} with these arguments, and NumPy's has no gradient; give it "
+            "stop_gradient of the tensor if you mean that"
+        )
+
+
 def snapshots(name: str, value: Any) -> Any:
     """They are read-only, since a write to one would not reach its tensor."""
     if type(value) in (list, tuple):
@@ -69,11 +81,7 @@ def snapshots(name: str, value: Any) -> Any:
             f"tessera has no {name} with these arguments, and NumPy's would gather a tensor of "
             f"shape {tensor.shape} on every rank; call np.asarray on it if you mean that"
         )
-    if tensor.dtype.kind in "fc" and tensor._is_tracked:
-        raise TypeError(
-            f"tessera has no {name} with these arguments, and NumPy's has no gradient; give it "
-            "stop_gradient of the tensor if you mean that"
-        )
+    check_constant(name, tensor)
     snapshot = np.asarray(value)
     snapshot.flags.writeable = False
     return snapshot
@@ -109,7 +117,9 @@ def _counterpart(function: Any, args: Any, options: dict[str, Any]) -> Any:
 def _update_at(ufunc: Any, x: Any, index: Any, *values: Any) -> None:
     """`ufunc.at`, in which an index that repeats counts each time."""
     ts = _namespace()
-    if ufunc not in (np.add, np.subtract):
+    # NumPy converts each sum, so terms of a higher kind cannot be converted first.
+    kinds = [_KINDS[ts.asarray(each).dtype.kind] for each in (x, *values)]
+    if ufunc not in (np.add, np.subtract) or max(kinds) > kinds[0]:
         updated = snapshots(f"{ufunc.__name__}.at", x).copy()
         by_numpy(f"{ufunc.__name__}.at", ufunc.at, (updated, index, *values), {})
         x[...] = updated
@@ -160,7 +170,7 @@ class Methods:
     @property
     def real(self: Any) -> Any:
         """A view of the real parts."""
-        return _namespace().real(self)
+        return self if self._is_number and self.dtype.kind != "c" else _namespace().real(self)
 
     @real.setter
     def real(self: Any, values: Any) -> None:
@@ -268,5 +278,7 @@ class Methods:
             return result
         if not np.can_cast(result.dtype.numpy, np.result_type(out.dtype), "same_kind"):
             raise TypeError(f"cannot assign {result.dtype.name} to an output of {out.dtype}")
+        if not isinstance(out, Methods):
+            check_constant(ufunc.__name__, result)
         out[...] = result
         return out

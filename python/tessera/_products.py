@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
+
+import numpy as np
 
 from ._namespace import apply, tensor_of
 from ._tensor import Tensor, shape_of
@@ -36,6 +39,7 @@ def tensordot(x1: Any, x2: Any, /, axes: Any = 2) -> Tensor:
     >>> ts.tensordot(ts.ones((2, 3)), ts.ones((3, 4)), axes=1).shape
     (2, 4)
     """
+    axes = axes if np.iterable(axes) else operator.index(axes)
     if isinstance(axes, int) and axes < 0:
         raise ValueError(f"tensordot cannot sum over {axes} dimensions")
     first, second = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
@@ -110,6 +114,8 @@ def einsum(subscripts: str, /, *operands: Any, dtype: Any = None, optimize: Any 
     >>> print(ts.einsum("ij,j->i", [[1, 2], [3, 4]], [1, 1]))
     [3 7]
     """
+    if not isinstance(subscripts, str):
+        raise TypeError('einsum takes its subscripts first, as a string such as "ij,j->i"')
     given, arrow, kept = subscripts.partition("->")
     letters = [letter for letter in given if letter.isalpha()]
     sums = not {*letters} <= {*kept} if arrow else len({*letters}) < len(letters)

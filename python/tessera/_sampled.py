@@ -10,7 +10,7 @@ import numpy as np
 
 from ._creation import arange, ones, zeros_like
 from ._dtypes import float64
-from ._elementwise import clip, where
+from ._elementwise import clip, isfinite, where
 from ._fallback import call_numpy
 from ._namespace import Axes, apply, tensor_of
 from ._searching import searchsorted
@@ -74,8 +74,8 @@ def interp(
         return call_numpy(np.interp, x, xp, fp, left, right, period)
     x, xp, fp = (each.astype(result_type(each, float64)) for each in map(tensor_of, (x, xp, fp)))
     below = clip(searchsorted(xp, x, "right") - 1, 0, len(xp) - 2)
-    start, value = xp[below], fp[below]
-    value = where(x == start, value, (diff(fp) / diff(xp))[below] * (x - start) + value)
+    start, value, slope = xp[below], fp[below], (diff(fp) / diff(xp))[below]
+    value = where((x == start) & ~isfinite(slope), value, slope * (x - start) + value)
     value = where(x == xp[-1], fp[-1], value)
     value = where(x < xp[0], fp[0] if left is None else left, value)
     return where(x > xp[-1], fp[-1] if right is None else right, value)[()]

@@ -323,9 +323,9 @@ def pad(
     x = tensor_of(x)
     widths = np.broadcast_to(pad_width, (x.ndim, 2))
     before, after = ([operator.index(width) for width in side] for side in widths.T)
-    is_pair = isinstance(constant_values, Sequence)
-    constants = constant_values if is_pair else (constant_values,)
-    if any(isinstance(each, Sequence) for each in constants):
+    is_pair = np.iterable(constant_values)
+    constants = tuple(constant_values) if is_pair else (constant_values,)
+    if any(map(np.iterable, constants)):
         raise ValueError("constant_values must be one number or a pair of numbers")
     return apply("pad", x, *constants, before=before, after=after, mode=mode)
 

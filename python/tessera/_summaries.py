@@ -12,6 +12,7 @@ from ._creation import diag
 from ._dtypes import float64
 from ._elementwise import clip, isnan, sqrt, where
 from ._fallback import call_numpy
+from ._methods import snapshots
 from ._namespace import Axes, apply, tensor_of
 from ._searching import bincount, searchsorted, sort
 from ._shapes import atleast_2d, concat, expand_dims, moveaxis, stack
@@ -48,8 +49,9 @@ def average(x: Any, /, axis: Axes = None, weights: Any = None, *, keepdims: bool
         weights = moveaxis(weights[(...,) + (None,) * (x.ndim - 1)], 0, axis)
     if x.dtype.kind in "biu":
         x = x.astype(float64)
-    total = statistics.sum(x * weights, axis, keepdims=keepdims)
-    return apply("divide", total, statistics.sum(weights, axis, keepdims=keepdims))
+    terms = x * weights
+    total = statistics.sum(weights, axis, terms.dtype, keepdims=keepdims)
+    return apply("divide", statistics.sum(terms, axis, keepdims=keepdims), total)
 
 
 # ---- Passing over NaNs ----
@@ -92,7 +94,8 @@ def nanvar(x: Any, /, axis: Axes = None, *, ddof: float = 0, keepdims: bool = Fa
     4.0
     """
     x = tensor_of(x)
-    return _nan_quotient(x, abs(x - nanmean(x, axis, keepdims=True)) ** 2, axis, ddof, keepdims)
+    deviations = where(isnan(x), False, x - nanmean(x, axis, keepdims=True))
+    return _nan_quotient(x, abs(deviations) ** 2, axis, ddof, keepdims)
 
 
 def nanstd(x: Any, /, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
@@ -137,7 +140,7 @@ def quantile(
     >>> print(ts.quantile([1, 2, 3, 4, 5], [0.25, 0.625]))
     [2.  3.5]
     """
-    fractions = np.asarray(q, float)
+    fractions = np.asarray(snapshots("quantile", q), float)
     if method != "linear" or not fractions.size:
         return call_numpy(np.quantile, x, q, axis, method=method, keepdims=keepdims)
     if not np.all((fractions >= 0) & (fractions <= 1)):
@@ -165,8 +168,8 @@ def percentile(
     >>> print(ts.percentile([1, 2, 3, 4, 5], 25))
     2.0
     """
-    fractions = q / 100 if isinstance(q, int | float) else np.asarray(q) / 100
-    return quantile(x, fractions, axis, method=method, keepdims=keepdims)
+    hundredths = q if isinstance(q, int | float) else np.asarray(snapshots("percentile", q))
+    return quantile(x, hundredths / 100, axis, method=method, keepdims=keepdims)
 
 
 def histogram(

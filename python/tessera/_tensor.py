@@ -147,6 +147,9 @@ class Tensor(Methods, _core.Tensor):
     def __complex__(self) -> complex:
         return complex(self.item())
 
+    def __trunc__(self) -> int:
+        return int(self)
+
     def __iter__(self) -> Iterator[Tensor]:
         return map(self.__getitem__, range(len(self)))
 
@@ -168,7 +171,7 @@ class Tensor(Methods, _core.Tensor):
         return _unpickle, (self.__array__(), self.dtype)
 
     def __deepcopy__(self, memo: Any = None) -> Tensor:
-        return asarray(self, copy=True)
+        return self if self._is_number else asarray(self, copy=True)
 
     __copy__ = __deepcopy__
 

@@ -54,19 +54,22 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> T
     )
 
 
+def _operand_like(given: Any) -> Any:
+    """A number counts only by its kind, also while it is traced."""
+    if type(given) in (bool, int, float, complex):
+        return type(given)(0)
+    if isinstance(given, Tensor) and given._is_number:
+        return given
+    return apply("full", 0, shape=(), dtype=_type_of(given))
+
+
 def result_type(*arrays_and_dtypes: Any) -> DType:
     """The type to which tensors, types and Python numbers are promoted.
 
     >>> ts.result_type(ts.int8, ts.uint8), ts.result_type(ts.bf16, 0.5)
     (tessera.int16, tessera.bfloat16)
     """
-    operands = [
-        type(each)(0)
-        if type(each) in (bool, int, float, complex)
-        else apply("full", 0, shape=(), dtype=_type_of(each))
-        for each in arrays_and_dtypes
-    ]
-    return apply("result_type", *operands).dtype
+    return apply("result_type", *map(_operand_like, arrays_and_dtypes)).dtype
 
 
 def can_cast(from_: Any, to: Any, /) -> bool:

@@ -1,6 +1,7 @@
 """jit, gradients and control flow. Any number of ranks may run it."""
 
 import collections
+import copy
 import dataclasses
 import functools
 import operator
@@ -262,6 +263,9 @@ class Staleness(unittest.TestCase):
             lambda s: x * np.sqrt(s),
             lambda s: x * ts.asarray(s),
             lambda s: x * ts.stop_gradient(s),
+            lambda s: x * (1j * s / (2 - 1j)),
+            lambda s: x * (s.real + copy.copy(s) + abs(s + 0j)),
+            lambda s: x.astype(ts.result_type(x, s)),
         ]:
             assert_array_equal(np.asarray(ts.jit(f)(0.25)), np.asarray(f(0.25)), strict=True)
 
@@ -330,6 +334,24 @@ class Staleness(unittest.TestCase):
                 call()
             same(state["w"], [0, 0])
 
+    def test_a_container_in_which_it_moves_a_tensor_must_be_returned(self):
+        def advance(state):
+            state["u"] = state["u"] + 1
+            return state["u"]
+
+        def swap(state):
+            state["u"], state["older"][0] = state["older"][0], state["u"]
+
+        state = {"u": ts.zeros(2), "older": [ts.ones(2)]}
+        for change in advance, swap, lambda state: state.update(older=[state["u"]]):
+            with self.assertRaisesRegex(TypeError, "item '(u|older)' of an argument"):
+                ts.jit(change)(state)
+            new = ts.jit(lambda pair, change=change: [change(pair[0]), pair[0]][1])((state, 0))
+            change(expected := {"u": state["u"], "older": [*state["older"]]})
+            same(new["u"], np.asarray(expected["u"]))
+            same(new["older"][0], np.asarray(expected["older"][0]))
+        same(ts.jit(lambda batch: batch.pop("u") + 2)(state), [2, 2])
+
 
 class Gradients(unittest.TestCase):
     def test_structures_positions_and_auxiliary_results(self):
@@ -348,9 +370,15 @@ class Gradients(unittest.TestCase):
         x = ts.asarray([0.5])
         with self.assertRaisesRegex(TypeError, "inside a SimpleNamespace"):
             ts.grad(lambda p: p.w.sum())(types.SimpleNamespace(w=x))
-        with self.assertRaisesRegex(TypeError, "NumPy's has no gradient"):
-            ts.grad(lambda x: ts.sum(x * np.cbrt(x)))(x)
+        for f in np.cbrt, np.zeros(1).__iadd__, lambda q: ts.percentile([1.0, 2], q):
+            with self.assertRaisesRegex(TypeError, "NumPy's has no gradient"):
+                ts.grad(lambda x, f=f: ts.sum(x * f(x)))(x)
         assert_allclose(ts.grad(lambda y: ts.sum(y * np.cbrt(x)))(x).item(), np.cbrt(0.5))
+
+    def test_gradients_beside_nans_and_at_the_points_of_a_table(self):
+        same(ts.grad(ts.nanvar)(ts.asarray([np.nan, 1, 3])), [0, -1, 1])
+        table = lambda x: ts.sum(ts.interp(x, [0, 1, 2], [0, 3, 4]))  # noqa: E731
+        same(ts.grad(table)(ts.asarray([0.0, 1])), [3, 1])
 
     def test_the_gradient_of_a_diagonal_stays_on_it(self):
         for shape, offset in ((6, 6), 0), ((7, 5), -1), ((90, 90), 0):

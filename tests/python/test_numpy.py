@@ -35,6 +35,11 @@ def through_views(xp, x, y, i):
     return x
 
 
+def added_at(xp, x, index, values):
+    xp.add.at(x := x.copy(), index, values)
+    return x
+
+
 def in_place(xp, x, y, i):
     x = x.copy()
     xp.add.at(x, (i, i[::-1]), y)
@@ -85,6 +90,9 @@ CASES = [
     lambda xp, x, y, i: (xp.dstack([x, y]), xp.column_stack([x, y[:, 0]]), xp.rot90(x, 3)),
     lambda xp, x, y, i: (*xp.array_split(x, 3, 1), xp.append(x, 1), xp.subtract.outer(x[0], i[1])),
     lambda xp, x, y, i: (xp.mgrid[:ROWS, 0 : 1 : COLUMNS * 1j] * x, xp.indices(x.shape) + i),
+    lambda xp, x, y, i: (xp.reciprocal(i | 1), xp.rint(i), xp.add(i[0], 1, out=y.copy())),
+    lambda xp, x, y, i: xp.average(x.astype("float32"), 1, abs(i[0]).astype("int8") + 1),
+    lambda xp, x, y, i: xp.pad(i[0], 1, constant_values=i[1, :2]),
     through_views,
     in_place,
 ]
@@ -94,6 +102,7 @@ UNTRACED_CASES = [
     lambda xp, x, y, i: (x[x > 0], *xp.nonzero(i), xp.argwhere(i > 2), x[i[:, 0] > 0]),
     lambda xp, x, y, i: (*xp.unique(i, True, False, True), xp.bincount(abs(i[0]), x[0])),
     lambda xp, x, y, i: xp.repeat(x, abs(i[:, 0]), 0),
+    lambda xp, x, y, i: (added_at(xp, i, [0, 0], 2 * y[:2]), added_at(xp, i > 0, [1], i[:1])),
     lambda xp, x, y, i: (*xp.histogram(x, weights=y), *xp.histogram(i, "auto"), xp.r_[x[0], 1:3]),
     lambda xp, x, y, i: (xp.cbrt(x), xp.linalg.lstsq(x, y, rcond=None)[0], *xp.triu_indices(4)),
 ]

@@ -145,6 +145,7 @@ struct strip {
     int64_t count, length, pitch; /* of B's rows; the pitch is in bytes */
     int64_t c_pitch;
     float alpha;
+    int64_t lead; /* the bytes from an element of B to the one that is prefetched */
 };
 
 typedef void strip_fn(load_fn *load, struct strip s, tsr_dtype dtype, int rows);
@@ -175,7 +176,7 @@ INLINE float sum_of_lanes(const floats *vectors, int count) {
         for (; j + (WIDTH) <= s.length; j += (WIDTH)) {                                            \
             floats_##WIDTH sum = {0}, b;                                                           \
             UNROLL for (int r = 0; r < rows; r++) {                                                \
-                if (size == 2) __builtin_prefetch(s.b + (r + rows) * s.pitch + j * size);          \
+                __builtin_prefetch(s.b + r * s.pitch + j * size + s.lead);                         \
                 load(&b, s.b + r * s.pitch + j * size);                                            \
                 sum += a[r] * b;                                                                   \
             }                                                                                      \
@@ -192,7 +193,7 @@ INLINE float sum_of_lanes(const floats *vectors, int count) {
             for (; l + GROUP * (WIDTH) <= s.length; l += GROUP * (WIDTH))                          \
                 UNROLL for (int u = 0; u < GROUP; u++) {                                           \
                     const char *from = s.b + (l + u * (WIDTH)) * size;                             \
-                    if (u * (WIDTH)*size % CACHE_LINE == 0) __builtin_prefetch(from + AHEAD);      \
+                    if (u * (WIDTH)*size % CACHE_LINE == 0) __builtin_prefetch(from + s.lead);     \
                     load(&b, from);                                                                \
                     UNROLL for (int i = 0; i < rows; i++) sums[i][u] +=                            \
                         ((const floats_##WIDTH *)(s.a + i * A_PITCH + l))[u] * b;                  \
@@ -217,21 +218,25 @@ DEFINE_STRIPS(8)
 /* Adds the product of `depth` widened elements of each row of A, and B from its row `first` on. */
 INLINE void rows_with(strip_fn *combine, strip_fn *dot, load_fn *load, const struct product *p,
                       const float *a, int64_t first, int64_t depth, tsr_dtype dtype) {
+    int64_t size = dtype == TSR_F32 ? 4 : 2;
     struct strip s = {a,
                       matrix_at(p->b, dtype, first, 0).data,
                       (float *)(void *)p->c.data,
-                      .pitch = p->b.pitch * (dtype == TSR_F32 ? 4 : 2),
+                      .pitch = p->b.pitch * size,
                       p->c.pitch,
                       (float)p->alpha};
+    s.length = p->b.transposed ? depth : p->n;
+    int64_t rows_ahead = AHEAD / (s.length * size); /* Short rows may have gaps between them. */
     if (p->b.transposed) {
-        s.count = p->n, s.length = depth;
+        s.count = p->n, s.lead = rows_ahead ? (rows_ahead + 1) * s.pitch : AHEAD;
         UNROLL for (int rows = 1; rows <= FEW_ROWS; rows++) {
             if (p->m == rows) dot(load, s, dtype, rows);
         }
         return;
     }
+    s.lead = max64(rows_ahead, GROUP) * s.pitch;
     for (int64_t row = 0; row < depth; row += s.count, s.b += s.count * s.pitch) {
-        s.count = depth - row < GROUP ? 1 : GROUP, s.length = p->n;
+        s.count = depth - row < GROUP ? 1 : GROUP;
         for (int64_t i = 0; i < p->m; i++) {
             s.a = a + i * A_PITCH + row, s.c = (float *)(void *)p->c.data + i * s.c_pitch;
             if (s.count == GROUP)

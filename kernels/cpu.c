@@ -18,7 +18,8 @@ static bool is_thin(const struct product *p) {
 }
 
 static bool uses_blas(const struct product *p) {
-    return p->input == TSR_F64 || (p->input == TSR_F32 && !is_thin(p) && !panels_suit_f32());
+    if (p->input == TSR_F64 && min64(p->m, p->n) <= FEW_ROWS) return true;
+    return !is_16_bit(p->input) && !is_thin(p) && !panels_beat_blas();
 }
 
 /* The product for `rows` x `columns` of C, from (i, j). */

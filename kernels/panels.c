@@ -1,4 +1,5 @@
-/* The product on a CPU by Tessera's own loops, for inputs of 16 bits or f32.
+/* The product on a CPU by Tessera's own loops, for inputs of 16 bits or f32, and with AVX-512 of
+ * f64. Panels are measured in floats, of which a double takes two.
  *
  * A fast product copies its operands into panels that fit the caches, so widening them costs
  * nothing more. A block of B stays in the L2 cache, as panels of a few vectors' width. A few rows
@@ -29,7 +30,7 @@ struct step {
     const float *a, *b;
     float *c;
     int64_t depth, c_pitch;
-    float alpha, beta;
+    double alpha, beta;
 };
 
 struct multiplier {
@@ -47,23 +48,25 @@ struct multiplier {
 #define MULTIPLY_ADD(sum, a, b) ((sum) + *(a) * (b))
 
 /* The step is compiled for each even number of rows, and each number of vectors. */
-#define DEFINE_MULTIPLIER(name, target, LANES, VECTORS, multiply_add, pack)                        \
+#define DEFINE_MULTIPLIER(name, target, T, LANES, VECTORS, multiply_add, pack)                     \
     target INLINE void name##_step(const struct step *s, int rows, int vectors) {                  \
-        typedef float vector __attribute__((vector_size(4 * (LANES)), aligned(4), may_alias));     \
+        typedef T vector __attribute__((vector_size(sizeof(T) * (LANES)), aligned(4), may_alias)); \
         vector sums[ROWS][VECTORS];                                                                \
-        const float *a = s->a, *b = s->b;                                                          \
+        const T *a = (const T *)s->a, *b = (const T *)s->b;                                        \
         UNROLL for (int i = 0; i < rows; i++) UNROLL for (int v = 0; v < vectors; v++) {           \
             sums[i][v] = (vector){0};                                                              \
-            __builtin_prefetch(s->c + i * s->c_pitch + v * (LANES), 1);                            \
+            __builtin_prefetch((T *)s->c + i * s->c_pitch + v * (LANES), 1);                       \
         }                                                                                          \
         for (int64_t l = s->depth; l; l--, a++, b += (LANES) * (VECTORS))                          \
             UNROLL for (int i = 0; i < rows; i++) UNROLL for (int v = 0; v < vectors; v++)         \
-                sums[i][v] = multiply_add(sums[i][v], a + i * A_PITCH, ((const vector *)b)[v]);    \
+                sums[i][v] =                                                                       \
+                    multiply_add(sums[i][v], a + i * (int)(A_PITCH * sizeof(float) / sizeof(T)),   \
+                                 ((const vector *)b)[v]);                                          \
         const struct step given = *s;                                                              \
         UNROLL for (int i = 0; i < rows; i++) UNROLL for (int v = 0; v < vectors; v++) {           \
-            vector *c = (vector *)(given.c + i * given.c_pitch) + v, old = {0};                    \
-            if (given.beta != 0) old = given.beta * *c;                                            \
-            *c = given.alpha * sums[i][v] + old;                                                   \
+            vector *c = (vector *)((T *)given.c + i * given.c_pitch) + v, old = {0};               \
+            if (given.beta != 0) old = (T)given.beta * *c;                                         \
+            *c = (T)given.alpha * sums[i][v] + old;                                                \
         }                                                                                          \
     }                                                                                              \
     target INLINE void name##_rows(const struct step *s, int rows, int vectors) {                  \
@@ -87,9 +90,10 @@ struct multiplier {
     _mm512_dpbf16_ps(sum, (__m512bh)_mm512_set1_ps(*(a)), (__m512bh)(b))
 
 AVX512 INLINE void transpose_square(__m512 *x) {
+    const int pairs = SQUARE / 2;
     __m512 y[SQUARE];
 #define EACH_PAIR(to, from, distance, low, high)                                                   \
-    _Pragma("GCC unroll 8") for (int n = 0; n < 8; n++) {                                          \
+    _Pragma("GCC unroll 8") for (int n = 0; n < pairs; n++) {                                      \
         int r = n / (distance)*2 * (distance) + n % (distance);                                    \
         __m512 p = (from)[r], q = (from)[r + (distance)];                                          \
         (to)[r] = low, (to)[r + (distance)] = high;                                                \
@@ -98,6 +102,14 @@ AVX512 INLINE void transpose_square(__m512 *x) {
     EACH_PAIR(x, y, 2, _mm512_shuffle_ps(p, q, 0x44), _mm512_shuffle_ps(p, q, 0xee))
     EACH_PAIR(y, x, 4, _mm512_shuffle_f32x4(p, q, 0x88), _mm512_shuffle_f32x4(p, q, 0xdd))
     EACH_PAIR(x, y, 8, _mm512_shuffle_f32x4(p, q, 0x88), _mm512_shuffle_f32x4(p, q, 0xdd))
+}
+
+/* Transposes 8 rows of 8 doubles from x into y, and spoils x. */
+AVX512 INLINE void transpose_doubles(__m512 *x, __m512 *y) {
+    const int pairs = 4;
+    EACH_PAIR(y, x, 1, _mm512_shuffle_ps(p, q, 0x44), _mm512_shuffle_ps(p, q, 0xee))
+    EACH_PAIR(x, y, 2, _mm512_shuffle_f32x4(p, q, 0x88), _mm512_shuffle_f32x4(p, q, 0xdd))
+    EACH_PAIR(y, x, 4, _mm512_shuffle_f32x4(p, q, 0x88), _mm512_shuffle_f32x4(p, q, 0xdd))
 }
 
 static inline uint32_t first_bits(int64_t count) {
@@ -146,18 +158,41 @@ AVX512_BF16 static void pack_bf16(float *to, struct matrix from, int64_t lines, 
         pack_squares(to, from, lines, depth, is_a, false);
 }
 
-DEFINE_MULTIPLIER(portable, , 4, 2, MULTIPLY_ADD, NULL)
-DEFINE_MULTIPLIER(avx2, __attribute__((target("avx2,fma"))), 8, 2, MULTIPLY_ADD, NULL)
-DEFINE_MULTIPLIER(avx512, AVX512, 16, 4, MULTIPLY_ADD, NULL)
-DEFINE_MULTIPLIER(pairs, AVX512_BF16, 16, 4, MULTIPLY_PAIRS, pack_bf16)
+/* It goes by squares of 8, and fills the last vector of each row with zeros. */
+AVX512 static void pack_doubles(double *to, int64_t pitch, struct matrix from, int64_t rows,
+                                int64_t columns) {
+    int64_t lines = from.transposed ? columns : rows, length = from.transposed ? rows : columns;
+    for (int64_t i = 0; i < lines; i += 8)
+        for (int64_t j = 0; j < length; j += 8) {
+            const double *square = (const double *)(const void *)from.data + i * from.pitch + j;
+            __m512 x[8], y[8] = {0};
+#pragma GCC unroll 8
+            for (int r = 0; r < 8; r++)
+                x[r] = (__m512)_mm512_maskz_loadu_pd(
+                    i + r < lines ? (__mmask8)first_bits(length - j) : 0, square + r * from.pitch);
+            if (from.transposed) transpose_doubles(x, y);
+            int64_t top = from.transposed ? j : i, left = from.transposed ? i : j;
+#pragma GCC unroll 8
+            for (int r = 0; r < 8; r++)
+                if (top + r < rows)
+                    _mm512_storeu_ps(to + (top + r) * pitch + left, from.transposed ? y[r] : x[r]);
+        }
+}
+
+DEFINE_MULTIPLIER(portable, , float, 4, 2, MULTIPLY_ADD, NULL)
+DEFINE_MULTIPLIER(avx2, __attribute__((target("avx2,fma"))), float, 8, 2, MULTIPLY_ADD, NULL)
+DEFINE_MULTIPLIER(avx512, AVX512, float, 16, 4, MULTIPLY_ADD, NULL)
+DEFINE_MULTIPLIER(doubles, AVX512, double, 8, 4, MULTIPLY_ADD, NULL)
+DEFINE_MULTIPLIER(pairs, AVX512_BF16, float, 16, 4, MULTIPLY_PAIRS, pack_bf16)
 #else
-DEFINE_MULTIPLIER(portable, , 4, 4, MULTIPLY_ADD, NULL)
+DEFINE_MULTIPLIER(portable, , float, 4, 4, MULTIPLY_ADD, NULL)
 #endif
 
 /* Pairs have been measured only on AMD's processors. */
 static const struct multiplier *best_multiplier(tsr_dtype dtype) {
     (void)dtype;
 #ifdef __x86_64__
+    if (dtype == TSR_F64) return &doubles;
     if (dtype == TSR_BF16 && __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512bf16"))
         return &pairs;
     if (__builtin_cpu_supports("avx512f")) return &avx512;
@@ -166,37 +201,53 @@ static const struct multiplier *best_multiplier(tsr_dtype dtype) {
     return &portable;
 }
 
-bool panels_suit_f32(void) {
+bool panels_beat_blas(void) {
     return best_multiplier(TSR_F32)->lanes == LINE_FLOATS;
+}
+
+static int64_t floats_of(const struct product *p) {
+    return p->input == TSR_F64 ? 2 : 1;
 }
 
 size_t panels_scratch_floats(const struct product *p) {
     size_t columns = round_up((size_t)min64(p->n, BLOCK_COLUMNS), MOST_WIDTH);
     return LINE_FLOATS + BLOCK_ROWS * A_PITCH +
-           round_up((size_t)min64(p->k, BLOCK_DEPTH), SQUARE) * columns;
+           round_up((size_t)min64(p->k * floats_of(p), BLOCK_DEPTH), SQUARE) * columns;
 }
 
 /* The floats from one panel to the next, for each of its columns. */
-static int64_t panel_pitch(const struct multiplier *by, int64_t k) {
-    return by->pack_pairs ? (int64_t)round_up((size_t)k, 2 * SQUARE) / 2 : k;
+static int64_t panel_pitch(const struct multiplier *by, const struct product *p, int64_t k) {
+    return by->pack_pairs ? (int64_t)round_up((size_t)k, 2 * SQUARE) / 2 : k * floats_of(p);
+}
+
+/* Like matrix_widen, but it also takes doubles. */
+static void pack(float *to, int64_t pitch, struct matrix from, tsr_dtype dtype, int64_t rows,
+                 int64_t columns) {
+#ifdef __x86_64__
+    if (dtype == TSR_F64) {
+        pack_doubles((double *)to, pitch / 2, from, rows, columns);
+        return;
+    }
+#endif
+    matrix_widen(to, pitch, from, dtype, rows, columns);
 }
 
 /* A B that is not transposed is read a few rows at a time, so that the reads stay sequential. */
 static void pack_b(const struct multiplier *by, const struct product *block, float *panels) {
-    int64_t width = (int64_t)by->lanes * by->vectors, pitch = panel_pitch(by, block->k);
+    int64_t width = (int64_t)by->lanes * by->vectors, pitch = panel_pitch(by, block, block->k);
     int64_t rows = block->b.transposed ? block->k : by->pack_pairs ? 2 * SQUARE : 8;
     if (block->n % width && !by->pack_pairs)
         memset(panels + block->n / width * width * pitch, 0,
                (size_t)(width * pitch) * sizeof *panels);
     for (int64_t l = 0; l < block->k; l += rows)
         for (int64_t j = 0; j < block->n; j += width) {
-            float *to = panels + j * pitch + panel_pitch(by, l) * width;
+            float *to = panels + j * pitch + panel_pitch(by, block, l) * width;
             struct matrix from = matrix_at(block->b, block->input, l, j);
             int64_t depth = min64(rows, block->k - l), columns = min64(width, block->n - j);
             if (by->pack_pairs)
                 by->pack_pairs(to, from, columns, depth, false);
             else
-                matrix_widen(to, width, from, block->input, depth, columns);
+                pack(to, width * floats_of(block), from, block->input, depth, columns);
         }
 }
 
@@ -208,12 +259,13 @@ static void pack_a(const struct multiplier *by, const struct product *block, int
         by->pack_pairs(a, from, rows, block->k, true);
         return;
     }
-    matrix_widen(a, A_PITCH, from, block->input, rows, block->k);
-    if (rows % 2) memset(a + rows * A_PITCH, 0, (size_t)block->k * sizeof *a);
+    pack(a, A_PITCH, from, block->input, rows, block->k);
+    if (rows % 2) memset(a + rows * A_PITCH, 0, (size_t)(block->k * floats_of(block)) * sizeof *a);
 }
 
 /* At C's edges, the step works on a copy. */
-static void run_step(const struct multiplier *by, struct step step, int64_t rows, int64_t columns) {
+static void run_step(const struct multiplier *by, struct step step, int64_t rows, int64_t columns,
+                     int64_t floats) {
     int vectors = (int)(columns - 1) / by->lanes + 1;
     if (rows % 2 == 0 && columns == (int64_t)vectors * by->lanes) {
         by->run(&step, (int)rows, vectors);
@@ -221,19 +273,19 @@ static void run_step(const struct multiplier *by, struct step step, int64_t rows
     }
     float copy[ROWS][MOST_WIDTH];
     struct step inner = step;
-    size_t bytes = (size_t)columns * sizeof(float);
-    inner.c = *copy, inner.c_pitch = MOST_WIDTH;
+    size_t bytes = (size_t)(columns * floats) * sizeof(float);
+    inner.c = *copy, inner.c_pitch = MOST_WIDTH / floats;
     if (step.beta != 0) memset(copy, 0, sizeof copy);
     for (int64_t i = 0; step.beta != 0 && i < rows; i++)
-        memcpy(copy[i], step.c + i * step.c_pitch, bytes);
+        memcpy(copy[i], step.c + i * step.c_pitch * floats, bytes);
     by->run(&inner, (int)(rows + rows % 2), vectors);
     for (int64_t i = 0; i < rows; i++)
-        memcpy(step.c + i * step.c_pitch, copy[i], bytes);
+        memcpy(step.c + i * step.c_pitch * floats, copy[i], bytes);
 }
 
 static void multiply_block(const struct multiplier *by, const struct product *block, float *a,
                            float *panels) {
-    int64_t width = (int64_t)by->lanes * by->vectors, pitch = panel_pitch(by, block->k);
+    int64_t width = (int64_t)by->lanes * by->vectors, pitch = panel_pitch(by, block, block->k);
     int64_t depth = by->pack_pairs ? (block->k + 1) / 2 : block->k;
     pack_b(by, block, panels);
     for (int64_t top = 0; top < block->m; top += BLOCK_ROWS) {
@@ -241,11 +293,12 @@ static void multiply_block(const struct multiplier *by, const struct product *bl
         pack_a(by, block, top, rows, a);
         for (int64_t i = 0; i < rows; i += ROWS)
             for (int64_t j = 0; j < block->n; j += width) {
-                float *c = (float *)(void *)block->c.data + (top + i) * block->c.pitch + j;
+                float *c = (float *)(void *)block->c.data +
+                           ((top + i) * block->c.pitch + j) * floats_of(block);
                 run_step(by,
                          (struct step){a + i * A_PITCH, panels + j * pitch, c, depth,
-                                       block->c.pitch, (float)block->alpha, (float)block->beta},
-                         min64(ROWS, rows - i), min64(width, block->n - j));
+                                       block->c.pitch, block->alpha, block->beta},
+                         min64(ROWS, rows - i), min64(width, block->n - j), floats_of(block));
             }
     }
 }
@@ -254,14 +307,14 @@ void panels_multiply(const struct product *p, float *scratch) {
     float *a = scratch + -(uintptr_t)scratch / sizeof(float) % LINE_FLOATS;
     struct product block = *p;
     const struct multiplier *by = best_multiplier(p->input);
-    int64_t depth = by->pack_pairs ? 2 * BLOCK_DEPTH : BLOCK_DEPTH;
+    int64_t depth = by->pack_pairs ? 2 * BLOCK_DEPTH : BLOCK_DEPTH / floats_of(p);
     for (int64_t j = 0; j < p->n; j += BLOCK_COLUMNS)
         for (int64_t l = 0; l < p->k; l += depth) {
             block.n = min64(BLOCK_COLUMNS, p->n - j);
             block.k = min64(depth, p->k - l);
             block.a = matrix_at(p->a, p->input, 0, l);
             block.b = matrix_at(p->b, p->input, l, j);
-            block.c = matrix_at(p->c, TSR_F32, 0, j);
+            block.c = matrix_at(p->c, p->input == TSR_F64 ? TSR_F64 : TSR_F32, 0, j);
             block.beta = l ? 1 : p->beta;
             multiply_block(by, &block, a, a + BLOCK_ROWS * A_PITCH);
         }

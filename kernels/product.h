@@ -94,13 +94,14 @@ const char *blas_file(void);
 void blas_enter(void);
 void blas_leave(void);
 
-/* panels.c: the same for a C of f32, and inputs of f32 or 16 bits. */
+/* panels.c: the same for a C of f32, and inputs of f32 or 16 bits; or for f64, if panels_beat_blas.
+ */
 size_t panels_scratch_floats(const struct product *product);
 void panels_multiply(const struct product *product, float *scratch);
 
-/* Whether to prefer them to OpenBLAS for f32. They use AVX-512, which older releases of OpenBLAS do
+/* Whether to prefer them to OpenBLAS. They use AVX-512, which older releases of OpenBLAS do
  * not on processors that are newer than themselves. */
-bool panels_suit_f32(void);
+bool panels_beat_blas(void);
 
 /* rows.c: C += alpha AB, for a C of f32 that has at most FEW_ROWS rows. */
 enum { FEW_ROWS = 4 };

@@ -109,14 +109,13 @@ static void check_exact(tsr_dtype input, int m, int n, int k, bool a_turned, boo
         m,
         n,
         k,
-        {memory_zeroed((size_t)(m + 1) * (size_t)(k + 1), 4), (a_turned ? m : k) + 1, a_turned},
-        {memory_zeroed((size_t)(k + 1) * (size_t)(n + 1), 4), (b_turned ? k : n) + 1, b_turned},
-        {memory_zeroed((size_t)m * (size_t)(n + 1), 4), n + 1, false},
+        {memory_zeroed((size_t)(m + 1) * (size_t)(k + 1), 8), (a_turned ? m : k) + 1, a_turned},
+        {memory_zeroed((size_t)(k + 1) * (size_t)(n + 1), 8), (b_turned ? k : n) + 1, b_turned},
+        {memory_zeroed((size_t)m * (size_t)(n + 1), 8), n + 1, false},
         input,
-        TSR_F32,
+        input == TSR_F64 ? TSR_F64 : TSR_F32,
         .alpha = 2,
         .beta = m > FEW_ROWS ? 3 : 1};
-    float *c = (float *)p.c.data;
     for (int l = 0; l < k; l++) {
         for (int i = 0; i < m; i++)
             element_set(p.a.data, input, a_turned ? l * p.a.pitch + i : i * p.a.pitch + l,
@@ -126,25 +125,26 @@ static void check_exact(tsr_dtype input, int m, int n, int k, bool a_turned, boo
                         (3 * j + l) % 11 - 4);
     }
     for (int at = 0; at < m * (n + 1); at++)
-        c[at] = 1;
+        element_set(p.c.data, p.output, at, 1);
     (m > FEW_ROWS ? multiply_by_panels : rows_accumulate)(&p);
     for (int at = 0; at < m * (n + 1); at++) {
         int i = at / (n + 1), j = at % (n + 1), sum = 0;
         for (int l = 0; l < k; l++)
             sum += ((i + l) % 7 - 2) * ((3 * j + l) % 11 - 4);
-        assert_int_equal((int)c[at], j < n ? 2 * sum + (int)p.beta : 1);
+        assert_int_equal((int)element_get(p.c.data, p.output, at),
+                         j < n ? 2 * sum + (int)p.beta : 1);
     }
     free(p.a.data);
     free(p.b.data);
-    free(c);
+    free(p.c.data);
 }
 
 /* The sizes pass a chunk of rows.c, and each kind of block of panels.c. */
 static void own_loops_are_exact(void **state) {
-    for (tsr_dtype input = TSR_F16; input <= TSR_F32; input++)
+    for (tsr_dtype input = TSR_F16; input <= (panels_beat_blas() ? TSR_F64 : TSR_F32); input++)
         for (int turned = 0; turned < 4; turned++) {
-            check_exact(input, 1, 19, 4096 + 11, turned & 1, turned & 2);
-            check_exact(input, FEW_ROWS, 8, 5, turned & 1, turned & 2);
+            if (input != TSR_F64) check_exact(input, 1, 19, 4096 + 11, turned & 1, turned & 2);
+            if (input != TSR_F64) check_exact(input, FEW_ROWS, 8, 5, turned & 1, turned & 2);
             check_exact(input, FEW_ROWS + 1, 21, 30, turned & 1, turned & 2);
             check_exact(input, 31, 512 + 40, 256 + 9, turned & 1, turned & 2);
             check_exact(input, 7 + turned, 64 + 8 * input + 16 * turned, 16, turned & 1,

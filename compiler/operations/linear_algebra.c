@@ -84,6 +84,8 @@ BUILDER(build_factorization) {
  * triangular. */
 BUILDER(build_solve) {
     expr a = matrix_operand(b, call, true), right = tensor_operand(b, call, 1);
+    a = expr_convert(b, a, floating(a->dtype));
+    right = expr_convert(b, right, floating(right->dtype));
     tsr_dtype dtype = expr_common_type((expr[]){a, right}, 2);
     bool is_vector = right->shape.count == 1;
     int64_t n = extent_from_end(a, 1);
@@ -110,9 +112,8 @@ static expr greatest(struct expr_builder *b, expr x, unsigned axes) {
     return expr_reduce(b, x, x->size ? FN_MAXIMUM : FN_ADD, axes);
 }
 
-/* Which singular values count as not zero. The optional operand is the relative tolerance. */
-static expr significant(struct expr_builder *b, const struct operation_call *call, expr values) {
-    expr a = call->operands[0], tolerance = optional_operand(call, 1);
+/* Which singular values of `a` count as not zero. The relative tolerance may be NULL. */
+static expr significant(struct expr_builder *b, const struct expr *a, expr tolerance, expr values) {
     unsigned last = 1U << (values->shape.count - 1);
     double side = (double)max64(extent_from_end(a, 1), extent_from_end(a, 2));
     tolerance = tolerance ? expr_expand(b, tolerance, 1U << tolerance->shape.count)
@@ -122,20 +123,47 @@ static expr significant(struct expr_builder *b, const struct operation_call *cal
 
 BUILDER(build_matrix_rank) {
     expr values = matrix_singular_values(b, wide(b, matrix_operand(b, call, false)));
-    expr counted = significant(b, call, values);
+    expr counted = significant(b, call->operands[0], optional_operand(call, 1), values);
     results[0] = expr_sum(b, counted, 1U << (counted->shape.count - 1));
 }
 
-BUILDER(build_pinv) {
-    expr a = wide(b, matrix_operand(b, call, false)), svd[3];
-    matrix_svd(b, a, false, svd);
-    expr counts = significant(b, call, svd[1]);
+/* The one option says whether a tolerance is the second input. */
+static void expand_pinv(struct expr_builder *b, const struct call *call, const expr *inputs,
+                        expr *results) {
+    expr svd[3];
+    matrix_svd(b, inputs[0], false, svd);
+    expr counts = significant(b, inputs[0], call->options[0] ? inputs[1] : NULL, svd[1]);
     expr scales =
         EXPR2(DIVIDE, expr_convert(b, counts, svd[1]->dtype), EXPR_WHERE(counts, svd[1], REAL(1)));
     expr left = MUL(matrix_adjoint(b, svd[2]), matrix_row(b, scales));
-    expr right = matrix_adjoint(b, svd[0]);
-    right = expr_expand(b, right, (1U << (left->shape.count - right->shape.count)) - 1);
-    results[0] = matrix_product(b, left, right);
+    results[0] = matrix_product(b, left, matrix_adjoint(b, svd[0]));
+}
+
+/* This is Golub and Pereyra's derivative. That of the singular vectors is not finite at equal
+ * singular values, though the pseudo-inverse is smooth there. */
+static void pinv_gradient(struct expr_builder *b, expr call, const expr *cotangents,
+                          expr *gradients) {
+    expr a = call->inputs[0], p = expr_result(b, call, 0), g = cotangents[0];
+    bool is_wide = extent_from_end(a, 1) > extent_from_end(a, 2); /* the squares are to be small */
+    if (is_wide) a = matrix_adjoint(b, a), p = matrix_adjoint(b, p), g = matrix_adjoint(b, g);
+    expr ph = matrix_adjoint(b, p), gh = matrix_adjoint(b, g);
+    expr left = matrix_product(b, gh, matrix_product(b, p, ph));
+    expr right = matrix_product(b, ph, matrix_product(b, p, gh));
+    left = SUB(left, matrix_product(b, a, matrix_product(b, p, left)));
+    right = SUB(right, matrix_product(b, right, matrix_product(b, p, a)));
+    g = SUB(ADD(left, right), matrix_product(b, ph, matrix_product(b, g, ph)));
+    gradients[0] = is_wide ? matrix_adjoint(b, g) : g;
+}
+
+BUILDER(build_pinv) {
+    static const struct call_kind kind = {"pinv", expand_pinv, .gradient = pinv_gradient};
+    expr inputs[] = {wide(b, matrix_operand(b, call, false)), optional_operand(call, 1)};
+    expr a = inputs[0], tolerance = inputs[1];
+    expr given[] = {a, tolerance ? expr_expand(b, tolerance, 3U << tolerance->shape.count) : a};
+    inputs[0] = a = expr_broadcast(b, a, expr_common_shape(b, given, 2));
+    struct call_result type = {a->dtype, matrix_transposed(b, a)->shape};
+    struct call pinv = {&kind, .result_count = 1, .results = &type, .options = {!!tolerance}};
+    expr_call(b, &pinv, inputs, tolerance ? 2 : 1, NULL, results);
     round_results(b, call->operands[0]->dtype, results);
 }
 

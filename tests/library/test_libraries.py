@@ -222,6 +222,7 @@ class Small(Case):
         wide = self.normal(3, 5, dtype=complex)
         self.close(ts.matmul(*ts.linalg.qr(wide)), wide)
         self.close(ts.linalg.pinv(wide), np.linalg.pinv(wide))
+        self.assertEqual(ts.linalg.solve(ts.eye(2, dtype=ts.f32), ts.ones(2, ts.i8)).dtype, ts.f64)
         self.close(
             ts.linalg.cholesky(np.triu(a := self.definite(4, dtype=complex)), upper=True),
             adjoint(np.linalg.cholesky(a)),
@@ -282,6 +283,7 @@ class Small(Case):
             for (number, function), x in itertools.product(enumerate(tall), (right, right.T)):
                 with self.subTest(number, dtype=dtype, shape=x.shape):
                     self.check_gradient(function, x)
+            self.check_gradient(la.pinv, np.eye(3, 2, dtype=dtype))
 
     def test_convolutions(self):
         for trial in range(45):

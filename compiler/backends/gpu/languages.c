@@ -88,6 +88,7 @@ static void print_opencl_head(struct gpu_printer *g) {
     const tsr_gpu_info *gpu = &g->options.gpu;
     LINE("#define IS_CPU %d\n#define HAS_F64 %d\n#define HAS_ATOMICS64 %d", gpu->is_cpu,
          gpu->has_f64, gpu->has_atomics64);
+    LINE("#define HAS_BARRIERS %d", g->has_barriers);
     LINE("#define SCRATCH_BYTES %" PRId64 "L", g->launch.scratch);
     print_preludes(g, "opencl.h", NULL);
     bool has_assert = false;

@@ -1,5 +1,6 @@
 /* The start of all generated OpenCL C 1.2. It uses no sub-groups and no arithmetic on halves.
- * THREADS is defined before it, and so are IS_CPU, HAS_F64 and HAS_ATOMICS64, as 0 or 1. */
+ * THREADS is defined before it, and so are HAS_BARRIERS, IS_CPU, HAS_F64 and HAS_ATOMICS64, as 0
+ * or 1. */
 #pragma clang diagnostic ignored "-Weverything" /* PoCL would count them on standard error */
 #define INLINE static inline
 #define BITCAST(to, from, x) to##_of_bits((from)(x))
@@ -12,10 +13,9 @@
 #define UNROLL _Pragma("unroll")
 #endif
 
-/* PoCL optimises a kernel once as it is, and again once it has made loops of its work-items. After
- * the first of those, release 3.1 builds some of the loops wrongly, and takes three times as long.
- */
-#ifdef POCL_DEVICE_ADDRESS_BITS
+/* With its optimiser, PoCL 3.1 gives wrong results for some loops between barriers, as in SCAN.
+ * Without it, a kernel is ten times slower. */
+#if defined POCL_DEVICE_ADDRESS_BITS && IS_CPU && HAS_BARRIERS
 #pragma clang optimize off
 #endif
 

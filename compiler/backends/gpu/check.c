@@ -44,8 +44,7 @@ static tsr_tile_kernel *build(tsr_dtype dtype) {
 
 struct check {
     matrix a, b, first, second, wanted, got;
-    matrix elements[3];    /* of a, b and c, in their own types */
-    VEC(void *) scratches; /* the probe copies back to them until the check returns */
+    matrix elements[3]; /* of a, b and c, in their own types */
 };
 
 static void compute_on_cpu(struct check *c) {
@@ -65,46 +64,6 @@ static void compute_on_cpu(struct check *c) {
     }
 }
 
-/* Fills in `got`. If the probe fails, it has refused the GPU with its own message. */
-static bool compute_on_gpu(tsr_probe *probe, struct check *c, tsr_dtype dtype,
-                           tsr_tile_error *error) {
-    struct gpu_options options = {.gpu = *tsr_probe_gpu(probe)};
-    dtype_table[dtype].from_doubles(c->elements[0], *c->a, SIDE * SIDE);
-    dtype_table[dtype].from_doubles(c->elements[1], *c->b, SIDE * SIDE);
-    memset(c->elements[2], 0, sizeof(matrix));
-    tsr_view views[3];
-    for (int t = 0; t < 3; t++)
-        views[t] = (tsr_view){.data = tsr_probe_buffer(probe, c->elements[t], sizeof(matrix)),
-                              .dtype = t < 2 ? dtype : widened(dtype),
-                              .dims = 2,
-                              .hi = {SIDE, SIDE},
-                              .stride = {SIDE, 1}};
-    tsr_tile_kernel *kernel = build(dtype);
-    frame_word frame[FRAME_MAX_WORDS];
-    struct gpu_grid *grid = NULL;
-    if (frame_bind(kernel, views, 3, (tsr_value){0}, frame, error)) {
-        struct specialization specialization = specialization_for(kernel, frame, NULL, true);
-        grid = gpu_make_grids(kernel, &specialization, &options, error);
-    }
-    bool good = grid;
-    if (good) {
-        size_t bytes = BLOCKS * (size_t)grid->launch.scratch;
-        void *unused = memory_zeroed(bytes + 1, 1);
-        void *scratch = bytes ? tsr_probe_buffer(probe, unused, bytes) : NULL;
-        VEC_PUSH(&c->scratches, unused);
-        tsr_value args[MOST_GRID_ARGUMENTS];
-        int64_t blocks = frame_count_blocks(kernel, kernel->grids.at[0], frame);
-        size_t count = gpu_arguments(options.gpu.processor, kernel, 0, frame, &scratch, args);
-        good = !tsr_probe_kernel(
-            probe, .source = grid->source, .entry = "tile_kernel", .grid = TSR_SHAPE(blocks),
-            .block = TSR_SHAPE(grid->launch.threads), .args = TSR_ARRAY(args, count));
-    }
-    dtype_table[widened(dtype)].to_doubles(*c->got, c->elements[2], SIDE * SIDE);
-    gpu_free_grids(kernel, grid);
-    tsr_tile_destroy(kernel);
-    return good;
-}
-
 static bool agrees(const struct check *c, tsr_dtype dtype, tsr_tile_error *error) {
     EACH(i)
     EACH(j)
@@ -115,19 +74,86 @@ static bool agrees(const struct check *c, tsr_dtype dtype, tsr_tile_error *error
     return true;
 }
 
-bool gpu_runs_generated_code(tsr_probe *probe, char *message, size_t size) {
+static bool check_type(struct check *c, tsr_dtype dtype, gpu_check_runner *run, void *context,
+                       tsr_tile_error *error) {
+    dtype_table[dtype].from_doubles(c->elements[0], *c->a, SIDE * SIDE);
+    dtype_table[dtype].from_doubles(c->elements[1], *c->b, SIDE * SIDE);
+    memset(c->elements[2], 0, sizeof(matrix));
+    tsr_view views[3];
+    for (int t = 0; t < 3; t++)
+        views[t] = (tsr_view){.data = c->elements[t],
+                              .dtype = t < 2 ? dtype : widened(dtype),
+                              .dims = 2,
+                              .hi = {SIDE, SIDE},
+                              .stride = {SIDE, 1}};
+    tsr_tile_kernel *kernel = build(dtype);
+    bool has_run = run(context, kernel, views, error);
+    tsr_tile_destroy(kernel);
+    dtype_table[widened(dtype)].to_doubles(*c->got, c->elements[2], SIDE * SIDE);
+    return has_run && agrees(c, dtype, error);
+}
+
+bool gpu_check_kernels(const tsr_gpu_info *gpu, gpu_check_runner *run, void *context,
+                       tsr_tile_error *error) {
     static const tsr_dtype dtypes[] = {TSR_I32, TSR_F16, TSR_BF16, TSR_F32, TSR_F64};
-    const tsr_gpu_info *gpu = tsr_probe_gpu(probe);
     struct check *c = NEW(struct check);
-    tsr_tile_error error = {0};
     compute_on_cpu(c);
     bool good = true;
     for (size_t t = 0; good && t < COUNT_OF(dtypes) - !(gpu->has_f64 && gpu->has_atomics64); t++)
-        good = compute_on_gpu(probe, c, dtypes[t], &error) && agrees(c, dtypes[t], &error);
-    snprintf(message, size, "%s", error.message);
-    VEC_EACH(scratch, &c->scratches)
-        free(*scratch);
-    VEC_FREE(&c->scratches);
+        good = check_type(c, dtypes[t], run, context, error);
     free(c);
+    return good;
+}
+
+/* ---- On a probe ---- */
+
+/* The probe copies each of its buffers back after every kernel. So their memory lasts until the
+ * check ends. */
+struct probing {
+    tsr_probe *probe;
+    VEC(void *) memory;
+};
+
+static void *new_buffer(struct probing *p, const void *contents, size_t size) {
+    void *host = contents ? memory_clone(contents, size) : memory_zeroed(size, 1);
+    VEC_PUSH(&p->memory, host);
+    return tsr_probe_buffer(p->probe, host, size);
+}
+
+/* If the probe fails, it has refused the GPU with its own message. */
+static bool run_on_probe(void *context, tsr_tile_kernel *kernel, const tsr_view given[3],
+                         tsr_tile_error *error) {
+    struct probing *p = context;
+    struct gpu_options options = gpu_options_for(tsr_probe_gpu(p->probe));
+    tsr_view views[3] = {given[0], given[1], given[2]};
+    for (int t = 0; t < 3; t++)
+        views[t].data = new_buffer(p, given[t].data, sizeof(matrix));
+    const void *result = p->memory.at[p->memory.count - 1];
+    frame_word frame[FRAME_MAX_WORDS];
+    if (!frame_bind(kernel, views, 3, (tsr_value){0}, frame, error)) return false;
+    struct specialization specialization = specialization_for(kernel, frame, NULL, true);
+    struct gpu_grid *grid = gpu_make_grids(kernel, &specialization, &options, error);
+    if (!grid) return false;
+    int64_t blocks = frame_count_blocks(kernel, kernel->grids.at[0], frame);
+    void *scratch =
+        grid->launch.scratch ? new_buffer(p, NULL, (size_t)(blocks * grid->launch.scratch)) : NULL;
+    tsr_value args[MOST_GRID_ARGUMENTS];
+    size_t count = gpu_arguments(options.gpu.processor, kernel, 0, frame, &scratch, args);
+    tsr_status status = tsr_probe_kernel(
+        p->probe, .source = grid->source, .entry = "tile_kernel", .grid = TSR_SHAPE(blocks),
+        .block = TSR_SHAPE(grid->launch.threads), .args = TSR_ARRAY(args, count));
+    memcpy(given[2].data, result, sizeof(matrix));
+    gpu_free_grids(kernel, grid);
+    return !status;
+}
+
+bool gpu_check_probe(tsr_probe *probe, char *message, size_t size) {
+    struct probing probing = {.probe = probe};
+    tsr_tile_error error = {0};
+    bool good = gpu_check_kernels(tsr_probe_gpu(probe), run_on_probe, &probing, &error);
+    snprintf(message, size, "%s", error.message);
+    VEC_EACH(memory, &probing.memory)
+        free(*memory);
+    VEC_FREE(&probing.memory);
     return good;
 }

@@ -194,7 +194,6 @@ static inline void note_barrier(struct gpu_printer *g) {
 
 const struct language *language_of(tsr_processor processor);
 void language_line(struct gpu_printer *g, const char *pattern, const char *const *strings);
-struct short_text gpu_name(const tsr_gpu_info *gpu); /* as "sm_90", for messages */
 
 /* ---- layout.c ---- */
 

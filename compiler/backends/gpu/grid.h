@@ -10,6 +10,8 @@ enum { MOST_MAPS = 16 };
  * For OpenCL it is the least that a usual GPU has, with f64. */
 tsr_gpu_info gpu_described(tsr_processor processor, int arch);
 
+struct short_text gpu_name(const tsr_gpu_info *gpu); /* as "sm_90" or "gfx942", for messages */
+
 /* AMD's names, read as hexadecimal, are above every compute capability. */
 static inline tsr_processor gpu_processor_of(int arch) {
     return arch >= 0x600 ? TSR_PROCESSOR_HIP : TSR_PROCESSOR_CUDA;
@@ -88,5 +90,14 @@ extern const tsr_code ptx_variant_code, hip_variant_code, opencl_variant_code;
 bool gpu_run(tsr_call *call, const tsr_tile_kernel *kernel, void *grids, size_t grid,
              const frame_word *frame, int64_t block_count, tsr_tile_error *error);
 
-/* The tsr_gpu_check of generated code. */
-bool gpu_runs_generated_code(tsr_probe *probe, char *message, size_t size);
+/* Runs a kernel on dense matrices in the host's memory. It may fail without filling in `error`. */
+typedef bool gpu_check_runner(void *context, tsr_tile_kernel *kernel, const tsr_view views[3],
+                              tsr_tile_error *error);
+
+/* Has `run` run the kernels that a GPU must get right, and compares their results with the CPU's.
+ */
+bool gpu_check_kernels(const tsr_gpu_info *gpu, gpu_check_runner *run, void *context,
+                       tsr_tile_error *error);
+
+/* The tsr_gpu_check that runs those on a probe. */
+bool gpu_check_probe(tsr_probe *probe, char *message, size_t size);

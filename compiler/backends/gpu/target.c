@@ -234,5 +234,5 @@ const struct target opencl_target = {
     .stages = {[2] = "opencl"}, .describe = describe_opencl, SHARED_PARTS};
 
 __attribute__((constructor)) static void add_check(void) {
-    tsr_gpu_check_add(gpu_runs_generated_code);
+    tsr_gpu_check_add(gpu_check_probe);
 }

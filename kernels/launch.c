@@ -9,16 +9,19 @@ struct compiled {
     struct gpu_grid *grids;
 };
 
-/* Under HIP the operands take at most half of the shared memory, so that two blocks overlap. Every
- * size of tile adds the terms in the same order. */
+/* Under HIP a large tile has eight warps, so that each SIMD has two. Every size of tile adds the
+ * terms in the same order. */
 struct schedule schedule_portable(const struct product *p, tsr_processor processor) {
-    enum { LEAST_FOR_LARGE_TILES = 1024 };
-    if (processor == TSR_PROCESSOR_OPENCL)
-        return (struct schedule){PATH_MMA, 64, 64, 16, .warps_m = 4, .warps_n = 2};
-    int side = p->input != TSR_F64 && min64(p->m, p->n) >= LEAST_FOR_LARGE_TILES ? 128 : 64;
-    return (struct schedule){
-        PATH_MMA,    side,         side,        128 / (int)tsr_dtype_size(p->input),
-        .stages = 2, .warps_m = 2, .warps_n = 2};
+    enum { LEAST_FOR_LARGE_TILES = 1024, STEP_BYTES = 128 };
+    struct schedule s = {PATH_MMA,     64,         64,           16,        .warps_m = 4,
+                         .warps_n = 2, .teams = 1, .cluster = 1, .split = 1};
+    if (processor == TSR_PROCESSOR_OPENCL) return s;
+    s.tile_k = STEP_BYTES / (int)tsr_dtype_size(p->input), s.stages = 2;
+    if (p->input != TSR_F64 && min64(p->m, p->n) >= LEAST_FOR_LARGE_TILES)
+        s.tile_m = s.tile_n = 128;
+    else
+        s.warps_m = 2;
+    return s;
 }
 
 struct gpu_options schedule_options(const struct schedule *s, const tsr_gpu_info *gpu) {

@@ -25,7 +25,7 @@ tsr_info = executable('tsr-info', 'info.c',
   dependencies: [internals_dep, ucx],
   install: true)
 
-tsr_lint = executable('tsr-lint', 'lint/banks.c', 'lint/compile.c', 'lint/main.c',
+tsr_lint = executable('tsr-lint', 'lint/amd.c', 'lint/banks.c', 'lint/compile.c', 'lint/main.c',
   'lint/options.c', 'lint/report.c', 'lint/schedule.c', 'lint/tile.c', 'lint/work.c',
   c_args: strict_args,
   dependencies: internals_dep,

@@ -1,9 +1,7 @@
 /* Compiles as the runtime would, and reads the assembler's report on each kernel. */
 #include <ctype.h>
 #include <errno.h>
-#include <libgen.h>
 #include <stdio.h>
-#include <unistd.h>
 
 #include "tools/lint/lint.h"
 
@@ -98,29 +96,4 @@ char *read_source(const char *path, struct error *error) {
         return text;
     free(text);
     return NULL;
-}
-
-/* NVRTC's options cannot have spaces, so the file's own includes are found from its folder. */
-tsr_status compile_file(const struct request *request, usage_list *usages, struct error *error) {
-    char *text = read_source(request->file, error);
-    if (!text) return error->status;
-    char *folder = memory_string(request->file);
-    const char *slash = strrchr(request->file, '/');
-    char options[sizeof request->options + 8];
-    snprintf(options, sizeof options, "-I.%s", request->options);
-
-    tsr_status status = TSR_OK;
-    if (chdir(dirname(folder)))
-        status = error_set(error, TSR_ERROR_FILE, "its folder is closed: %s", strerror(errno));
-    if (!status)
-        status = compile_source((struct jit_source){.name = slash ? slash + 1 : request->file,
-                                                    .text = text,
-                                                    .options = options,
-                                                    .arch = request->target->arch},
-                                request->threads, usages, error);
-    if (status == TSR_ERROR_ARGUMENT && strstr(text, "\n.target sm_"))
-        error_format(error, status, "it is PTX: give the CUDA source, or use ptxas -v");
-    free(folder);
-    free(text);
-    return status;
 }

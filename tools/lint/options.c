@@ -8,21 +8,22 @@
 #include "tools/lint/lint.h"
 
 static const char usage[] =
-    "Usage: tsr-lint --path wmma|mma|wgmma [OPTION...]   a schedule of the built-in GEMM\n"
-    "       tsr-lint [OPTION...] FILE.cu                 each kernel of a CUDA source\n"
-    "       tsr-lint [OPTION...] FILE.mlir               each grid of a kernel in Tile IR\n"
+    "Usage: tsr-lint --path wmma|mma|wgmma|mfma [OPTION...]   a schedule of the built-in GEMM\n"
+    "       tsr-lint [OPTION...] FILE.cu                      each kernel of a CUDA or HIP source\n"
+    "       tsr-lint [OPTION...] FILE.mlir                    each grid of a kernel in Tile IR\n"
     "\n"
     "Reports registers, spills, shared memory, occupancy, bank conflicts and the roofline.\n"
     "It exits with 1 if it warns of something, and with 2 after a mistake.\n"
     "\n"
-    "  --arch N             the compute capability; by default 90\n"
+    "  --arch N             the compute capability, or gfx90a or gfx942; by default 90\n"
     "  --shape MxNxK        place a product of this shape on the roofline\n"
-    "  --dtype f16|bf16     of A and B; by default bf16\n"
+    "  --dtype f16|bf16     of A and B; by default bf16. The path mfma also takes f32 and f64\n"
     "  --out f32|f16|bf16   of C; by default f32\n"
     "  -h, --help           show this help\n"
     "  --version            show the version\n"
     "\n"
-    "A schedule starts as its path's first built-in one:\n"
+    "A schedule starts as its path's first built-in one. The path mfma is for AMD's GPUs,\n"
+    "and takes only --tile, --stages, --warps, --transpose and --fuse:\n"
     "  --tile MxNxK         what one block multiplies in a step\n"
     "  --stages N           how many steps' tiles are in shared memory at once\n"
     "  --warps MxN          the warps that share a tile\n"
@@ -34,7 +35,7 @@ static const char usage[] =
     "  --transpose a|b|ab   the inputs that are stored transposed\n"
     "  --fuse WHAT          bias, or relu or gelu after a bias\n"
     "\n"
-    "A CUDA source:\n"
+    "A CUDA or HIP source:\n"
     "  --threads N          of a block; by default 256\n"
     "  --shared BYTES       of dynamic shared memory; by default 0\n"
     "  -D NAME=VALUE        a macro, such as a variant's parameter\n"
@@ -42,7 +43,7 @@ static const char usage[] =
     "\n"
     "Tile IR:\n"
     "  --arg NAME=VALUE     a tensor's shape, as in x=64x128, or an integer; for the roofline\n"
-    "  --stage NAME         show only the code of the stage tile, c, cuda, ptx or tile_ir\n";
+    "  --stage NAME         show only the stage tile, c, cuda, ptx, tile_ir, hip or opencl\n";
 
 // clang-format off
 enum {
@@ -103,6 +104,8 @@ static int read_word(int option, const char *first, const char *second, const ch
 
 static const struct target *read_target(void) {
     int arch = 90;
+    if (given[ARCH] && !strncmp(given[ARCH], "gfx", 3))
+        return &amd_targets[read_word(ARCH, "gfx90a", "gfx942", NULL)];
     READ_NUMBERS(ARCH, 1, 999, &arch);
     if (target_near(arch)->arch == arch) return target_near(arch);
     char known[128] = "";
@@ -111,14 +114,22 @@ static const struct target *read_target(void) {
     fail("--arch %d is not among those that it knows:%s", arch, known);
 }
 
-static struct product read_product(void) {
+static tsr_dtype read_input_type(const struct request *request) {
+    for (tsr_dtype wide = TSR_F32; is_for_amd(request) && given[DTYPE] && wide <= TSR_F64; wide++)
+        if (!strcmp(given[DTYPE], tsr_dtype_name(wide))) return wide;
+    return read_word(DTYPE, "f16", "bf16", NULL) == 0 ? TSR_F16 : TSR_BF16;
+}
+
+static struct product read_product(const struct request *request) {
     int m = 0;
     int n = 0;
     int k = 0;
     READ_NUMBERS(SHAPE, 1, 1 << 30, &m, &n, &k);
     struct product p = {.m = m, .n = n, .k = k, .alpha = 1};
-    p.input = read_word(DTYPE, "f16", "bf16", NULL) == 0 ? TSR_F16 : TSR_BF16;
-    p.output = read_word(OUT, "f32", tsr_dtype_name(p.input), NULL) == 1 ? p.input : TSR_F32;
+    p.input = read_input_type(request);
+    tsr_dtype wide = widened(p.input);
+    p.output =
+        read_word(OUT, tsr_dtype_name(wide), tsr_dtype_name(p.input), NULL) == 1 ? p.input : wide;
     int transposes = read_word(TRANSPOSE, "a", "b", "ab") + 1;
     p.a.transposed = transposes & 1;
     p.b.transposed = transposes & 2;
@@ -128,10 +139,22 @@ static struct product read_product(void) {
     return p;
 }
 
-static struct schedule read_schedule(void) {
-    int path = read_word(PATH, path_names[0], path_names[1], path_names[2]);
-    if (path < 0) fail("give a CUDA source, or a schedule's --path; see --help");
-    struct schedule s = *schedule_at((enum path)path, 0);
+static struct schedule built_in_schedule(const struct request *request) {
+    if (!given[PATH]) fail("give a CUDA source, or a schedule's --path; see --help");
+    if (is_for_amd(request) == (strcmp(given[PATH], "mfma") != 0))
+        fail("--path mfma, and no other, is for --arch gfx90a and gfx942");
+    if (!is_for_amd(request))
+        return *schedule_at((enum path)read_word(PATH, path_names[0], path_names[1], path_names[2]),
+                            0);
+    for (int i = SWIZZLE; i <= SPLIT; i++)
+        if (given[i]) fail("--%s is not for the path mfma", names[i]);
+    struct product product = request->product;
+    if (!product.m) product.m = product.n = INT32_MAX;
+    return schedule_portable(&product, TSR_PROCESSOR_HIP);
+}
+
+static struct schedule read_schedule(const struct request *request) {
+    struct schedule s = built_in_schedule(request);
     if (given[SWIZZLE] || given[PADDING]) s.swizzle = s.padding = 0;
     if (given[SPLIT] && strcmp(given[SPLIT], "1") != 0) s.cluster = 1;
     READ_NUMBERS(TILE, 16, 1024, &s.tile_m, &s.tile_n, &s.tile_k);
@@ -189,14 +212,14 @@ void options_read(struct request *request, int argc, char **argv) {
         fail("--arg and --stage are for a file of Tile IR, whose name ends in .mlir");
     request->target = read_target();
     request->gpu = gpu_described(gpu_processor_of(request->target->arch), request->target->arch);
-    request->product = read_product();
+    request->product = read_product(request);
     READ_NUMBERS(THREADS, 1, MOST_THREADS, &request->threads);
     READ_NUMBERS(SHARED, 0, 1 << 30, &request->shared);
 
     for (int i = PATH; request->file && i <= FUSE; i++)
         if (given[i]) fail("--%s is for a schedule, and not for a file", names[i]);
     if (request->file) return;
-    request->schedule = read_schedule();
+    request->schedule = read_schedule(request);
     if (given[THREADS] || given[SHARED] || *request->options)
         fail("--threads, --shared, -D and -I are for a file, and not for a schedule");
 }

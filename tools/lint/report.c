@@ -5,14 +5,19 @@
 
 int findings;
 
+void report_blocks(const struct target *target, struct occupancy occupancy, int threads,
+                   int warps) {
+    REPORT("occupancy", "%d block%s of %d threads, %d of %d warps, limited by %s", occupancy.blocks,
+           plural(occupancy.blocks), threads, occupancy.blocks * warps, target->warps,
+           occupancy.limit);
+    if (!occupancy.blocks) WARN("it cannot run: one block needs more %s", occupancy.limit);
+}
+
 void report_occupancy(const struct target *target, struct resources resources) {
-    struct occupancy occupancy = target_occupancy(target, resources);
-    int warps = occupancy.blocks * ((resources.threads + 31) / 32);
     REPORT("shared memory", "%d bytes, of at most %d", resources.shared,
            target_block_shared(target));
-    REPORT("occupancy", "%d block%s of %d threads, %d of %d warps, limited by %s", occupancy.blocks,
-           plural(occupancy.blocks), resources.threads, warps, target->warps, occupancy.limit);
-    if (!occupancy.blocks) WARN("it cannot run: one block needs more %s", occupancy.limit);
+    report_blocks(target, target_occupancy(target, resources), resources.threads,
+                  (resources.threads + 31) / 32);
 }
 
 void report_usage(const struct target *target, const struct usage *usage, int dynamic) {

@@ -4,24 +4,30 @@
 #include "kernels/tiled.h"
 #include "tools/lint/lint.h"
 
-/* Compiles the GEMM's Tile IR as the runtime would. Returns its bytes of shared memory. */
-static int compile_schedule(const struct request *request, const struct schedule *s,
-                            usage_list *usages) {
-    int arch = request->target->arch;
+/* Prints the GEMM's Tile IR as the runtime would. The caller frees the text. */
+static struct jit_source source_of(const struct request *request, const struct schedule *s,
+                                   struct gpu_launch *launch) {
     tsr_tile_kernel *kernel = tiled_gemm(s, &request->product);
     struct specialization specialization = schedule_specialization(&request->product);
     struct gpu_options options = schedule_options(s, &request->gpu);
-    struct gpu_launch launch;
     tsr_tile_error mistake;
     char *text = tile_require_finished(kernel, &mistake)
-                     ? gpu_source(kernel, &specialization, 0, &options, &launch, &mistake)
+                     ? gpu_source(kernel, &specialization, 0, &options, launch, &mistake)
                      : NULL;
     if (!text) fail("%s", mistake.message);
-    struct error error;
-    struct jit_source source = {.name = "gemm", .text = text, .options = "", .arch = arch};
-    if (compile_source(source, launch.threads, usages, &error)) fail("%s", error.text);
-    free(text);
     tsr_tile_destroy(kernel);
+    return (struct jit_source){
+        .name = "gemm", .text = text, .options = "", .arch = request->target->arch};
+}
+
+/* Returns its bytes of shared memory. */
+static int compile_schedule(const struct request *request, const struct schedule *s,
+                            usage_list *usages) {
+    struct gpu_launch launch;
+    struct jit_source source = source_of(request, s, &launch);
+    struct error error;
+    if (compile_source(source, launch.threads, usages, &error)) fail("%s", error.text);
+    free((void *)source.text);
     return (int)launch.shared;
 }
 
@@ -50,7 +56,24 @@ static void report_conflicts(const struct request *request, const struct usage *
     usages_free(&usages);
 }
 
+static void lint_schedule_for_amd(const struct request *request) {
+    const struct schedule *s = &request->schedule;
+    if ((s->tile_m | s->tile_n | s->tile_k) % 16)
+        fail("there is no such schedule: the tile's sides must be multiples of 16");
+    struct gpu_launch launch;
+    struct jit_source source = source_of(request, s, &launch);
+    char *title = memory_format("mfma for %s: tile %dx%dx%d", gpu_name(&request->gpu).text,
+                                s->tile_m, s->tile_n, s->tile_k);
+    lint_for_amd(request, &source, title, launch.threads, 0);
+    free(title);
+    free((void *)source.text);
+}
+
 void lint_schedule(const struct request *request) {
+    if (is_for_amd(request)) {
+        lint_schedule_for_amd(request);
+        return;
+    }
     const struct schedule *s = &request->schedule;
     const struct target *target = request->target;
     const char *reason = schedule_why_invalid(s, &request->product, target->arch);

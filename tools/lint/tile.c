@@ -1,4 +1,4 @@
-/* The report on a kernel in Tile IR, as the variant "ptx" compiles it. */
+/* The report on a kernel in Tile IR, as the variant "ptx" or "hip" compiles it. */
 #include <ctype.h>
 #include <errno.h>
 
@@ -101,6 +101,13 @@ static void lint_grid(const struct request *request, const tsr_tile_kernel *kern
     struct error error;
     usage_list usages = {0};
     struct jit_source source = {.name = "generated", .text = text, .options = "", .arch = arch};
+    if (is_for_amd(request)) {
+        char *title = memory_format("%s, grid %zu, for gfx%x", kernel->name, grid, (unsigned)arch);
+        lint_for_amd(request, &source, title, launch.threads, 0);
+        free(title);
+        free(text);
+        return;
+    }
     char *log = NULL, *ptx = NULL;
     if (request->stage ? nvrtc_inspect(&source, &log, &ptx, &error)
                        : compile_source(source, launch.threads, &usages, &error))
@@ -145,7 +152,9 @@ void lint_tile_file(const struct request *request) {
     free(text);
     tsr_tile_error mistake;
     if (!tile_require_finished(kernel, &mistake)) fail("%s", mistake.message);
-    if (request->stage && strcmp(request->stage, "ptx") != 0) {
+    bool is_ptx = request->stage && !strcmp(request->stage, "ptx");
+    if (is_ptx && is_for_amd(request)) fail("the stage ptx needs an NVIDIA GPU, such as sm_90");
+    if (request->stage && !is_ptx) {
         text = tsr_tile_code(kernel, request->stage, request->target->arch, &mistake);
         if (!text) fail("%s", mistake.message);
         fputs(text, stdout);

@@ -2,8 +2,8 @@
 
 Usage: random_kernels.py VARIANT FIRST_SEED COUNT
 
-VARIANT is cpu, ptx or tile_ir. A name such as sm_90 only compiles the kernels into the cache, which
-lets a host that has no tileiras run them through tile_ir.
+VARIANT is cpu, ptx, tile_ir, hip or opencl. A name such as sm_90 or gfx942 only compiles the
+kernels into the cache, which lets a host that has no tileiras run them through tile_ir.
 
 A kernel's source runs twice: compiled, and as plain Python with the stand-ins of `MODEL`. Its
 values are small whole numbers, so every type holds them exactly, and the results must be equal.
@@ -232,7 +232,7 @@ def check(seed, variant):
         shapes = [(pick(sides), pick(sides)) for _ in range(3)] + [(9, 3)]
         arrays = [values.integers(-8, 9, s).astype(t) for s, t in zip(shapes, dtypes, strict=True)]
         tensors = [ts.asarray(each) for each in arrays]
-        if variant.startswith("sm_"):
+        if variant.startswith(("sm_", "gfx")):
             compiled["generated"].compile(*tensors, is_ptx, arch=variant)
             continue
         compiled["generated"](*tensors, is_ptx)
@@ -249,7 +249,7 @@ def choose(variant):
         def choose_variant(self, op, arch):
             return variant
 
-    if not variant.startswith("sm_"):
+    if not variant.startswith(("sm_", "gfx")):
         ts.runtime.set_mapper(Choose())
     if variant in ("ptx", "tile_ir") and not ts.runtime.has_gpu():
         sys.exit(77)
@@ -257,7 +257,7 @@ def choose(variant):
 
 def main(variant, first, count):
     choose(variant)
-    only_compiles = variant.startswith("sm_")
+    only_compiles = variant.startswith(("sm_", "gfx"))
     as_ptx = 0
     for seed in range(int(first), int(first) + int(count)):
         try:

@@ -17,7 +17,7 @@ import tessera as ts
 from tessera import kernel, mut, tile
 
 VARIANT = sys.argv.pop(1)
-ONLY_COMPILES = VARIANT.startswith("sm_")
+ONLY_COMPILES = VARIANT.startswith(("sm_", "gfx"))
 RANDOM = np.random.default_rng(1)
 
 

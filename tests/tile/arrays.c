@@ -1,10 +1,13 @@
 #include "tests/tile/arrays.h"
 
+#include "device/hip/hip.h"
 #include "tests/tile/tile_ir.h"
 
+#include <errno.h>
 #include <ftw.h>
 #include <math.h>
 #include <stdio.h>
+#include <unistd.h>
 
 tsr_runtime *rt;
 static char cache[] = "/tmp/tessera-tile-XXXXXX";
@@ -13,7 +16,7 @@ static VEC(struct array *) every_array;
 int cache_create(void **state) {
     (void)state;
     const char *kept = getenv("TILE_TEST_CACHE");
-    if (kept) return setenv("XDG_CACHE_HOME", kept, 1);
+    if (kept) return (mkdir(kept, 0700) && errno != EEXIST) || setenv("XDG_CACHE_HOME", kept, 1);
     return !mkdtemp(cache) || setenv("XDG_CACHE_HOME", cache, 1);
 }
 
@@ -27,17 +30,45 @@ int cache_remove(void **state) {
     return getenv("TILE_TEST_CACHE") ? 0 : nftw(cache, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
 }
 
-int runtime_start(void **state) {
-    settings_reset();
-    if (tile_ir_arch()) return tile_ir_start();
-    if (!getenv("TILE_TEST_GPU")) return cache_create(state) || !(rt = tsr_init());
+/* With no C compiler that works, nothing can run on the CPU by mistake. PoCL needs the linker. */
+static int hide_compiler(void) {
+    const char *folder = getenv("XDG_CACHE_HOME");
+    char *link = memory_format("%s/cc", folder), *path = memory_format("%s:/usr/bin:/bin", folder);
+    int failed = (symlink("/bin/false", link) && errno != EEXIST) || setenv("PATH", path, 1);
+    free(link);
+    free(path);
+    return failed;
+}
 
-    /* With no C compiler to be found, nothing can run on the CPU by mistake. */
-    if (setenv("TSR_GPU", "auto", 1) || setenv("PATH", "/nowhere", 1) || cache_create(state) ||
-        !(rt = tsr_init()))
+static bool has_opencl(struct error *error) {
+    tsr_source *source = tsr_source_create_for(TSR_PROCESSOR_OPENCL, "__kernel void k(void) {}");
+    tsr_status status = tsr_source_compile(source, 0, error->text, sizeof error->text);
+    tsr_source_destroy(source);
+    return !status;
+}
+
+int runtime_start(void **state) {
+    const char *gpu = getenv("TILE_TEST_GPU");
+    bool is_opencl = gpu && !strcmp(gpu, "opencl");
+    if (!is_opencl) settings_reset();
+    if (tile_ir_arch()) return tile_ir_start();
+    if (getenv("TILE_TEST_HIPRTC") && !can_compile(TSR_PROCESSOR_HIP)) exit(77);
+    if (!gpu) return cache_create(state) || !(rt = tsr_init());
+
+    if (setenv("TSR_GPU", is_opencl ? gpu : "auto", 1) || cache_create(state) || hide_compiler())
         return 1;
-    if (!tsr_has_gpu(rt)) exit(runtime_end(state) ? 1 : 77);
+    if (is_opencl && !can_compile(TSR_PROCESSOR_OPENCL)) exit(cache_remove(state) ? 1 : 77);
+    if (!(rt = tsr_init())) return 1;
+    if (!tsr_gpu(rt)) exit(runtime_end(state) ? 1 : 77);
     return 0;
+}
+
+bool can_compile(tsr_processor processor) {
+    struct error error;
+    bool can =
+        processor == TSR_PROCESSOR_HIP ? !hiprtc_compiler.load(0, &error) : has_opencl(&error);
+    if (!can) fprintf(stderr, "skipped: %s\n", error.text);
+    return can;
 }
 
 int runtime_end(void **state) {

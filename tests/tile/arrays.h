@@ -8,11 +8,16 @@
 extern tsr_runtime *rt;
 
 /* A group's set-up and tear-down. They make a cache on disk that is new, and the first two also
- * start and end `rt`. With TILE_TEST_GPU set, kernels run on the GPU, or the test is skipped. */
+ * start and end `rt`. With TILE_TEST_GPU set, kernels run on the GPU, or the test is skipped. If
+ * it is "opencl", any OpenCL device will do, and the settings are kept. wavefronts.h describes
+ * TILE_TEST_HIP. */
 int runtime_start(void **state);
 int runtime_end(void **state);
 int cache_create(void **state);
 int cache_remove(void **state);
+
+/* Whether there is hiprtc, or an OpenCL device. If not, it prints why. */
+bool can_compile(tsr_processor processor);
 
 struct array {
     tsr_region *region;

@@ -157,11 +157,11 @@ static void check_seed(int seed) {
     free(p);
 }
 
-static int first_seed = 1;
+static int first_seed = 1, seed_count = 10;
 
 static void random_kernels_agree_with_plain_c(void **state) {
     (void)state;
-    for (int seed = first_seed; seed < first_seed + 10; seed++)
+    for (int seed = first_seed; seed < first_seed + seed_count; seed++)
         check_seed(seed);
 }
 
@@ -183,9 +183,10 @@ static void contended_updates_are_all_kept(void **state) {
         SAME(most->at[e], 61 + e);
 }
 
-/* An argument gives the first of the ten seeds. */
+/* The arguments give the first seed, and the number of seeds. */
 int main(int argc, char **argv) {
     if (argc > 1) first_seed = (int)strtol(argv[1], NULL, 10);
+    if (argc > 2) seed_count = (int)strtol(argv[2], NULL, 10);
     const struct CMUnitTest tests[] = {cmocka_unit_test(random_kernels_agree_with_plain_c),
                                        cmocka_unit_test(contended_updates_are_all_kept)};
     return cmocka_run_group_tests(tests, runtime_start, runtime_end);

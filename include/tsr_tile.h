@@ -306,18 +306,18 @@ TSR_API_ tsr_task *tsr_tile_task(tsr_runtime *rt, const tsr_tile_task_desc *desc
 TSR_API_ tsr_status tsr_tile_check(const tsr_tile_kernel *kernel, const tsr_view *views,
                                    int view_count, tsr_value args, tsr_tile_error *error);
 
-/* Compiles a finished kernel for a compute capability, such as 90, into the cache on disk. It needs
- * NVRTC but no GPU, and blocks. The code is what a job needs whose first call has these views.
- * Their strides and the alignment of their `data`, which may be NULL, matter too. If `tileiras` is
- * installed, the variant "tile_ir" is compiled as well. */
+/* Compiles a finished kernel for an architecture, such as 90 or 0x942, into the cache on disk. It
+ * needs NVRTC or hiprtc but no GPU, and blocks. The code is what a job needs whose first call has
+ * these views. Their strides and the alignment of their `data`, which may be NULL, matter too. If
+ * `tileiras` is installed, the variant "tile_ir" is compiled as well. */
 TSR_API_ tsr_status tsr_tile_compile(const tsr_tile_kernel *kernel, const tsr_view *views,
                                      int view_count, tsr_value args, int arch,
                                      tsr_tile_error *error);
 
 /* The code of a finished kernel at one stage, for the caller to free(). The stages are "tile", the
- * text form; "c"; "cuda", which has a source for each grid, for aligned tensors; and "tile_ir".
- * `arch` is a compute capability for the stages of GPUs, and otherwise 0. If it fails it returns
- * NULL and fills in `error`. */
+ * text form; "c"; "cuda", "hip" and "opencl", which have a source for each grid, for aligned
+ * tensors; and "tile_ir". `arch` is as above for "cuda", "hip" and "tile_ir", and otherwise 0. If
+ * it fails it returns NULL and fills in `error`. */
 TSR_API_ char *tsr_tile_code(const tsr_tile_kernel *kernel, const char *stage, int arch,
                              tsr_tile_error *error);
 

@@ -7,12 +7,17 @@
  * the first kernel that uses it, and its other uses become loads.
  *
  * A reduction is expanded where each block can run all of its iterations. In `x / sum(x, axis=1)`
- * it uses only loop 0 of the kernel, so loop 1 becomes an inner loop. */
+ * it uses only loop 0 of the kernel, so loop 1 becomes an inner loop.
+ *
+ * On CPUs, a value that a kernel uses at a few neighbouring places is expanded once, on a tile with
+ * a halo, and its uses become slices of that tile. Its own inputs then need a wider halo. So a
+ * block runs several steps of a stencil while its tile is in the cache. */
 #include "compiler/schedule/schedule.h"
 
 enum {
     MOST_TERMS = 512, /* of a kernel; with more, C compilers become slow */
     MOST_UNROLLED = 4,
+    MOST_UNROLLED_PAIRS = 16, /* for all pairs of points, whose coordinates are in the cache */
     MOST_RECOMPUTATIONS = 4,
     MOST_PROLOGUE_REUSE = 256,
     MOST_THIN_ROWS = 8,
@@ -292,6 +297,19 @@ static bool fits_beside_product(const struct term *use, uint32_t others) {
     return k->products_left && others == inner && !memcmp(sides, k->sides, sizeof sides);
 }
 
+/* Whether each dimension of a use is all of one of these loops. It removes those from the set. */
+static bool covers_loops(const struct term *use, uint32_t *loops) {
+    for (int d = 0; d < use->dims; d++) {
+        int loop = coordinate_loop(use->at[d]);
+        int64_t extent = use->value->shape.at[d];
+        if (extent == 1) continue;
+        if (loop < 0 || !(*loops >> loop & 1) || use->kernel->loops.extents[loop] != extent)
+            return false;
+        *loops &= ~(1U << loop);
+    }
+    return true;
+}
+
 /* A reduction fits if each of its elements is used by one iteration of the outer loops. The other
  * loops, if there are any, must be like those that it reduces. */
 static bool reduction_fits(const struct term *use) {
@@ -299,14 +317,8 @@ static bool reduction_fits(const struct term *use) {
     const struct value *v = use->value;
     uint32_t others = loops_nonunit(&k->loops),
              reduced = v->loops.reduced & loops_nonunit(&v->loops);
-    if (k->is_closed || k->fold_count == MOST_FOLDS) return false;
-    for (int d = 0; d < use->dims; d++) {
-        int loop = coordinate_loop(use->at[d]);
-        if (v->shape.at[d] == 1) continue;
-        if (loop < 0 || !(others >> loop & 1) || k->loops.extents[loop] != v->shape.at[d])
-            return false;
-        others &= ~(1U << loop);
-    }
+    if (k->is_closed || k->halo_loops || k->fold_count == MOST_FOLDS) return false;
+    if (!covers_loops(use, &others)) return false;
     if (kernel_has_product(k)) {
         if (!fits_beside_product(use, others)) return false;
         others = k->loops.reduced;
@@ -323,7 +335,20 @@ static bool is_unrolled(const struct value *v) {
     if (!reduced || reduced & (reduced - 1) || v->is_partial || v->has_parts || v->is_product)
         return !reduced;
     int64_t extent = v->nominal_loops[__builtin_ctz(reduced)];
-    return extent && extent <= MOST_UNROLLED;
+    return extent && extent <= (v->reads_little ? MOST_UNROLLED_PAIRS : MOST_UNROLLED);
+}
+
+/* A scan fits if the kernel runs over just its elements, and reduces no other loop than its own. */
+static bool scan_fits(const struct term *use) {
+    const struct kernel *k = use->kernel;
+    const struct value *v = use->value;
+    uint32_t others = loops_nonunit(&k->loops);
+    int along = coordinate_loop(use->at[v->spread]);
+    if (k->is_closed || k->halo_loops || kernel_has_product(k) || k->fold_count == MOST_FOLDS ||
+        use->is_guarded || along < 0 || k->loops.reduced & ~(1U << along) ||
+        kernel_cuts(k, 1U << along))
+        return false;
+    return covers_loops(use, &others) && !others;
 }
 
 static bool needs_own_kernel(const struct value *v) {
@@ -349,6 +374,7 @@ static bool can_expand(const struct term *use) {
     if (!value_is_view(v) && !v->is_free && is_costly_prologue(use)) return false;
     if (v->is_repeated) return true;
     if (!keeps_cuts(use) || (v->op == EXPR_GATHER && use->is_guarded)) return false;
+    if (v->op == EXPR_SCAN) return scan_fits(use);
     if (value_is_fold(v)) return is_unrolled(v) ? !repeats_work(use) : reduction_fits(use);
     return function_is_cheap(v->function) || !repeats_work(use) ||
            (v->is_in_norm && is_of_thin_rows(use));
@@ -376,7 +402,9 @@ static void expand_update(struct fuser *f, struct term *term, const struct value
         struct term *next =
             derive(f, term,
                    (struct term){TERM_INSIDE, TSR_BOOL, .extent = extent, .dims = 1,
-                                 .at = {scaled(term->at[d], -first, 1)}, .guard = guarded.guard});
+                                 .at = {scaled(term->at[d], -first, 1)},
+                                 .loops = f->s->compiler->is_on_cpus ? term->loops : 0,
+                                 .guard = guarded.guard});
         guarded.guard = next;
         inside = inside
                      ? derive(f, term,
@@ -397,8 +425,7 @@ static void take_cuts(struct kernel *k, int loop, const struct value *v, int sou
     k->loops.extents[loop] = v->loops.extents[source], k->nominal[loop] = v->nominal_loops[source];
     for (int c = 0; (v->is_partial || v->has_parts) && c < v->loop_split.count; c++) {
         struct split_cut cut = v->loop_split.cuts[c];
-        if (cut.along == source)
-            split_insert(&k->split, (struct split_cut){loop, cut.axis, cut.granule});
+        if (cut.along == source) split_insert(&k->split, cut_along(loop, cut.axis, cut.granule));
     }
 }
 
@@ -505,7 +532,10 @@ static void expand_reduction(struct fuser *f, struct term *term, const struct va
 static void expand_scan(struct fuser *f, struct term *term, const struct value *v) {
     struct kernel *k = term->kernel;
     term->inputs[0] = use(f, term, v->inputs[0], term->at, 0);
-    if (k->loops.reduced) term->op = TERM_SCAN, term->function = v->function;
+    int along = coordinate_loop(term->at[v->spread]);
+    if (along >= 0)
+        term->op = TERM_SCAN, term->function = v->function, k->loops.reduced = 1U << along;
+    k->is_closed = true;
     if (v->input_count == 1) return;
     struct value *totals = v->inputs[1];
     const struct value *parts = totals->inputs[0];
@@ -513,7 +543,7 @@ static void expand_scan(struct fuser *f, struct term *term, const struct value *
     k->loops.extents[k->part_loop] = parts->shape.at[0];
     k->nominal[k->part_loop] = parts->nominal_shape.at[0];
     for (int c = 0; c < parts->split.count && !parts->split.cuts[c].along; c++)
-        split_insert(&k->split, (struct split_cut){k->part_loop, parts->split.cuts[c].axis, 1});
+        split_insert(&k->split, cut_along(k->part_loop, parts->split.cuts[c].axis, 1));
     struct coordinate at[TSR_MAX_AXES] = {scaled(loop_index(f, k, k->part_loop), -1, 1)};
     for (int d = 1; d < totals->shape.count; d++)
         at[d] = term->at[d - (d <= v->spread)];
@@ -614,7 +644,6 @@ static void store_in_new_kernel(struct fuser *f, struct value *v) {
     struct loops loops = loops_over(&v->shape);
     struct split split = v->split;
     if (v->is_partial) split = split_through(&v->loop_split, &v->result_map, &v->shape);
-    if (v->op == EXPR_SCAN) loops.reduced = 1U << v->spread & loops_nonunit(&loops);
     struct kernel *k = add_kernel(f, KERNEL_GENERATED, v, &loops, v->nominal_shape.at, &split);
     struct coordinate at[MAX_LOOPS] = {0};
     loop_indices(f, k, at);
@@ -624,7 +653,7 @@ static void store_in_new_kernel(struct fuser *f, struct value *v) {
 
 /* Whether a kernel may start to run whole rows in each block, so as to store a value for each. */
 static bool can_be_rows(const struct kernel *k, uint32_t outer, uint32_t inner) {
-    return !k->loops.reduced && outer && outer < (inner & -inner) &&
+    return !k->loops.reduced && !k->halo_loops && outer && outer < (inner & -inner) &&
            iterations(k, inner) <= LONGEST_ROW;
 }
 
@@ -632,7 +661,8 @@ static bool can_be_rows(const struct kernel *k, uint32_t outer, uint32_t inner) 
  * those of its use there, or else the kernel's loops in order. Sets the inner loops that it needs.
  */
 static bool find_place(struct fuser *f, struct kernel *k, const struct value *v,
-                       const struct term *use, struct coordinate *at, uint32_t *inner) {
+                       const struct term *use, bool shares_input, struct coordinate *at,
+                       uint32_t *inner) {
     struct loops dims = loops_over(&v->shape);
     uint32_t nonunit = loops_nonunit(&dims), all = loops_nonunit(&k->loops), taken = 0;
     uint32_t rest =
@@ -650,8 +680,9 @@ static bool find_place(struct fuser *f, struct kernel *k, const struct value *v,
         split_take(&split, d, dims.extents[d], &k->split, loop);
     }
     *inner = taken == all ? k->loops.reduced : all & ~taken;
-    bool fits = *inner == k->loops.reduced ? taken != all || !kernel_has_product(k)
-                                           : use && can_be_rows(k, taken, *inner);
+    bool fits = *inner == k->loops.reduced
+                    ? taken != all || !kernel_has_product(k)
+                    : (use || (shares_input && value_is_fold(v))) && can_be_rows(k, taken, *inner);
     return fits && split.count == k->split.count && split_equal(&split, &v->split);
 }
 
@@ -663,7 +694,7 @@ static struct kernel *first_user(const struct value *v) {
     return first;
 }
 
-static bool try_to_store_in(struct fuser *f, struct kernel *k, struct value *v) {
+static bool try_to_store_in(struct fuser *f, struct kernel *k, struct value *v, bool shares_input) {
     const struct term *only = NULL;
     if (k->is_closed || k->number <= v->needed_by || dtype_is_complex(v->dtype)) return false;
     /* The product could not follow it there. */
@@ -675,7 +706,7 @@ static bool try_to_store_in(struct fuser *f, struct kernel *k, struct value *v) 
     }
     struct coordinate at[TSR_MAX_AXES];
     uint32_t inner;
-    if (!find_place(f, k, v, only, at, &inner)) return false;
+    if (!find_place(f, k, v, only, shares_input, at, &inner)) return false;
     struct term draft = draft_of_use(v, at, 0);
     draft.kernel = k, draft.loops = k->products_left ? outer_loops(k) : loops_nonunit(&k->loops);
     if (!can_expand(&draft) || k->word_count + 2 * operand_words(v) > MOST_OPERAND_WORDS)
@@ -683,15 +714,6 @@ static bool try_to_store_in(struct fuser *f, struct kernel *k, struct value *v) 
     k->loops.reduced = inner;
     store_in(f, k, v, at);
     return true;
-}
-
-/* Whether computing `x` in a kernel would probably read `base` there. */
-static bool reads(const struct value *x, const struct value *base, int *budget) {
-    if (x == base) return true;
-    if (x->number < base->number || x->op == EXPR_CONTRACT || x->op == EXPR_RESULT) return false;
-    for (int i = 0; i < x->input_count && --*budget > 0; i++)
-        if (x->inputs[i] && reads(x->inputs[i], base, budget)) return true;
-    return false;
 }
 
 /* The kernel's loops are those of the new values. If they come from the base, they are stored
@@ -716,7 +738,7 @@ static void store_in_place(struct fuser *f, struct value *v) {
     for (int part = 0; part < part_count(v); part++)
         store->inputs[part] = use(f, store, x, indices, part);
     if (base) require(base, k);
-    if (base && reads(x, base, &(int){64})) require(x, k);
+    if (base && value_reads(x, base)) require(x, k);
 }
 
 /* Whether a reshape only joins dimensions, and its input is cut only along the first of each. */
@@ -748,6 +770,109 @@ static void store_merged(struct fuser *f, struct value *v) {
     place_store(store, at);
     for (int part = 0; part < part_count(v); part++)
         store->inputs[part] = use(f, store, x, indices, part);
+}
+
+/* ---- Stencils ---- */
+
+/* By dimension of a value: its loop or -1, and the offsets that a kernel's uses of it reach. */
+struct footprint {
+    int count; /* of uses */
+    int loops[TSR_MAX_AXES];
+    tsr_range offsets[TSR_MAX_AXES];
+};
+
+static bool add_to_footprint(struct footprint *print, const struct coordinate *at, int dims) {
+    for (int d = 0; d < dims; d++) {
+        int loop = shifted_loop(at[d]);
+        tsr_range reach = {at[d].offset, at[d].offset + (loop < 0 ? 0 : at[d].base->extent)};
+        tsr_range *all = &print->offsets[d];
+        if (!print->count) print->loops[d] = loop, *all = reach;
+        if (loop != print->loops[d] || (loop < 0 && (at[d].base || reach.lo != all->lo)))
+            return false;
+        *all = (tsr_range){min64(all->lo, reach.lo), max64(all->hi, reach.hi)};
+    }
+    print->count++;
+    return true;
+}
+
+/* The loops that would have halos, or 0 if those would repeat too much work. A tile has two loops,
+ * and one is the kernel's last. */
+static uint32_t halo_loops(const struct kernel *k, const struct footprint *print, int dims) {
+    enum { WIDEST_HALO = 16, LEAST_RANGE_PER_HALO = 4, LEAST_COLUMNS = 32 };
+    uint32_t used = 0, loops = 0;
+    for (int d = 0; d < dims; d++) {
+        int loop = print->loops[d];
+        int64_t halo = print->offsets[d].hi - print->offsets[d].lo;
+        if (loop < 0) continue;
+        if (used >> loop & 1 || halo > WIDEST_HALO ||
+            halo * LEAST_RANGE_PER_HALO > k->nominal[loop] / split_blocks(&k->split, 1U << loop))
+            return 0;
+        used |= 1U << loop, loops |= (uint32_t)(halo > 0) << loop;
+    }
+    if (!loops) return 0;
+    int last = 31 - __builtin_clz(loops_nonunit(&k->loops));
+    loops |= k->halo_loops | 1U << last;
+    return __builtin_popcount(loops) <= 2 && k->nominal[last] >= LEAST_COLUMNS ? loops : 0;
+}
+
+/* A value that stays in the cache anyway gains only if that saves messages. */
+static bool may_have_halo(const struct fuser *f, const struct kernel *k, const struct value *v) {
+    enum { LEAST_SIZE = 1 << 16 };
+    return f->s->compiler->is_on_cpus && k && !k->is_closed && !k->loops.reduced &&
+           k->term_count < MOST_TERMS * 3 / 4 && !v->is_in_norm && !value_is_fold(v) &&
+           !dtype_is_complex(v->dtype) && (v->nominal_size >= LEAST_SIZE || kernel_cuts(k, ~0U));
+}
+
+static void expand_with_halo(struct fuser *f, struct kernel *k, struct value *v,
+                             const struct footprint *print) {
+    struct coordinate at[TSR_MAX_AXES];
+    for (int d = 0; d < v->shape.count; d++) {
+        int loop = print->loops[d];
+        tsr_range offsets = print->offsets[d];
+        struct term base = {TERM_LOOP, .number = loop, .extent = offsets.hi - offsets.lo,
+                            .loops = loop < 0 ? 0 : 1U << loop};
+        at[d] =
+            scaled(loop < 0 ? (struct coordinate){0} : coordinate_of(f, k, base), offsets.lo, 1);
+    }
+    struct term *tile =
+        use(f, &(struct term){.kernel = k, .site = v->site, .is_guarded = true}, v, at, 0);
+    for (struct term *each = v->uses; each; each = each->next_use) {
+        if (each->kernel != k || each == tile) continue;
+        each->op = TERM_SLICE, each->inputs[0] = tile;
+        count_operand(f, k, v, -1);
+    }
+    expand(f, tile);
+}
+
+/* If anything else needs the value, the kernel also stores its tile, without the halo. */
+static bool try_halo(struct fuser *f, struct value *v) {
+    struct kernel *k = first_user(v);
+    if (!may_have_halo(f, k, v)) return false;
+    struct footprint print = {0};
+    struct term draft = {0};
+    bool is_stored = v->is_stored;
+    for (const struct term *use = v->uses; use; use = use->next_use) {
+        is_stored |= use->kernel != k;
+        if (use->kernel != k) continue;
+        if (!add_to_footprint(&print, use->at, use->dims)) return false;
+        draft = *use, draft.is_guarded = true;
+    }
+    struct coordinate at[TSR_MAX_AXES];
+    if (is_stored &&
+        (k->number <= v->needed_by || !find_place(f, k, v, NULL, false, at, &(uint32_t){0}) ||
+         k->word_count + 2 * operand_words(v) > MOST_OPERAND_WORDS ||
+         !add_to_footprint(&print, at, v->shape.count)))
+        return false;
+    uint32_t loops = halo_loops(k, &print, v->shape.count);
+    if (print.count < 2 || !loops || !can_expand(&draft)) return false;
+    k->halo_loops = loops, v->is_stored = is_stored;
+    if (is_stored) {
+        struct term *store = add_store(f, k, v);
+        place_store(store, at);
+        store->inputs[0] = use(f, store, v, at, 0);
+    }
+    expand_with_halo(f, k, v, &print);
+    return true;
 }
 
 /* ---- Libraries' tasks ---- */
@@ -863,7 +988,7 @@ static bool try_to_generate(struct fuser *f, struct value *v, const struct matri
     if (v->is_partial || !(is_on_gpus ? gpu_fuses(v, c) : cpu_fuses(v))) return false;
     struct kernel *first = first_user(v);
     if (first && (v->is_stored || v->uses->next_use)) {
-        if (try_to_store_in(f, first, v)) return true;
+        if (try_to_store_in(f, first, v, false)) return true;
     } else if (first && can_expand(v->uses)) {
         expand(f, v->uses);
         return true;
@@ -879,7 +1004,7 @@ static bool try_to_generate(struct fuser *f, struct value *v, const struct matri
 }
 
 static bool try_gemm(struct fuser *f, struct value *v) {
-    if (!v->is_product || dtype_table[v->inputs[0]->dtype].size < 2) return false;
+    if (!v->is_product || v->has_parts || dtype_table[v->inputs[0]->dtype].size < 2) return false;
     /* On GPUs the GEMM chooses a variant for each call, so replicas would not all compute it. */
     if (f->s->compiler->is_on_gpus && !v->is_partial &&
         split_has_replicas(f->s->compiler, &v->loop_split))
@@ -904,13 +1029,35 @@ static bool try_gemm(struct fuser *f, struct value *v) {
 
 /* ---- The pass ---- */
 
-/* It tries the first kernel that uses the value, and then the first of all. */
-static void store(struct fuser *f, struct value *v) {
+/* Tries the kernels that read `x`, which is large, or something from which x is computed. Each must
+ * come before the kernel `first`. */
+static bool try_readers_of(struct fuser *f, struct value *v, const struct value *x, int first,
+                           int *budget) {
+    enum { LEAST_BYTES = 1 << 18 };
+    if (!x || x->is_free || nominal_bytes(x) < LEAST_BYTES || x->nominal_size < v->nominal_size)
+        return false;
+    for (const struct term *use = x->uses; use && --*budget > 0; use = use->next_use)
+        if (use->kernel->number > first && try_to_store_in(f, use->kernel, v, true)) return true;
+    bool is_fused = !x->uses && (x->op == EXPR_MAP || x->op == EXPR_CONVERT || value_is_view(x));
+    for (int i = 0; is_fused && i < x->input_count && --*budget > 0; i++)
+        if (try_readers_of(f, v, x->inputs[i], first, budget)) return true;
+    return false;
+}
+
+/* It tries the first kernel that uses the value, then those that have the same inputs, and then the
+ * first of all. */
+static bool try_to_join(struct fuser *f, struct value *v) {
     struct kernel *first = first_user(v);
     size_t count = f->s->kernels.count;
-    if (needs_own_kernel(v) || !((first && try_to_store_in(f, first, v)) ||
-                                 (count && try_to_store_in(f, f->s->kernels.at[count - 1], v))))
-        store_in_new_kernel(f, v);
+    int budget = f->s->compiler->is_on_cpus && !v->is_product ? 32 : 0;
+    if (first && try_to_store_in(f, first, v, false)) return true;
+    for (int i = 0; i < v->input_count; i++)
+        if (try_readers_of(f, v, v->inputs[i], first ? first->number : 0, &budget)) return true;
+    return count && try_to_store_in(f, f->s->kernels.at[count - 1], v, false);
+}
+
+static void store(struct fuser *f, struct value *v) {
+    if (needs_own_kernel(v) || !try_to_join(f, v)) store_in_new_kernel(f, v);
 }
 
 /* Whether it has one use, or several in one kernel that take parts of it, such as its halves. */
@@ -946,8 +1093,11 @@ static bool is_shared_prologue(const struct value *v) {
 }
 
 static void expand_or_store(struct fuser *f, struct value *v) {
-    bool may_expand = !needs_own_kernel(v) && (v->is_repeated || is_used_once(v) ||
-                                               is_recomputed(f, v) || is_shared_prologue(v));
+    bool is_whole_scan = v->op == EXPR_SCAN && v->input_count == 1 && f->s->compiler->is_on_cpus;
+    bool may_expand = needs_own_kernel(v) ? is_whole_scan && !v->is_stored && !v->uses->next_use
+                                          : (v->is_repeated || is_used_once(v) ||
+                                             is_recomputed(f, v) || is_shared_prologue(v));
+    if (!may_expand && !needs_own_kernel(v) && try_halo(f, v)) return;
     for (struct term *use = v->uses; use; use = use->next_use) {
         if (may_expand && can_expand(use))
             expand(f, use);

@@ -25,8 +25,10 @@ struct generator {
     scalar_list *scalars;
     handle tensors[TSR_MAX_ACCESSES];
     handle first[MAX_LOOPS], count[MAX_LOOPS], index[MAX_LOOPS];
-    int row, column;  /* the loops of the tiles in hand, or -1 */
-    bool needs_zeros; /* otherwise what a load gives outside its piece is never used */
+    int row, column;          /* the loops of the tiles in hand, or -1 */
+    int64_t halos[MAX_LOOPS]; /* of those tiles */
+    const struct term *scan;  /* or NULL */
+    bool needs_zeros;         /* otherwise what a load gives outside its piece is never used */
 
     struct term_state {
         handle argument; /* its extent, or its scalar */
@@ -216,7 +218,7 @@ static uint32_t tile_loops(const struct generator *g) {
 }
 
 static int64_t size_of(const struct generator *g, int loop) {
-    return g->tiles->sizes[loop];
+    return g->tiles->sizes[loop] + g->halos[loop];
 }
 
 /* The shape of a value that varies along those of these loops that are the tile's. */
@@ -321,6 +323,13 @@ static handle emit_inside(struct generator *g, const struct term *term) {
     handle extent = g->terms[term->id].argument;
     if (place.run < 0 || loops_of(g, place.start)) return is_below(g, positions(g, place), extent);
     handle first = lane_bound(g, place.run, subtract(g, 0, place.start));
+    /* In the cache, comparing every element costs less than unpacking a stored mask. */
+    if (g->k->halo_loops) {
+        handle end = lane_bound(g, place.run, subtract(g, extent, place.start));
+        handle all = broadcast(g, lanes(g, place.run, TSR_I32), term->loops);
+        return APPLY("less", convert(g, subtract(g, all, first), TSR_U32),
+                     convert(g, subtract(g, end, first), TSR_U32));
+    }
     return both(g, APPLY("less_equal", first, lanes(g, place.run, TSR_I32)),
                 lanes_below(g, place.run, subtract(g, extent, place.start)));
 }
@@ -448,7 +457,27 @@ static handle emit_key(struct generator *g, const struct term *term, handle x) {
     return APPLY("where", APPLY("isnan", x), winner, bits);
 }
 
+static void take_halos(struct generator *g, const struct term *term) {
+    for (int d = 0; d < term->dims; d++)
+        if (term->at[d].base) g->halos[term->at[d].base->number] = term->at[d].base->extent;
+}
+
+/* All that a tile needs has the tile's halos, down to the next slices. */
+static handle emit_slice(struct generator *g, const struct term *slice) {
+    const struct term *tile = slice->inputs[0];
+    take_halos(g, tile);
+    handle x = broadcast(g, emit(g, tile), tile->loops);
+    take_halos(g, slice);
+    tsr_coords shape = shape_along(g, slice->loops), offsets = {.count = shape.count};
+    for (int d = 0; d < slice->dims; d++) {
+        int64_t offset = slice->at[d].offset - tile->at[d].offset;
+        if (offset) offsets.at[shifted_loop(slice->at[d]) == g->row ? 0 : shape.count - 1] = offset;
+    }
+    return OP("slice", TSR_OPERANDS(x), .shape = shape, .offsets = offsets);
+}
+
 static handle compute(struct generator *g, const struct term *term) {
+    if (term->op == TERM_SLICE) return emit_slice(g, term);
     handle x[3], argument = g->terms[term->id].argument;
     int count = 0;
     handle owned = term->op == TERM_GATHER ? owned_lanes(g, term) : 0;
@@ -506,7 +535,7 @@ static handle emit(struct generator *g, const struct term *term) {
 /* ---- Passes over the inner loops ---- */
 
 struct pass {
-    handle loops[MAX_LOOPS], carried[MOST_FOLDS];
+    handle loops[MAX_LOOPS], carried[MOST_FOLDS]; /* the last may be a scan's */
     int depth, count;
     size_t known;
 };
@@ -560,6 +589,37 @@ static tsr_coords axis_of(const struct generator *g, int loop) {
     return TSR_POINT(loop == g->column && g->row >= 0);
 }
 
+/* Opens a pass, and computes any scan in it. The pass carries the last element of each of the
+ * scan's tiles to the next. */
+static void open_pass_with_scan(struct generator *g, struct pass *pass) {
+    const struct term *scan = g->scan;
+    if (!scan || g->terms[scan->id].known) {
+        open_pass(g, pass);
+        return;
+    }
+    int loop = __builtin_ctz(g->tiles->inner);
+    bool is_across = tile_loops(g) >> loop & 1;
+    struct tile_number start = tile_identity(scan->function, scan->dtype);
+    if (scan->function == FN_ADD) start.real = -0.0;
+    handle first = constant(g, scan->dtype, start);
+    if (scan->inputs[1])
+        first = APPLY("where", emit(g, scan->inputs[2]), emit(g, scan->inputs[1]), first);
+    handle *carried = &pass->carried[pass->count++];
+    *carried = broadcast(g, first, ~(1U << loop));
+    open_pass(g, pass);
+    handle x = broadcast(g, emit(g, scan->inputs[0]), ~0U);
+    if (is_across)
+        x = with_function(g, OP("cumulative_max", TSR_OPERANDS(x), .axes = axis_of(g, loop)),
+                          scan->function);
+    *carried = remember(g, scan, APPLY(tile_functions[scan->function].name, *carried, x));
+    if (!is_across) return;
+    tsr_coords shape = shape_along(g, ~0U), offsets = {.count = shape.count};
+    offsets.at[axis_of(g, loop).at[0]] = size_of(g, loop) - 1;
+    shape.at[axis_of(g, loop).at[0]] = 1;
+    handle last = OP("slice", LIST(carried, 1), .shape = shape, .offsets = offsets);
+    *carried = reshape(g, last, shape_along(g, ~(1U << loop)));
+}
+
 /* Each lane has a total of its own until the pass has ended. Beside a product, the tiles are those
  * of its first operand. */
 static void emit_reductions(struct generator *g, const struct term *const *folds, int count) {
@@ -568,7 +628,7 @@ static void emit_reductions(struct generator *g, const struct term *const *folds
     if (kernel_has_product(g->k)) g->column = g->tiles->depth;
     for (int f = 0; f < count; f++)
         pass.carried[f] = broadcast(g, identity_of(g, folds[f]), ~0U);
-    open_pass(g, &pass);
+    open_pass_with_scan(g, &pass);
     for (int f = 0; f < count; f++) {
         handle x = masked(g, emit(g, folds[f]->inputs[0]), inner, identity_of(g, folds[f]));
         pass.carried[f] = pass.depth
@@ -622,31 +682,6 @@ static void emit_product(struct generator *g, const struct term *product) {
     remember(g, product, reshape(g, pass.carried[0], shape_along(g, ~0U)));
 }
 
-/* The pass carries the last element of each tile to the next. */
-static void emit_scan(struct generator *g, const struct term *scan, struct pass *pass) {
-    int loop = __builtin_ctz(g->tiles->inner);
-    bool is_across = tile_loops(g) >> loop & 1;
-    struct tile_number start = tile_identity(scan->function, scan->dtype);
-    if (scan->function == FN_ADD) start.real = -0.0;
-    handle first = constant(g, scan->dtype, start);
-    if (scan->inputs[1])
-        first = APPLY("where", emit(g, scan->inputs[2]), emit(g, scan->inputs[1]), first);
-    pass->carried[pass->count++] = broadcast(g, first, ~(1U << loop));
-    open_pass(g, pass);
-    handle x = broadcast(g, emit(g, scan->inputs[0]), ~0U);
-    if (is_across)
-        x = with_function(g, OP("cumulative_max", TSR_OPERANDS(x), .axes = axis_of(g, loop)),
-                          scan->function);
-    pass->carried[0] =
-        remember(g, scan, APPLY(tile_functions[scan->function].name, pass->carried[0], x));
-    if (!is_across) return;
-    tsr_coords shape = shape_along(g, ~0U), offsets = {.count = shape.count};
-    offsets.at[axis_of(g, loop).at[0]] = size_of(g, loop) - 1;
-    shape.at[axis_of(g, loop).at[0]] = 1;
-    handle last = OP("slice", LIST(pass->carried, 1), .shape = shape, .offsets = offsets);
-    pass->carried[0] = reshape(g, last, shape_along(g, ~(1U << loop)));
-}
-
 static bool is_fold(const struct term *term) {
     return term->op == TERM_REDUCE || term->op == TERM_PRODUCT;
 }
@@ -698,20 +733,16 @@ static void emit_stores(struct generator *g, bool are_inner) {
 }
 
 static void emit_block(struct generator *g) {
-    const struct term *scan = NULL;
     bool has_pass = false;
     EACH_TERM(term, g->k) {
-        if (term->op == TERM_SCAN) scan = term;
+        if (term->op == TERM_SCAN) g->scan = term;
         has_pass |= is_store_of(g, term, true);
     }
     emit_folds(g);
     emit_values(g, false);
     if (has_pass) {
         struct pass pass = {0};
-        if (scan)
-            emit_scan(g, scan, &pass);
-        else
-            open_pass(g, &pass);
+        open_pass_with_scan(g, &pass);
         emit_values(g, true);
         emit_stores(g, true);
         close_pass(g, &pass);

@@ -59,7 +59,7 @@ static struct split default_split(const struct compiler *compiler, const struct 
         if (suits || best < 0 || extent > loops->extents[best]) best = l;
         if (suits) break;
     }
-    if (best >= 0) split = (struct split){compiler->mesh, 1, {{best, 0, 1}}};
+    if (best >= 0) split = (struct split){compiler->mesh, 1, {cut_along(best, 0, 1)}};
     return split;
 }
 
@@ -92,7 +92,7 @@ static void take_through(struct split *split, const struct loops *loops,
         struct split source = *indexed;
         for (int c = 0; map->at[d].step > 1 && c < source.count; c++)
             if (source.cuts[c].granule % map->at[d].step == 0)
-                source.cuts[c].granule /= map->at[d].step;
+                source.cuts[c].granule = (int32_t)(source.cuts[c].granule / map->at[d].step);
         split_take(split, loop, loops->extents[loop], &source, d);
     }
 }
@@ -103,8 +103,8 @@ static struct split operand_split(const struct value *v, const struct split *loo
     struct split split = split_through(loops, map, shape);
     for (int c = 0; (v->op == EXPR_CALL || v->op == EXPR_RESULT) && c < split.count; c++) {
         struct split_cut *cut = &split.cuts[c];
-        cut->granule =
-            min64(cut->granule * max64(map->at[cut->along].step, 1), shape->at[cut->along]);
+        int64_t granule = cut->granule * max64(map->at[cut->along].step, 1);
+        *cut = cut_along(cut->along, cut->axis, min64(granule, shape->at[cut->along]));
     }
     return split;
 }
@@ -157,13 +157,13 @@ static bool has_owners(const struct split *split) {
 static void move_cuts(struct split *split, const struct value *call, int input) {
     const struct index_map *map = &call->maps[input];
     EACH_BIT(axis, split_axes(&call->inputs[input]->split, ~0U) & ~split_axes(split, ~0U)) {
-        struct split_cut cut = {-1, axis, 1};
+        struct split_cut cut = cut_along(-1, axis, 1);
         int64_t longest = 1;
         for (int d = 0; d < map->count; d++) {
             int loop = map->at[d].loop;
             if (loop < 0 || (call->loops.serial | call->loops.reduced) >> loop & 1) continue;
             int64_t length = call->nominal_loops[loop] / split_blocks(split, 1U << loop);
-            if (length > longest) longest = length, cut.along = loop;
+            if (length > longest) longest = length, cut.along = (int16_t)loop;
         }
         for (int c = 0; c < split->count; c++)
             if (split->cuts[c].along == cut.along) cut.granule = split->cuts[c].granule;
@@ -355,12 +355,11 @@ static struct stage *find_stages(struct propagation *p, struct schedule *s) {
 static void propagate(struct propagation *p, struct schedule *s) {
     size_t count = s->values.count;
     for (int round = 0; round < 2; round++) {
-        p->demands = NEW_ARRAY(struct demand, count);
+        memset(p->demands, 0, count * sizeof *p->demands);
         for (size_t v = 0; v < count; v++)
             infer(p, s->values.at[v], round);
         for (size_t v = count; v--;)
             refine(p, s, s->values.at[v]);
-        free(p->demands);
     }
 }
 
@@ -381,6 +380,7 @@ void layouts_propagate(struct schedule *s) {
     int meshes = count_meshes(s);
     if (!meshes) return;
     struct propagation p = {s->compiler, .weights = NEW_ARRAY(double, count),
+                            .demands = NEW_ARRAY(struct demand, count),
                             .sum_axes = NEW_ARRAY(unsigned, count),
                             .scattered = NEW_ARRAY(const struct split *, count)};
     if (meshes > 1) p.stages = find_stages(&p, s);
@@ -392,5 +392,6 @@ void layouts_propagate(struct schedule *s) {
     free(p.scattered);
     free(p.sum_axes);
     free(p.stages);
+    free(p.demands);
     free(p.weights);
 }

@@ -28,8 +28,11 @@ static tsr_range coordinate_range(const struct kernel *k, struct coordinate at,
 static tsr_range base_range(const struct kernel *k, const struct term *base,
                             const struct point *point) {
     int64_t n = base->extent;
-    if (base->op == TERM_LOOP || (base->op == TERM_INDEX && base->number))
-        return kernel_range(k, base->number, point);
+    if (base->op == TERM_LOOP) {
+        tsr_range range = kernel_range(k, base->number, point);
+        return is_empty(range) ? range : (tsr_range){range.lo, range.hi + n};
+    }
+    if (base->op == TERM_INDEX && base->number) return kernel_range(k, base->number, point);
     if (base->op == TERM_WHOLE) return (tsr_range){0, INT64_MAX};
     if (base->op == TERM_INDEX || base->op == TERM_REMAINDER) return (tsr_range){0, n};
     tsr_range outer = coordinate_range(k, base->at[0], point);
@@ -105,8 +108,10 @@ static uint32_t moving_loops(const struct kernel *k) {
 static bool are_near(const struct kernel *k, const struct term *x, const struct term *y) {
     for (int d = 0; d < x->dims; d++) {
         struct coordinate ours = x->at[d], theirs = y->at[d];
-        bool differ = ours.base != theirs.base || ours.step != theirs.step ||
-                      llabs(ours.offset - theirs.offset) > NEAR;
+        bool are_parallel = shifted_loop(ours) >= 0
+                                ? shifted_loop(ours) == shifted_loop(theirs)
+                                : ours.base == theirs.base && ours.step == theirs.step;
+        bool differ = !are_parallel || llabs(ours.offset - theirs.offset) > NEAR;
         if (differ && (k->split.mesh || x->value->split.mesh)) return false;
     }
     return true;
@@ -234,8 +239,7 @@ static int add_empty_operand(struct kernel *k, int loop) {
                                 .shard.mesh = k->split.mesh};
     for (int c = 0; c < k->split.count; c++) {
         struct split_cut cut = k->split.cuts[c];
-        if (cut.along == loop)
-            split_insert(&operand->shard, (struct split_cut){0, cut.axis, cut.granule});
+        if (cut.along == loop) split_insert(&operand->shard, cut_along(0, cut.axis, cut.granule));
     }
     return k->operand_count++;
 }

@@ -92,6 +92,8 @@ struct compiler *compiler_create(tsr_runtime *rt, tsr_site site) {
     (tsr_allow_disposal)(rt, site);
     compiler->has_gpu = compiler->is_on_gpus = tsr_gpu(rt);
     if (!tsr_is_dry_run(rt)) (tsr_all_true)(rt, &compiler->is_on_gpus, 1, site);
+    compiler->is_on_cpus = !compiler->has_gpu;
+    if (!tsr_is_dry_run(rt)) (tsr_all_true)(rt, &compiler->is_on_cpus, 1, site);
     int64_t points = settings.reproducible ? REPRODUCIBLE_POINTS : tsr_rank_count(rt);
     tsr_mesh_desc desc = {HEADER(desc, site), TSR_AXES({"all_ranks", points})};
     if (points > 1) compiler->mesh = (tsr_mesh_create)(rt, &desc);
@@ -140,6 +142,7 @@ static tsr_status plan(struct program *program, struct error *error) {
 
 static void clear_schedule(struct schedule *s) {
     free(s->shapes);
+    table_clear(&s->identity_maps, NULL, NULL);
     VEC_FREE(&s->values);
     VEC_FREE(&s->results);
     VEC_FREE(&s->kernels);

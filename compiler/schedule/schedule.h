@@ -51,6 +51,7 @@ struct compiler {
     tsr_mesh *mesh; /* for tensors that have no layout; NULL if they are never split */
     bool is_reproducible;
     bool has_gpu, is_on_gpus; /* this rank has one; every rank has */
+    bool is_on_cpus;          /* no rank has one */
     char *dump;               /* TSR_DUMP */
     struct table histories;   /* of tiles.c */
     struct table compiled;    /* kernels of Tile IR, by digest */
@@ -69,10 +70,14 @@ struct split {
     /* They are in order of `along`, and outermost first. An axis comes twice only in a kernel that
      * has parts. */
     struct split_cut {
-        int along, axis;
-        int64_t granule;
+        int16_t along, axis;
+        int32_t granule;
     } cuts[2 * TSR_MAX_AXES];
 };
+
+static inline struct split_cut cut_along(int along, int axis, int64_t granule) {
+    return (struct split_cut){(int16_t)along, (int16_t)axis, (int32_t)min64(granule, INT32_MAX)};
+}
 
 /* A point of a mesh, by axis. */
 struct point {
@@ -139,7 +144,8 @@ struct value {
     tsr_coords nominal_shape;
     int64_t nominal_loops[MAX_LOOPS];
     double nominal_size;
-    struct index_map result_map, *maps;
+    struct index_map result_map;
+    const struct index_map *maps;
     struct value **inputs, **results; /* only a call has results */
     int input_count, user_count;
     bool is_result;
@@ -152,6 +158,8 @@ struct value {
     /* It is a contraction of floats in which each operand has a loop of its own. On CPUs, one loop
      * is enough if that operand is a large matrix. */
     bool is_product;
+    /* While values are read: an update that holds its elements, and its own latest update. */
+    struct value *assigned_to, *last_update;
 
     /* layouts.c */
     struct split split, loop_split;
@@ -170,6 +178,7 @@ struct value {
     /* Only on CPUs: it is elementwise in a product of its size; it is elementwise in a reduction,
      * or only such a reduction uses it. */
     bool is_epilogue, is_in_norm;
+    bool reads_little; /* only on CPUs: it is a reduction that reads no more than it gives */
     bool is_in_place;  /* its kernel stores only the elements that differ from its base */
     int update_count;  /* in a row, up to and including this one */
     bool has_parts;    /* its first dimension numbers parts of a reduction */
@@ -213,6 +222,9 @@ static inline double nominal_bytes(const struct value *v) {
 /* The runtime's operator that combines points' contributions to a value, or 0 if there is none. */
 tsr_op value_operator(const struct value *v);
 
+/* Whether computing `x` in a kernel would probably read `base` there. */
+bool value_reads(const struct value *x, const struct value *base);
+
 bool function_is_cheap(enum tile_function function);
 struct loops loops_over(const tsr_coords *shape);
 uint32_t loops_nonunit(const struct loops *loops); /* those whose extent is not 1 */
@@ -233,7 +245,7 @@ enum term_op {
     TERM_PENDING, /* `value` at `at`, until fuse.c reaches that value */
 
     /* These are i64, and are the bases of coordinates. */
-    TERM_LOOP,      /* the index of loop `number` */
+    TERM_LOOP,      /* the index of loop `number`, whose tiles a halo of `extent` lengthens */
     TERM_JOIN,      /* at[0] * extent + at[1], where at[1] is below the extent */
     TERM_QUOTIENT,  /* at[0] / extent */
     TERM_REMAINDER, /* at[0] % extent */
@@ -245,6 +257,7 @@ enum term_op {
     TERM_SCALAR,     /* `value`, which is on the host */
     TERM_LOAD,       /* `value` at `at`; of a complex one, the part `number` */
     TERM_SAME,       /* (x) */
+    TERM_SLICE,      /* (x) the part at `at` of a tile of `value` that has a halo */
     TERM_GATHER,     /* (x) once the indices in `at` have been checked */
     TERM_MAP,        /* (x...) `function` */
     TERM_CONVERT,    /* (x) */
@@ -308,9 +321,14 @@ static inline bool term_uses_coordinates(const struct term *term) {
            term->op == TERM_COORDINATE || term->op == TERM_INSIDE;
 }
 
-/* The loop that a coordinate is, with no offset or step; or -1. */
+/* The loop that a coordinate is, but for an offset and a halo; or -1. */
+static inline int shifted_loop(struct coordinate at) {
+    return at.base && at.base->op == TERM_LOOP && at.step == 1 ? at.base->number : -1;
+}
+
+/* The loop that a coordinate is exactly; or -1. */
 static inline int coordinate_loop(struct coordinate at) {
-    return at.base && at.base->op == TERM_LOOP && !at.offset && at.step == 1 ? at.base->number : -1;
+    return at.base && !at.base->extent && !at.offset ? shifted_loop(at) : -1;
 }
 
 /* ---- Kernels ---- */
@@ -364,6 +382,7 @@ struct kernel {
     uint32_t sides[2];              /* all the loops that only those operands have */
     int products_left;              /* how many more of that form it may take */
     bool is_thin;                   /* the product has few rows, and its norm may be fused */
+    uint32_t halo_loops;            /* along which the tiles of some values have halos */
     bool transposed[2], sums_batch; /* of a GEMM */
     int chunk, chunks, chunk_loop;  /* it runs only one chunk of each point's range of that loop */
 
@@ -410,6 +429,7 @@ struct schedule {
     const char *name;
     struct arena arena;
     struct shapes *shapes;      /* until the compiler remembers them */
+    struct table identity_maps; /* of values.c */
     VEC(struct value *) values; /* inputs come first */
     VEC(struct value *) results;
     kernel_list kernels;

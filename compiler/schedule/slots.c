@@ -2,7 +2,7 @@
  * another value once the last kernel that uses it has been passed. */
 #include "compiler/schedule/schedule.h"
 
-enum { SMALL_RESULT = 256 << 10 };
+enum { SMALL_RESULT = 256 << 10, LARGE_TEMPORARY = 1 << 20 };
 
 struct planner {
     struct schedule *s;
@@ -91,15 +91,17 @@ static bool reads_in_step(const struct kernel *k, const struct value *v, const s
     return true;
 }
 
-/* A result overwrites a parameter element by element, as an optimizer's new weights do. */
-static void overwrite_parameter(struct planner *p, const struct kernel *k,
-                                const struct term *store) {
+/* A result overwrites a parameter element by element, as an optimizer's new weights do. On CPUs, a
+ * large temporary overwrites another in that way, as the gradient of logits does. */
+static void overwrite_input(struct planner *p, const struct kernel *k, const struct term *store) {
     struct value *v = store->value;
-    if (k->kind != KERNEL_GENERATED || !v->is_result || store->reduces) return;
+    bool suits =
+        v->is_result || (p->s->compiler->is_on_cpus && nominal_bytes(v) >= LARGE_TEMPORARY);
+    if (k->kind != KERNEL_GENERATED || !suits || store->reduces) return;
     EACH_TERM(load, k) {
         struct value *old = load->value;
-        if (load->op == TERM_LOAD && old->slot->kind == SLOT_PARAMETER && can_succeed(p, old, v) &&
-            reads_in_step(k, old, store)) {
+        if (load->op == TERM_LOAD && (old->slot->kind == SLOT_PARAMETER) == v->is_result &&
+            can_succeed(p, old, v) && reads_in_step(k, old, store)) {
             hold(old->slot, v);
             return;
         }
@@ -110,7 +112,7 @@ static void plan_store(struct planner *p, const struct kernel *k, const struct t
     struct value *v = store->value, *base = store->base;
     if (v->slot) return;
     if (!base)
-        overwrite_parameter(p, k, store);
+        overwrite_input(p, k, store);
     else if (can_succeed(p, base, v) && reads_in_step(k, base, store))
         hold(base->slot, v);
     if (base && !v->slot) VEC_PUSH(&p->s->kernels, kernel_of_copy(p->s, v, base));

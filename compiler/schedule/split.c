@@ -41,7 +41,7 @@ struct split split_of_sharding(const struct sharding *sharding) {
     struct split split = {sharding->mesh, .count = layout->cut_count};
     for (int c = 0; c < split.count; c++) {
         int dim = layout->cuts[c].dim;
-        split.cuts[c] = (struct split_cut){dim, layout->cuts[c].axis, layout->granules[dim] ?: 1};
+        split.cuts[c] = cut_along(dim, layout->cuts[c].axis, layout->granules[dim] ?: 1);
     }
     return split;
 }
@@ -113,9 +113,8 @@ void split_take(struct split *split, int along, int64_t extent, const struct spl
     for (; cuts_along(from, theirs, source); ours++, theirs++) {
         struct split_cut cut = from->cuts[theirs];
         if (split_axes(split, ~0U) >> cut.axis & 1) return;
-        cut.along = along;
-        cut.granule = ours > first ? split->cuts[first].granule : min64(cut.granule, extent);
-        split_insert(split, cut);
+        int64_t granule = ours > first ? split->cuts[first].granule : min64(cut.granule, extent);
+        split_insert(split, cut_along(along, cut.axis, granule));
     }
 }
 
@@ -197,7 +196,7 @@ struct split split_reshaped(const struct split *split, const tsr_coords *from,
         struct split joined = {.mesh = split->mesh};
         for (; c < split->count; c++)
             if (group.from >> split->cuts[c].along & 1)
-                split_insert(&joined, (struct split_cut){0, split->cuts[c].axis, granule});
+                split_insert(&joined, cut_along(0, split->cuts[c].axis, granule));
         split_take(&result, target, to->at[target], &joined, 0);
     }
     return result;

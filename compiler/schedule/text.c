@@ -259,9 +259,9 @@ static void put_coordinates(FILE *out, const struct term *term, int first_operan
 /* A term's operands are its inputs, and then the bases of its coordinates. */
 static void put_term(FILE *out, const struct term *term, bool *is_printed) {
     static const char *const names[TERM_OP_COUNT] = {
-        "",           "loop",    "join",   "quotient", "remainder", "index",   "whole",
-        "coordinate", "inside",  "scalar", "load",     "",          "gather",  "map",
-        "convert",    "bitcast", "key",    "reduce",   "scan",      "product", "store"};
+        "",        "loop",   "join",   "quotient", "remainder", "index",  "whole", "coordinate",
+        "inside",  "scalar", "load",   "",         "slice",     "gather", "map",   "convert",
+        "bitcast", "key",    "reduce", "scan",     "product",   "store"};
     if (is_printed[term->id]) return;
     is_printed[term->id] = true;
     const struct term *operands[3 + TSR_MAX_AXES];
@@ -269,7 +269,8 @@ static void put_term(FILE *out, const struct term *term, bool *is_printed) {
     for (; inputs < 3 && term->inputs[inputs]; inputs++)
         operands[inputs] = without_copies(term->inputs[inputs]);
     int count = inputs;
-    bool has_coordinates = term_uses_coordinates(term) || term->op == TERM_GATHER;
+    bool has_coordinates =
+        term_uses_coordinates(term) || term->op == TERM_GATHER || term->op == TERM_SLICE;
     for (int d = 0; has_coordinates && d < term->dims; d++)
         if (term->at[d].base) operands[count++] = term->at[d].base;
     for (int o = 0; o < count; o++)

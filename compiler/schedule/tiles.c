@@ -183,6 +183,28 @@ static void choose_sizes(struct chooser *c, bool is_transposed) {
     if (t->sizes[t->row] == 1) t->row = -1;
 }
 
+/* Neighbouring blocks both compute their halos, so these tiles are as large as a second-level
+ * cache allows. */
+static void choose_for_halos(struct chooser *c, uint32_t loops) {
+    enum { ROW_BYTES = 2048, LEAST_ROWS = 16, ROWS_PER_HALO = 4, LINE_BYTES = 8192 };
+    const struct kernel *k = c->k;
+    struct tiles *t = &c->tiles;
+    t->column = 31 - __builtin_clz(k->halo_loops);
+    uint32_t others = k->halo_loops & ~(1U << t->column);
+    int64_t size = 1, rows = LEAST_ROWS;
+    EACH_TERM(term, k) {
+        if (term->op == TERM_SLICE)
+            size = max64(size, (int64_t)dtype_table[widened(term->dtype)].size);
+        if (term->op == TERM_LOOP && others >> term->number & 1)
+            rows = max64(rows, power_above(ROWS_PER_HALO * term->extent));
+    }
+    int64_t columns = (others ? ROW_BYTES : LINE_BYTES) / size;
+    t->sizes[t->column] = max64(size_along(c, t->column, columns, columns), 2);
+    if (!others) rows = columns / t->sizes[t->column];
+    t->row = last_long_loop(c, others ?: rows > 1 ? loops & ~k->halo_loops : 0);
+    if (t->row >= 0) t->sizes[t->row] = max64(size_along(c, t->row, rows, rows), 2);
+}
+
 static int64_t divide_up(int64_t x, int64_t y) {
     return (x + y - 1) / y;
 }
@@ -206,6 +228,8 @@ static void choose_for_gemm(struct chooser *c, const int64_t *most, int64_t leas
         bool varies = c->varying >> loops[i] & 1;
         int64_t size = varies ? min64(most[i], for_varying[i]) : most[i];
         counts[i] = max64(divide_up(length_of(c, loops[i]), size), 1);
+        if (loops[i] == c->k->spread)
+            counts[i] = (int64_t)round_up((size_t)counts[i], (size_t)length_of(c, c->k->part_loop));
         t->sizes[loops[i]] = varies ? size : even_size(c, loops[i], counts[i]);
         divisible |= (uint32_t)(!varies && i < 2) << i;
     }
@@ -318,6 +342,8 @@ static struct tiles choose(const struct compiler *compiler, const struct kernel 
     if (k->root->op == EXPR_SCATTER) loops &= ~t->inner;
     if (kernel_has_product(k)) {
         choose_for_product(&c);
+    } else if (k->halo_loops) {
+        choose_for_halos(&c, loops);
     } else {
         bool is_transposed = choose_loops(&c, loops);
         if (t->column >= 0) choose_sizes(&c, is_transposed);
@@ -346,7 +372,8 @@ static struct digest structure_of(const struct compiler *compiler, const struct 
                        k->spread,
                        k->row,
                        k->column,
-                       k->root->part_unit};
+                       k->root->part_unit,
+                       k->halo_loops};
     key = digest_bytes(key, facts, sizeof facts);
     for (int l = varying_loops(k) ? k->loops.count : 0; l--;)
         key = digest_add(key, (uint64_t)k->nominal[l] / 2); /* see shapes_nominal */

@@ -43,6 +43,18 @@ uint32_t own_loops(const struct value *v, int input) {
            loops_nonunit(&v->loops);
 }
 
+static bool reads(const struct value *x, const struct value *base, int *budget) {
+    if (x == base) return true;
+    if (x->number < base->number || x->op == EXPR_CONTRACT || x->op == EXPR_RESULT) return false;
+    for (int i = 0; i < x->input_count && --*budget > 0; i++)
+        if (x->inputs[i] && reads(x->inputs[i], base, budget)) return true;
+    return false;
+}
+
+bool value_reads(const struct value *x, const struct value *base) {
+    return reads(x, base, &(int){64});
+}
+
 /* ---- Reading ---- */
 
 static struct value *append(struct schedule *s, struct value *v) {
@@ -61,6 +73,30 @@ static void loop_over(struct value *v, const struct value *like) {
     memcpy(v->nominal_loops, like->nominal_shape.at, sizeof like->nominal_shape.at);
 }
 
+/* The maps of elementwise inputs. Nearly all values have these, so they share them. */
+static const struct index_map *identity_maps(struct schedule *s, struct value *const *inputs,
+                                             int count) {
+    uint64_t dims = 1;
+    for (int i = 0; i < count; i++)
+        dims = dims << 4 | (uint64_t)inputs[i]->shape.count;
+    struct digest key = digest_add(DIGEST_EMPTY, dims);
+    struct index_map *maps = table_find(&s->identity_maps, key);
+    if (maps) return maps;
+    maps = SCHEDULE_NEW(s, struct index_map, count + 1);
+    for (int i = 0; i < count; i++)
+        maps[i] = index_map_identity(inputs[i]->shape.count);
+    table_insert(&s->identity_maps, key, maps);
+    return maps;
+}
+
+/* The second input may be NULL. */
+static void set_inputs(struct schedule *s, struct value *v, struct value *x, struct value *y) {
+    v->input_count = y ? 2 : 1;
+    v->inputs = SCHEDULE_NEW(s, struct value *, 2);
+    v->inputs[0] = x, v->inputs[1] = y;
+    v->maps = identity_maps(s, v->inputs, v->input_count);
+}
+
 /* A value whose loops are its dimensions. */
 static struct value *value_new(struct schedule *s, const struct expr *x, tsr_dtype dtype,
                                tsr_coords shape, tsr_coords nominal, int input_count) {
@@ -73,7 +109,6 @@ static struct value *value_new(struct schedule *s, const struct expr *x, tsr_dty
                         .size = 1,
                         .site = x->site,
                         .result_map = index_map_identity(shape.count),
-                        .maps = SCHEDULE_NEW(s, struct index_map, input_count),
                         .inputs = SCHEDULE_NEW(s, struct value *, input_count),
                         .input_count = input_count};
     for (int d = 0; d < shape.count; d++)
@@ -122,24 +157,29 @@ static void read_nominal_loops(struct value *v) {
         }
 }
 
-static void read_maps(struct value *v) {
+static const struct index_map *input_maps(struct schedule *s, struct value *v) {
+    if (!has_own_loops(v->op) && v->op != EXPR_UPDATE && v->op != EXPR_VIEW && v->op != EXPR_GATHER)
+        return identity_maps(s, v->inputs, v->input_count);
+    struct index_map *maps = SCHEDULE_NEW(s, struct index_map, v->input_count);
+    for (int i = 0; i < v->input_count; i++) {
+        if (!i && (v->op == EXPR_SCATTER || v->op == EXPR_UPDATE))
+            maps[i] = v->result_map;
+        else if (v->op == EXPR_UPDATE)
+            maps[i] = inverse_map(v->expr->maps, v->inputs[i]->shape.count);
+        else
+            maps[i] = expr_input_map(v->expr, i);
+    }
+    if (v->op == EXPR_GATHER) add_owner_loops(v, maps);
+    return maps;
+}
+
+static void read_maps(struct schedule *s, struct value *v) {
     const struct expr *x = v->expr;
     if (has_own_loops(v->op)) v->loops = expr_loops(x);
     if (has_own_loops(v->op) && v->op != EXPR_CALL) v->result_map = expr_result_map(x, 0);
     if (v->op == EXPR_SCATTER) add_owner_loops(v, &v->result_map);
-    for (int i = 0; i < v->input_count; i++) {
-        int dims = v->inputs[i]->shape.count;
-        if (v->op == EXPR_SCATTER && !i)
-            v->maps[i] = v->result_map;
-        else if (v->op == EXPR_UPDATE && i)
-            v->maps[i] = inverse_map(&x->maps[0], dims);
-        else if (has_own_loops(v->op) || v->op == EXPR_VIEW || v->op == EXPR_GATHER)
-            v->maps[i] = expr_input_map(x, i);
-        else
-            v->maps[i] = index_map_identity(dims);
-    }
+    v->maps = input_maps(s, v);
     if (has_own_loops(v->op)) read_nominal_loops(v);
-    if (v->op == EXPR_GATHER) add_owner_loops(v, v->maps);
     if (v->op == EXPR_CONTRACT) v->function = tile_function_on(FN_ADD, v->dtype);
     if (v->op == EXPR_SCAN) v->spread = __builtin_ctz(x->axes);
     /* With all eight dimensions, these would have no room for one of parts. */
@@ -169,6 +209,7 @@ static void read_call(struct schedule *s, struct value *v) {
         struct value *result = value_new(s, v->expr, call->results[r].dtype, shape, shape, 1);
         result->op = EXPR_RESULT;
         result->inputs[0] = v;
+        result->maps = identity_maps(s, result->inputs, 1);
         result->result_map = expr_result_map(v->expr, r);
         keep_folded_whole(v, &result->result_map);
         v->results[r] = append(s, result);
@@ -261,12 +302,47 @@ static struct value *read_result(const struct schedule *s, const struct expr *x,
     return v;
 }
 
+static bool replace_same_elements(const struct value *x, const struct value *y) {
+    bool same = shape_equal(&x->inputs[1]->shape, &y->inputs[1]->shape);
+    for (int d = 0; d < x->shape.count; d++) {
+        struct index ours = x->expr->maps->at[d], theirs = y->expr->maps->at[d];
+        same &=
+            ours.loop == theirs.loop && ours.offset == theirs.offset && ours.step == theirs.step;
+    }
+    return same;
+}
+
+/* In `u[1:-1] += f(u)`, the graph gives each step the first u as its base, and the last step's
+ * slice as an input. Both are read from the last step's u instead, which is needed anyway. */
+static void read_assignment(struct value *update) {
+    struct value *base = update->inputs[0], *x = update->inputs[1], *last = base->last_update;
+    if (base->is_free) return;
+    if (last && replace_same_elements(last, update) && value_reads(x, last))
+        update->inputs[0] = last, last->user_count++, base->user_count--;
+    base->last_update = update;
+    if (x->op == EXPR_MAP && !x->is_repeated && 4 * x->nominal_size >= 3 * update->nominal_size)
+        x->assigned_to = update;
+}
+
+static struct value *view_of_assigned(struct schedule *s, const struct value *x) {
+    struct value *view = append(s, value_new(s, x->expr, x->dtype, x->shape, x->nominal_shape, 1));
+    view->op = EXPR_VIEW, view->function = FN_NONE;
+    view->inputs[0] = x->assigned_to, view->maps = x->assigned_to->expr->maps;
+    view->inputs[0]->user_count++;
+    estimate_repeating(view);
+    return view;
+}
+
 static struct value *read_node(struct schedule *s, const struct expr *x, struct value **known,
                                const struct program_parameter *parameters) {
     bool changes_nothing = (x->op == EXPR_UPDATE || x->op == EXPR_SCATTER) && !x->inputs[1]->size;
     if (x->op == EXPR_MARK || changes_nothing) return known[x->inputs[0]->position];
     if (x->op == EXPR_RESULT) return read_result(s, x, known);
     bool is_leaf = x->op == EXPR_VALUE || x->op == EXPR_PARAMETER || is_constant(s, x, known);
+    for (int i = 0; !is_leaf && i < x->input_count; i++) {
+        struct value **input = &known[x->inputs[i]->position];
+        if ((*input)->assigned_to) *input = view_of_assigned(s, *input);
+    }
     struct value *v = append(s, value_new(s, x, x->dtype, x->shape, shapes_nominal(s->shapes, x),
                                           is_leaf ? 0 : x->input_count));
     if (is_leaf && x->op != EXPR_PARAMETER) v->op = EXPR_VALUE, v->function = FN_NONE;
@@ -274,11 +350,12 @@ static struct value *read_node(struct schedule *s, const struct expr *x, struct 
         v->inputs[i] = known[x->inputs[i]->position];
         v->inputs[i]->user_count++;
     }
-    read_maps(v);
+    read_maps(s, v);
     estimate_repeating(v);
     v->is_product = is_product(s, v);
     if (is_leaf) read_leaf(v, parameters);
     if (x->op == EXPR_SHARD) v->stated = x->sharding;
+    if (v->op == EXPR_UPDATE && s->compiler->is_on_cpus) read_assignment(v);
     if (x->op == EXPR_CALL) read_call(s, v);
     return v;
 }
@@ -355,11 +432,10 @@ static struct value *partial_sum_of(struct value *x, const struct value *v) {
 /* A value like `v` that is `op` of one or two others of its shape. */
 static struct value *derive_value(struct schedule *s, const struct value *v, enum expr_op op,
                                   tsr_dtype dtype, struct value *x, struct value *y) {
-    struct value *made = value_new(s, v->expr, dtype, v->shape, v->nominal_shape, y ? 2 : 1);
+    struct value *made = value_new(s, v->expr, dtype, v->shape, v->nominal_shape, 0);
     made->op = op, made->function = y ? v->function : FN_NONE;
     made->split = made->loop_split = v->split, made->user_count = 1;
-    for (int i = 0; i < made->input_count; i++)
-        made->inputs[i] = i ? y : x, made->maps[i] = made->result_map;
+    set_inputs(s, made, x, y);
     return append(s, made);
 }
 
@@ -379,9 +455,7 @@ static void accumulate(struct schedule *s, struct value *v) {
         sum->is_partial = sum->is_accumulated = true;
         sum->adding_axes = x->adding_axes | y->adding_axes;
         if (rest) {
-            v->inputs[0] = derive_value(s, v, EXPR_CONVERT, v->dtype, sum, NULL),
-            v->inputs[1] = rest;
-            v->maps[0] = v->result_map, v->maps[1] = index_map_identity(rest->shape.count);
+            set_inputs(s, v, derive_value(s, v, EXPR_CONVERT, v->dtype, sum, NULL), rest);
         } else if (!is_whole) {
             v->op = EXPR_CONVERT, v->function = FN_NONE, v->inputs[0] = sum, v->input_count = 1;
         }
@@ -398,6 +472,19 @@ static int loop_to_spread(const struct value *v, const int64_t *lengths) {
     return best;
 }
 
+/* A product with short sides has too few tiles for a CPU's workers. */
+static int64_t parts_of_product(const struct value *v, const int64_t *lengths, int depth) {
+    enum { LONGEST_SIDE = 256, LEAST_DEPTH = 2048, MOST_ELEMENTS = 1 << 18, MOST = 64 };
+    if (v->expr->chunks || (v->loops.reduced & loops_nonunit(&v->loops)) != 1U << depth ||
+        extents_product(lengths, own_loops(v, 0)) > LONGEST_SIDE ||
+        extents_product(lengths, own_loops(v, 1)) > LONGEST_SIDE)
+        return 1;
+    double kept = extents_product(lengths, loops_nonunit(&v->loops) & ~v->loops.reduced);
+    int64_t most =
+        min64(min64((int64_t)(MOST_ELEMENTS / kept), lengths[depth] / LEAST_DEPTH), MOST);
+    return most < LEAST_PARTS ? 1 : INT64_C(1) << (63 - __builtin_clzll((uint64_t)most));
+}
+
 /* Into how many parts each point divides a reduction, so that it has enough blocks. It must not
  * depend on the processor, since the parts decide the rounding. */
 static int64_t parts_for(const struct value *v, const int64_t *extents, int *spread) {
@@ -409,7 +496,8 @@ static int64_t parts_for(const struct value *v, const int64_t *extents, int *spr
         *(v->loops.reduced >> l & 1 ? &reduced : &kept) *= (double)lengths[l];
     }
     *spread = loop_to_spread(v, lengths);
-    if (*spread < 0 || kept == 0 || v->is_product || v->shape.count == TSR_MAX_AXES) return 1;
+    if (*spread < 0 || kept == 0 || v->shape.count == TSR_MAX_AXES) return 1;
+    if (v->is_product) return parts_of_product(v, lengths, *spread);
     const struct index_map *map =
         &v->maps[v->inputs[v->input_count - 1]->nominal_size > v->inputs[0]->nominal_size];
     int last = map->count ? map->at[map->count - 1].loop : -1;
@@ -457,16 +545,14 @@ static struct value *add_parts(struct schedule *s, const struct value *v, int64_
     parts->split = split_through(&v->loop_split, &parts->result_map, &parts->shape);
     for (int c = 0; c < v->loop_split.count; c++)
         if (v->loops.reduced >> v->loop_split.cuts[c].along & 1)
-            split_insert(&parts->split, (struct split_cut){0, v->loop_split.cuts[c].axis, 1});
+            split_insert(&parts->split, cut_along(0, v->loop_split.cuts[c].axis, 1));
     return append(s, parts);
 }
 
 /* Makes `parts` the one input of `v`, whose loops become its dimensions. Each point gets all parts.
  */
 static void run_over_parts(struct schedule *s, struct value *v, struct value *parts) {
-    v->input_count = 1;
-    v->inputs = SCHEDULE_NEW(s, struct value *, 1), v->maps = SCHEDULE_NEW(s, struct index_map, 1);
-    *v->inputs = parts, *v->maps = index_map_identity(parts->shape.count);
+    set_inputs(s, v, parts, NULL);
     loop_over(v, parts);
     v->is_product = false;
     v->loop_split = split_through(&parts->loop_split, &parts->result_map, &parts->shape);
@@ -488,8 +574,8 @@ static void combine_keys(struct schedule *s, struct value *v) {
     keys->is_result = false, keys->user_count = 1;
     v->op = EXPR_BITCAST, v->is_partial = false;
     v->converts_keys = keys->converts_keys = true;
-    v->inputs = SCHEDULE_NEW(s, struct value *, 1), v->maps = SCHEDULE_NEW(s, struct index_map, 1);
-    *v->inputs = append(s, keys), *v->maps = v->result_map = index_map_identity(v->shape.count);
+    set_inputs(s, v, append(s, keys), NULL);
+    v->result_map = index_map_identity(v->shape.count);
     loop_over(v, v);
     v->loop_split = v->split;
 }
@@ -499,6 +585,7 @@ static void combine_keys(struct schedule *s, struct value *v) {
 static void divide_reduction(struct schedule *s, struct value *v) {
     int spread;
     int64_t count = count_parts(v, &spread);
+    if (v->is_product && !s->compiler->is_on_cpus) count = 1;
     if (count == 1 && (!v->is_partial || combines(v))) return;
     struct value *parts = add_parts(s, v, count, spread);
     run_over_parts(s, v, parts);
@@ -606,10 +693,21 @@ static void mark_in_norm(struct value *v) {
     }
 }
 
+/* Whether x is a short function of broadcast values, none of which is larger than `size`. */
+static bool has_small_sources(const struct value *x, double size, int *budget) {
+    if (x->nominal_size <= size) return true;
+    bool has = keeps_places(x);
+    for (int i = 0; has && i < x->input_count; i++)
+        has = --*budget > 0 && has_small_sources(x->inputs[i], size, budget);
+    return has;
+}
+
 /* Finds what a product's kernel may compute after it and before it. */
 static void find_role(struct value *v) {
     if (v->op == EXPR_REDUCE && v->inputs[0]->user_count == 1) mark_in_norm(v->inputs[0]);
     v->is_in_norm = v->op == EXPR_REDUCE;
+    v->reads_little =
+        v->op == EXPR_REDUCE && has_small_sources(v->inputs[0], v->nominal_size, &(int){16});
     for (int i = 0; keeps_places(v) && !v->is_partial && i < v->input_count; i++) {
         const struct value *x = v->inputs[i];
         v->is_in_norm |= x->is_in_norm;
@@ -661,6 +759,33 @@ static struct value *without_copy(struct value *v) {
     return x;
 }
 
+/* Moves to the end the small values from which nothing large follows, such as a mean loss. They
+ * then no longer come between two kernels that could be one. */
+static void put_small_values_last(struct schedule *s) {
+    enum { SMALL_SHARE = 64 };
+    size_t count = s->values.count;
+    struct value **before = memory_clone(s->values.at, count * sizeof *before);
+    bool *stays = NEW_ARRAY(bool, count);
+    double largest = 0;
+    for (size_t n = 0; n < count; n++)
+        largest = fmax(largest, before[n]->nominal_size);
+    for (size_t n = count; n--;) {
+        const struct value *v = before[n];
+        stays[n] |=
+            v->op == EXPR_CALL || v->op == EXPR_RESULT || v->nominal_size * SMALL_SHARE > largest;
+        for (int i = 0; i < v->input_count; i++)
+            stays[n] |= v->inputs[i] && v->inputs[i]->nominal_size * SMALL_SHARE > largest;
+        for (int i = 0; stays[n] && i < v->input_count; i++)
+            if (v->inputs[i]) stays[v->inputs[i]->number] = true;
+    }
+    s->values.count = 0;
+    for (int turn = 0; turn < 2; turn++)
+        for (size_t n = 0; n < count; n++)
+            if (stays[n] == !turn) append(s, before[n]);
+    free(stays);
+    free(before);
+}
+
 void values_rewrite(struct schedule *s) {
     __auto_type before = s->values;
     s->values = (__typeof__(before)){0};
@@ -669,6 +794,7 @@ void values_rewrite(struct schedule *s) {
         append(s, *v);
     }
     VEC_FREE(&before);
+    if (s->compiler->is_on_cpus && s->values.count) put_small_values_last(s);
     VEC_EACH(v, &s->results)
         *v = without_copy(*v);
 }

@@ -207,9 +207,11 @@ BUILDER(build_stencils) {
 
 static int stencils(void) {
     struct trial t = trial_start();
+    bool is_on_cpus = !tsr_gpu(t.rt); /* where the steps share a kernel, and a wide halo */
     trial_run(&t, build_stencils);
-    REQUIRE_TEXT(&t, "halo: 5760 bytes of f64[120, 120] \"dp,*\" at trial.py:1");
-    REQUIRE_TEXT(&t, "trial: 4 kernels");
+    REQUIRE_TEXT(&t, is_on_cpus ? "halo: 16.9 KiB of f64[120, 120] \"dp,*\" at trial.py:1"
+                                : "halo: 5760 bytes of f64[120, 120] \"dp,*\" at trial.py:1");
+    REQUIRE_TEXT(&t, is_on_cpus ? "trial: 2 kernels" : "trial: 4 kernels");
     return trial_finish(&t);
 }
 
@@ -434,6 +436,94 @@ static int kernels(void) {
     return trial_finish(&t);
 }
 
+/* Each step adds to the middle of one field, from its neighbours in the other. */
+BUILDER(build_waves) {
+    expr fields[2];
+    for (int n = 0; n < 2; n++)
+        fields[n] = trial_input(t, TSR_F32, TSR_SHAPE(301, 333), NULL, NULL);
+    for (int step = 0; step < 6; step++) {
+        int axis = step / 2 % 2;
+        expr u = fields[step % 2], v = fields[!(step % 2)];
+        int64_t inner = u->shape.at[axis] - 2;
+        struct index_map map = index_map_identity(2);
+        map.at[axis].offset = 1;
+        expr change = SUB(expr_slice(b, v, axis, 2, inner, 1), expr_slice(b, v, axis, 0, inner, 1));
+        fields[step % 2] =
+            expr_update(b, u, ADD(expr_slice(b, u, axis, 1, inner, 1), change), &map);
+    }
+    trial_result(t, fields[0]);
+    trial_result(t, fields[1]);
+}
+
+/* The loss comes first, and its weight needs a kernel before the gradient's. */
+BUILDER(build_cross_entropy) {
+    struct expr_tape tape = {0};
+    expr x = trial_input(t, TSR_F32, TSR_SHAPE(70, 16), NULL, NULL), gradient;
+    expr w = expr_variable(b, trial_input(t, TSR_F32, TSR_SHAPE(16, 5001), NULL, NULL), &tape);
+    expr targets = trial_numbers(t, TSR_I64, TSR_SHAPE(70, 1), NULL, 0, 5000);
+    expr logits = expr_contract(b, x, "mk", w, "kn", "mn");
+    logits = SUB(logits, along_rows(b, expr_mark(b, logits, MARK_STOP_GRADIENT), FN_MAXIMUM));
+    expr picked = EXPR_WHERE(EXPR2(EQUAL, targets, expr_iota(b, 5001)), logits, REAL(0));
+    expr losses =
+        SUB(EXPR1(LOG, along_rows(b, EXPR1(EXP, logits), FN_ADD)), along_rows(b, picked, FN_ADD));
+    expr count = expr_reduce(
+        b, expr_convert(b, EXPR2(LESS, targets, expr_integer(b, 4000)), TSR_F32), FN_ADD, 3);
+    expr loss = EXPR2(DIVIDE, expr_reduce(b, losses, FN_ADD, 3), count);
+    expr_gradients(b, &loss, (expr[]){expr_full(b, 1, TSR_F32, loss->shape)}, 1, &w, 1, &gradient);
+    expr_tape_close(&tape);
+    trial_result(t, loss);
+    trial_result(t, gradient);
+}
+
+/* A norm, two products of one row with their activation, and a third with a residual. */
+BUILDER(build_decoding) {
+    expr h = trial_input(t, TSR_F32, TSR_SHAPE(1, 1, 200), NULL, NULL), y[2];
+    for (int n = 0; n < 2; n++)
+        y[n] = linear(b, norm(b, h), trial_input(t, TSR_F32, TSR_SHAPE(200, 300), NULL, NULL));
+    trial_result(t, ADD(h, linear(b, MUL(EXPR1(TANH, y[0]), y[1]),
+                                  trial_input(t, TSR_F32, TSR_SHAPE(300, 200), NULL, NULL))));
+}
+
+/* Rows of one tile or of several are scanned, and then reduced twice in turn. */
+BUILDER(build_scanned_rows) {
+    expr sums = expr_scan(b, trial_input(t, TSR_F32, shape, NULL, NULL), FN_ADD, 1);
+    trial_result(t, along_rows(b, SUB(sums, along_rows(b, sums, FN_MAXIMUM)), FN_ADD));
+}
+
+BUILDER(build_deep_products) {
+    for (int64_t side = 9; side < 100; side *= 8) {
+        expr z = trial_input(t, TSR_F32, TSR_SHAPE(9001, side), NULL, NULL);
+        trial_result(t, expr_contract(b, z, "km", z, "kn", "mn"));
+    }
+}
+
+BUILDER(build_distances) {
+    expr apart = SUB(trial_input(t, TSR_F32, TSR_SHAPE(500, 1, 11), NULL, NULL),
+                     trial_input(t, TSR_F32, TSR_SHAPE(20, 11), NULL, NULL));
+    trial_result(t, along_rows(b, expr_reduce(b, MUL(apart, apart), FN_ADD, 4), FN_MINIMUM));
+}
+
+static int cpu_kernels(void) {
+    struct trial t = trial_start();
+    trial_run(&t, build_waves);
+    REQUIRE_TEXT(&t, "trial: 1 kernel,");
+    trial_run(&t, build_distances);
+    REQUIRE_TEXT(&t, "trial: 1 kernel,");
+    for (shape = TSR_SHAPE(37, 100); shape.at[1] < 10000; shape.at[1] *= 45) {
+        trial_run(&t, build_scanned_rows);
+        REQUIRE_TEXT(&t, "trial: 1 kernel,");
+    }
+    trial_run(&t, build_deep_products);
+    REQUIRE_TEXT(&t, "contract -> f32[4, 72, 72]");
+    t.tolerance = 1e-4;
+    trial_run(&t, build_decoding);
+    REQUIRE_TEXT(&t, "trial: 2 kernels,");
+    trial_run(&t, build_cross_entropy);
+    REQUIRE_TEXT(&t, "f32[70, 5001] in place");
+    REQUIRE_TEXT(&t, "trial: 5 kernels,");
+    return trial_finish(&t);
+}
+
 /* On GPUs it is one generated kernel. Its size keeps it from the tests on CPUs. */
 BUILDER(build_epilogue) {
     expr x = trial_input(t, TSR_BF16, TSR_SHAPE(2, 1000, 264), NULL, NULL);
@@ -475,7 +565,7 @@ static void programs_are_fused_and_right(void **state) {
     check_scenario(0, "kernels");
     check_scenario(2, "stencils");
     check_scenario(3, "move");
-    if (!strcmp(gpu_setting, "TSR_GPU=on")) check_scenario(0, "epilogue");
+    check_scenario(0, strcmp(gpu_setting, "TSR_GPU=on") ? "cpu_kernels" : "epilogue");
 }
 
 /* TSR_DUMP prints each kernel of Tile IR when it is first seen. */
@@ -600,9 +690,9 @@ static void dumps_verify(void **state) {
 
 int main(int argc, char **argv) {
     static const struct scenario scenarios[] = {
-        SCENARIO(train),   SCENARIO(stencils),  SCENARIO(move),
-        SCENARIO(kernels), SCENARIO(lengths),   SCENARIO(epilogue),
-        SCENARIO(calls),   SCENARIO(bad_index), {NULL, NULL}};
+        SCENARIO(train),       SCENARIO(stencils), SCENARIO(move),  SCENARIO(kernels),
+        SCENARIO(lengths),     SCENARIO(epilogue), SCENARIO(calls), SCENARIO(bad_index),
+        SCENARIO(cpu_kernels), {NULL, NULL}};
     const struct CMUnitTest running[] = {cmocka_unit_test(programs_are_fused_and_right),
                                          cmocka_unit_test(a_third_length_compiles_nothing),
                                          cmocka_unit_test(calls_run_and_indices_are_checked),

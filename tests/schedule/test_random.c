@@ -8,6 +8,7 @@
 #include <stdio.h>
 
 enum { MOST_NODES = 16, MOST_ELEMENTS = 150000, MOST_WORK = 3000000 };
+enum { FIRST_SPECIAL_SEED = 1000000 }; /* from here on, they give time steps and layers in turn */
 
 struct generator {
     struct trial *t;
@@ -297,6 +298,73 @@ static expr complex_product(struct generator *g, struct expr_builder *b, expr x)
     return bounded(b, expr_imag_part(b, z));
 }
 
+/* ---- Graphs that random operations seldom make ---- */
+
+/* x at a random place near the middle, in a box that is `margins` smaller. */
+static expr neighbor(struct generator *g, expr x, const tsr_coords *margins,
+                     struct index_map *map) {
+    tsr_coords shape = x->shape;
+    *map = index_map_identity(shape.count);
+    for (int d = 0; d < shape.count; d++)
+        shape.at[d] -= margins->at[d], map->at[d].offset = BELOW(margins->at[d] + 1);
+    return expr_view(g->b, x, shape, map);
+}
+
+/* Time steps of up to three fields, each assigned from the neighbours of any. */
+static void build_time_steps(struct generator *g, struct expr_builder *b) {
+    const tsr_coords shapes[] = {TSR_SHAPE(70001),       TSR_SHAPE(257, 300),
+                                 TSR_SHAPE(70, 1100),    TSR_SHAPE(1500, 45),
+                                 TSR_SHAPE(3, 130, 200), TSR_SHAPE(150, 1, 2, 260)};
+    tsr_coords shape = ANY(shapes), margins = {.count = shape.count};
+    tsr_dtype dtype = any_type(g);
+    g->count = 1 + (int)BELOW(3);
+    for (int n = 0; n < g->count; n++)
+        g->nodes[n] = n && !ONE_IN(4)
+                          ? trial_numbers(g->t, dtype, shape, g->nodes[0]->sharding, -3, 3)
+                          : input(g, dtype, shape, -3, 3);
+    for (int64_t steps = 4 + BELOW(4); steps--;) {
+        for (int d = 0; d < shape.count; d++)
+            margins.at[d] = shape.at[d] > 3 ? BELOW(5) : 0;
+        struct index_map map, other;
+        expr *field = &g->nodes[BELOW(g->count)], x = neighbor(g, *field, &margins, &map);
+        for (int64_t terms = 1 + BELOW(3); terms--;)
+            x = EXPR2(SUBTRACT, x, neighbor(g, g->nodes[BELOW(g->count)], &margins, &other));
+        if (ONE_IN(4)) x = elementwise(g, b, x);
+        x = EXPR1(ABS, EXPR2(MINIMUM, x, expr_integer(b, 5)));
+        *field = expr_update(b, ONE_IN(6) ? expr_full(b, 1, dtype, shape) : *field, x, &map);
+        if (ONE_IN(8)) trial_result(g->t, ONE_IN(2) ? *field : x);
+        if (ONE_IN(8)) trial_result(g->t, reduce(g, b, *field));
+    }
+    for (int n = 0; n < g->count; n++)
+        trial_result(g->t, g->nodes[n]);
+}
+
+/* Products of a few rows, or of many, with reductions of those rows before them. */
+static void build_layers(struct generator *g, struct expr_builder *b) {
+    static const int64_t rows[] = {1, 1, 2, 7, 9, 140}, widths[] = {17, 64, 150, 300};
+    static const tsr_dtype types[] = {TSR_F32, TSR_F32, TSR_BF16, TSR_F64};
+    tsr_dtype dtype = ANY(types);
+    int64_t count = ANY(rows);
+    expr x = g->nodes[g->count++] = input(g, dtype, TSR_SHAPE(count, ANY(widths)), -3, 3);
+    for (int64_t layers = 1 + BELOW(3); layers--; g->nodes[g->count++] = x) {
+        int64_t depth = x->shape.at[1], width = ANY(widths);
+        if (!ONE_IN(3)) x = EXPR2(SUBTRACT, x, expr_expand(b, expr_reduce(b, x, FN_MAXIMUM, 2), 2));
+        expr y = NULL;
+        for (int64_t others = BELOW(4); !y || others--;) {
+            bool is_turned = ONE_IN(2);
+            expr w = input(g, dtype, is_turned ? TSR_SHAPE(width, depth) : TSR_SHAPE(depth, width),
+                           -1, 1);
+            expr z = expr_contract(b, x, "mk", w, is_turned ? "nk" : "kn", "mn");
+            if (ONE_IN(8)) trial_result(g->t, z);
+            y = y ? EXPR2(MAXIMUM, y, z) : z;
+        }
+        x = bounded(b, ONE_IN(2) ? elementwise(g, b, y) : y);
+    }
+    trial_result(g->t, x);
+}
+
+/* ---- Seeds ---- */
+
 static void build_graph(struct trial *t, struct expr_builder *b) {
     static expr (*const operations[])(struct generator *, struct expr_builder *, expr) = {
         elementwise, elementwise, elementwise, slice,   transpose, stencil,        reshape,
@@ -313,6 +381,10 @@ static void build_graph(struct trial *t, struct expr_builder *b) {
     struct generator generator = {t, .b = b}, *g = &generator;
     for (size_t m = 0; m < COUNT_OF(g->meshes); m++)
         g->meshes[m] = m && !g->meshes[0] ? NULL : ANY(meshes);
+    if (t->number >= FIRST_SPECIAL_SEED) {
+        (t->number % 2 ? build_layers : build_time_steps)(g, b);
+        return;
+    }
     tsr_dtype dtype = any_type(g);
     g->nodes[g->count++] = input(g, dtype, any_shape(g), -3, 3);
     for (int64_t count = 2 + BELOW(7); g->count < count; g->count++) {
@@ -353,10 +425,18 @@ static void graphs_match_the_evaluator(void **state) {
         check_job((struct job){ranks[r], .argv = ARGS(test_program_path(), "0", seed_count)});
 }
 
+static void time_steps_and_layers_match_it(void **state) {
+    (void)state;
+    check_job((struct job){0, .argv = ARGS(test_program_path(), "1000000", "8")});
+    check_job((struct job){3, .argv = ARGS(test_program_path(), "1000008", "6")});
+}
+
 /* A dry run compiles no code, so it can check many more kernels and launches. */
 static void launches_are_accepted(void **state) {
     (void)state;
     check_job((struct job){3, ARGS("--dry-run"), .argv = ARGS(test_program_path(), "1000", "200")});
+    check_job(
+        (struct job){3, ARGS("--dry-run"), .argv = ARGS(test_program_path(), "1000100", "100")});
     gpu_setting = "TSR_GPU";
     check_job((struct job){3, ARGS("--dry-run", "--machine", "nvl72"),
                            .argv = ARGS(test_program_path(), "2000", "200")});
@@ -370,6 +450,7 @@ int main(int argc, char **argv) {
         gpu_setting = "TSR_GPU=on", seed_count = "60";
     }
     const struct CMUnitTest tests[] = {cmocka_unit_test(graphs_match_the_evaluator),
+                                       cmocka_unit_test(time_steps_and_layers_match_it),
                                        cmocka_unit_test(launches_are_accepted)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -439,13 +439,32 @@ static bool any_overlaps(const box_list *boxes, const struct box *other) {
     return false;
 }
 
+/* Whether a box and a rank's many tiles lie across each other, as a row and columns do. */
+static bool crosses_tiles(const struct distribution *written, const struct box *box) {
+    if (distribution_tile_count(written) / CROSSING_FROM < written->rank_count) return false;
+    struct tile_walk walk = distribution_walk(written, box);
+    return tile_walk_next(&walk) && box_lies_across(&walk.box, box) &&
+           box_lies_across(box, &walk.box);
+}
+
+static void list_tile_owners(const struct distribution *written, const struct box *box, int rank,
+                             rank_box_list *sources) {
+    for (struct tile_walk walk = distribution_walk(written, box); tile_walk_next(&walk);) {
+        int owner = distribution_owner(written, walk.tile);
+        if (owner != rank) VEC_PUSH(sources, (struct rank_box){walk.part, owner});
+    }
+}
+
 static void list_owners(const struct distribution *written, const box_list *boxes, int rank,
                         rank_box_list *sources) {
     VEC_EACH(box, boxes) {
-        for (struct tile_walk walk = distribution_walk(written, box); tile_walk_next(&walk);) {
-            int owner = distribution_owner(written, walk.tile);
-            if (owner != rank) VEC_PUSH(sources, (struct rank_box){walk.part, owner});
+        if (!crosses_tiles(written, box)) {
+            list_tile_owners(written, box, rank, sources);
+            continue;
         }
+        struct distribution joined = distribution_coalesce(written);
+        list_tile_owners(&joined, box, rank, sources);
+        distribution_release(&joined);
     }
 }
 
@@ -509,8 +528,11 @@ void directory_owned(struct directory *directory, const struct box *bounds, int 
         if (layer->kind != LAYER_WRITTEN || !box_overlaps(&layer->distribution.bounds, bounds))
             continue;
         distribution_tiles(&layer->distribution, rank, &tiles);
-        VEC_EACH(tile, &tiles)
-            VEC_PUSH(owned, distribution_tile(&layer->distribution, *tile));
+        VEC_EACH(tile, &tiles) {
+            struct box box = distribution_tile(&layer->distribution, *tile);
+            if (!owned->count || !box_absorb(&owned->at[owned->count - 1], &box))
+                VEC_PUSH(owned, box);
+        }
     }
     VEC_FREE(&tiles);
 

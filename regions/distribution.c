@@ -118,6 +118,24 @@ void distribution_tiles(const struct distribution *distribution, int rank, int_l
     index_list_normalise(tiles);
 }
 
+/* The dimension along which the holes are shortest for the box's size. A cut across it divides
+ * them, where one across long holes would leave them all on both sides. */
+static int dimension_to_halve(const struct box *box, const struct box *holes, size_t count) {
+    int best = 0;
+    double least = 0;
+    EACH_DIM(d) {
+        double share = 0;
+        for (size_t h = 0; h < count; h++)
+            share +=
+                (double)(min64(holes[h].hi[d], box->hi[d]) - max64(holes[h].lo[d], box->lo[d]));
+        share /= (double)(box->hi[d] - box->lo[d]);
+        if (box->hi[d] - box->lo[d] < 2 || (least > 0 && share >= least)) continue;
+        best = d;
+        least = share;
+    }
+    return best;
+}
+
 /* Taking n holes out of a box one by one may cost n^2, so a box with many is first halved. */
 void distribution_subtract(const struct distribution *distribution, const struct box *box, int rank,
                            int end, box_list *rest) {
@@ -132,9 +150,7 @@ void distribution_subtract(const struct distribution *distribution, const struct
             holes[count++] = walk.box;
             continue;
         }
-        int dim = 0;
-        EACH_DIM(d)
-            if (box->hi[d] - box->lo[d] > box->hi[dim] - box->lo[dim]) dim = d;
+        int dim = dimension_to_halve(box, holes, count);
         struct box lower = *box;
         struct box upper = *box;
         lower.hi[dim] = upper.lo[dim] = box->lo[dim] + (box->hi[dim] - box->lo[dim]) / 2;

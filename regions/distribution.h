@@ -16,7 +16,8 @@ struct point_map {
     int repeats;       /* the most points of any tile that is not empty */
     bool owners_only;  /* only each tile's first point counts */
     char *repeat_axes; /* the names of the mesh axes along which tiles repeat, for mappers */
-    struct distribution *owners; /* the cached result of distribution_owners */
+    struct distribution *owners;    /* the cached result of distribution_owners */
+    struct distribution *coalesced; /* likewise, of distribution_coalesce */
 
     /* A point's tile is its coordinates . stride, unless there is a table. */
     int64_t stride[TSR_MAX_AXES];

@@ -123,7 +123,7 @@ static void join_uneven_parts(rank_box_list *parts) {
     *parts = joined;
 }
 
-struct distribution distribution_coalesce(const struct distribution *distribution) {
+static struct distribution coalesce(const struct distribution *distribution) {
     rank_box_list parts = {0};
     for (int tile = 0; tile < distribution_tile_count(distribution); tile++) {
         struct box box = distribution_tile(distribution, tile);
@@ -140,4 +140,14 @@ struct distribution distribution_coalesce(const struct distribution *distributio
     struct distribution joined = distribution_of_rank_boxes(&parts, distribution->rank_count);
     VEC_FREE(&parts);
     return joined;
+}
+
+struct distribution distribution_coalesce(const struct distribution *distribution) {
+    struct point_map *point_map = distribution->point_map;
+    if (!point_map) return distribution_retain(distribution);
+    if (!point_map->coalesced) {
+        struct distribution joined = coalesce(distribution);
+        point_map->coalesced = memory_clone(&joined, sizeof joined);
+    }
+    return distribution_retain(point_map->coalesced);
 }

@@ -10,7 +10,7 @@ struct distribution distribution_of_box(const struct box *box, int rank, int ran
 static struct distribution make(const struct point_map *model) {
     struct point_map *point_map = memory_clone(model, sizeof *model);
     point_map->references = 1;
-    point_map->owners = NULL;
+    point_map->owners = point_map->coalesced = NULL;
     point_map->tiling = tiling_retain(&model->tiling);
     point_map->repeat_axes = memory_string(model->repeat_axes ? model->repeat_axes : "");
     placement_retain(point_map->placement);
@@ -160,6 +160,8 @@ void distribution_release(struct distribution *distribution) {
     }
     if (point_map->owners) distribution_release(point_map->owners);
     free(point_map->owners);
+    if (point_map->coalesced) distribution_release(point_map->coalesced);
+    free(point_map->coalesced);
     tiling_release(&point_map->tiling);
     placement_release(point_map->placement);
     free(point_map->repeat_axes);

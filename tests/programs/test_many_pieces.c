@@ -289,7 +289,16 @@ static box_list jagged(const struct world *world, int dim) {
     return boxes;
 }
 
-static int uneven_rows_and_columns(box_list (*make)(const struct world *world, int dim)) {
+/* Rows of any length, and whole columns. */
+static box_list comb(const struct world *world, int dim) {
+    box_list boxes = slices(world, dim, world->frame.box.hi[dim]);
+    VEC_EACH(box, &boxes)
+        if (!dim) box->hi[1] = draw(1, box->hi[1]);
+    return boxes;
+}
+
+static int uneven_rows_and_columns(box_list (*make)(const struct world *world, int dim),
+                                   struct expense budget) {
     struct world world;
     world_open(&world, 2, 512);
     struct pieces cuts[2][2];
@@ -299,15 +308,21 @@ static int uneven_rows_and_columns(box_list (*make)(const struct world *world, i
         launch(&world, &cuts[step % 2][step / 2 % 2], &cuts[!(step % 2)][!(step / 2 % 2)]);
     for (int c = 0; c < 4; c++)
         pieces_free(&cuts[c / 2][c % 2]);
-    return world_close(&world, (struct expense){7000, 14, 320, 0.1});
+    return world_close(&world, budget);
 }
 
 static int triangle_by_rows_and_columns(void) {
-    return uneven_rows_and_columns(triangle);
+    return uneven_rows_and_columns(triangle, (struct expense){7000, 14, 320, 0.1});
+}
+
+/* On several ranks its instances may not settle within so few launches, so none need be replayed.
+ */
+static int random_rows_and_columns(void) {
+    return uneven_rows_and_columns(comb, (struct expense){3000, 10, 200, 0});
 }
 
 static int jagged_rows_and_columns(void) {
-    return uneven_rows_and_columns(jagged);
+    return uneven_rows_and_columns(jagged, (struct expense){7000, 14, 320, 0.1});
 }
 
 /* Single tasks come one at a time, so nothing says that the other columns will follow. */
@@ -504,17 +519,13 @@ static void test_large_plans_are_kept_only_for_a_loop(void **state) {
     assert_int_equal(tsr_finalize(rt), TSR_OK);
 }
 
-static const struct scenario scenarios[] = {SCENARIO(rows_and_columns),
-                                            SCENARIO(all_read_all),
-                                            SCENARIO(uneven_stencil),
-                                            SCENARIO(many_stretches),
-                                            SCENARIO(changing_partitions),
-                                            SCENARIO(triangle_by_rows_and_columns),
-                                            SCENARIO(jagged_rows_and_columns),
-                                            SCENARIO(columns_one_by_one),
-                                            SCENARIO(scattered_rows),
-                                            SCENARIO(very_many_stretches),
-                                            {0}};
+static const struct scenario scenarios[] = {
+    SCENARIO(rows_and_columns),        SCENARIO(all_read_all),
+    SCENARIO(uneven_stencil),          SCENARIO(many_stretches),
+    SCENARIO(changing_partitions),     SCENARIO(triangle_by_rows_and_columns),
+    SCENARIO(jagged_rows_and_columns), SCENARIO(random_rows_and_columns),
+    SCENARIO(columns_one_by_one),      SCENARIO(scattered_rows),
+    SCENARIO(very_many_stretches),     {0}};
 
 static void run_on_one_rank_and_three(const char *scenario, const char *dims) {
     for (int ranks = 1; ranks <= 3; ranks += 2) {
@@ -530,6 +541,7 @@ static void test_columns_after_rows(void **state) {
     run_on_one_rank_and_three("rows_and_columns", "DIMS=2");
     run_on_one_rank_and_three("triangle_by_rows_and_columns", "DIMS=2");
     run_on_one_rank_and_three("jagged_rows_and_columns", "DIMS=2");
+    run_on_one_rank_and_three("random_rows_and_columns", "DIMS=2");
     run_on_one_rank_and_three("columns_one_by_one", "DIMS=2");
 }
 

@@ -59,11 +59,16 @@ static inline unsigned holds_that_forbid(bool writes) {
     return writes ? HOLDS_OF_ANY_KIND : HOLD_EXCLUSIVE_LEASE;
 }
 
+/* Periodic halos are copied to the margins of a field's store, or to its wrapped store. Each bit
+ * says that all such copies there have been made since the field was last written. */
+enum fresh { FRESH_MARGINS = 1, FRESH_WRAPPED = 2 };
+
 struct field {
     struct data *data;
     struct field_info *info;
     struct store *store;
     struct store *wrapped;     /* see field_wrapped_store; NULL until then */
+    struct box wrapped_period; /* the subregion whose copies that has, under FRESH_WRAPPED */
     struct reduction *spare;   /* the last one, emptied, for a loop to reuse */
     struct table *values;      /* the large elements that it has been filled with; or NULL */
     size_t fills_until_sweep;  /* of those */
@@ -82,7 +87,7 @@ struct field {
         uint8_t holds; /* a mask */
         bool on_gpu;   /* its last writer can run on every GPU, so the data is probably there */
         bool is_zero;  /* each of several ranks has filled it with zeros, and none has written */
-        bool unused;   /* in place of padding */
+        uint8_t fresh; /* a mask; private to the rank */
     } state;
 };
 
@@ -97,6 +102,7 @@ static inline bool field_is_resolved(const struct field *field) {
 static inline void field_note_local_write(struct field *field, bool on_gpu) {
     field->state.on_gpu = on_gpu;
     field->state.is_zero = false;
+    field->state.fresh = 0;
 }
 
 /* Who asks for data. */

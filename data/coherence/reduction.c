@@ -137,10 +137,12 @@ static void add_up_across_ranks(struct field *field, struct reduction *reduction
 
 static void add_up(struct field *field, struct reduction *reduction,
                    const struct distribution *wanted, const struct purpose *purpose) {
-    if (field->data->rank_count > 1)
+    if (field->data->rank_count > 1) {
         add_up_across_ranks(field, reduction, wanted, purpose);
-    else
-        fold_buffers(field->store, reduction, 0);
+        return;
+    }
+    fold_buffers(field->store, reduction, 0);
+    field_note_local_write(field, field->state.on_gpu);
 }
 
 struct reduction *field_begin_sum(struct field *field, const struct distribution *distribution,

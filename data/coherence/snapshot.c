@@ -11,6 +11,7 @@ __attribute__((unused)) static const struct field FIELD_MEMBERS = {
     NULL, /* info: a replay renews it in its nodes */
     NULL, /* store: see data/instances/recording.c */
     NULL, /* wrapped: likewise */
+    {},   /* wrapped_period: a recorded call does not rely on it, and clears FRESH_WRAPPED */
     NULL, /* spare: in the snapshot */
     NULL, /* values: only fills change it, and they are not replayed */
     0,    /* fills_until_sweep: likewise */

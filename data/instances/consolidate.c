@@ -7,6 +7,9 @@
 
 enum { MANY_INSTANCES = 256, LEAST_MOVED_EARLY = 64 << 10 /* bytes */ };
 
+/* A task on a larger instance takes much longer than the analysis of the copies to it. */
+enum { SMALL_INSTANCE = 64 << 10 };
+
 static void take_over(struct instance *successor, struct instance *old) {
     source_list parts = {0};
     instance_written_parts(old, &parts);
@@ -37,6 +40,20 @@ static bool is_needed(struct instance *instance) {
     return parts->count;
 }
 
+/* Periodic margins may hold nothing at present, but their pieces will need them again. */
+static void include_margins(const struct store *store, const source_list *parts, struct box *hull) {
+    const struct box *region = &store->info->frame.box;
+    struct box wide = *hull;
+    VEC_EACH(part, parts) {
+        const struct box *box = &part->instance->box;
+        EACH_DIM(d) {
+            if (hull->lo[d] <= region->lo[d]) wide.lo[d] = min64(wide.lo[d], box->lo[d]);
+            if (hull->hi[d] >= region->hi[d]) wide.hi[d] = max64(wide.hi[d], box->hi[d]);
+        }
+    }
+    *hull = wide;
+}
+
 /* Gives a store one instance for all its data in a place, if that data nearly fills its bounds, and
  * it has been copied twice over or its instances' records outweigh it. Pieces then move
  * within that instance for nothing. Instances that cross cost the square of their number in copies,
@@ -52,6 +69,7 @@ static void merge_if_dense(struct store *store, enum place place, bool is_crosse
         hull = box_empty(&hull) ? part->box : box_hull(&hull, &part->box);
         bytes += store_bytes(store, &part->box);
     }
+    if (place == PLACE_HOST && !box_empty(&hull)) include_margins(store, parts, &hull);
     double merged = store_bytes(store, &hull);
     double records = (double)store->reclaim.count * INSTANCE_OVERHEAD;
     bool has_many = store->reclaim.count >= MANY_INSTANCES && records >= merged;
@@ -101,10 +119,21 @@ static bool has_crossed_too_often(const struct store *store, enum place place) {
     return store->reclaim.crossed[place] > store_weight(store);
 }
 
+/* Single tasks on pieces with halos each bind their own piece. Until those have one instance, every
+ * task needs copies from its neighbours. */
+static bool has_shared_too_often(const struct store *store) {
+    return store->directory && store->reclaim.shared > 2 * store_weight(store);
+}
+
 void store_note_copy_between(const struct instance *to, const struct instance *from) {
-    if (!box_lies_across(&to->box, &from->box) || !box_lies_across(&from->box, &to->box)) return;
-    to->store->reclaim.crossed[to->place] += INSTANCE_OVERHEAD;
-    if (has_crossed_too_often(to->store, to->place)) store_consolidate_later(to->store);
+    struct store *store = to->store;
+    if (box_lies_across(&to->box, &from->box) && box_lies_across(&from->box, &to->box))
+        store->reclaim.crossed[to->place] += INSTANCE_OVERHEAD;
+    else if (to->place == PLACE_HOST && to->had_task && from->had_task &&
+             to->reclaim.bytes < SMALL_INSTANCE)
+        store->reclaim.shared += INSTANCE_OVERHEAD;
+    if (has_crossed_too_often(store, to->place) || has_shared_too_often(store))
+        store_consolidate_later(store);
 }
 
 /* Data that is being filled or discarded would soon leave holes in a merged instance. */
@@ -114,6 +143,11 @@ static void sweep(struct store *store, enum place place) {
     if (has_crossed_too_often(store, place)) {
         reclaim->crossed[place] = 0;
         merge_if_dense(store, place, true);
+    }
+    if (place == PLACE_HOST && has_shared_too_often(store)) {
+        reclaim->copied += (double)reclaim->shared;
+        reclaim->shared = 0;
+        merge_if_dense(store, place, false);
     }
     if (!store_sweep(store, place)) return;
     if (reclaim->filled_in <= reclaim->swept_in) merge_if_dense(store, place, false);

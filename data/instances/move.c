@@ -294,3 +294,13 @@ void spans_move(const struct span *to, const struct span *from, size_t count, ts
     spans_use(to, count, true);
     memory_submit(to->store->memory, NULL);
 }
+
+void spans_copy_now(const struct span *to, const struct span *from, size_t count) {
+    struct move_node self = {.node.kind = NODE_INLINE, .memory = to->store->memory};
+    struct error error;
+    for (size_t i = 0; i < count; i++) {
+        if (copy(&self, &(struct pair){to[i], from[i]}, &host_queue, &error))
+            graph_fail(self.memory->graph, &error);
+        if (self.memory->poisons) poison_move(self.memory, &to[i], &from[i], 0);
+    }
+}

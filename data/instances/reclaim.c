@@ -136,7 +136,7 @@ static bool lies_within_copies(struct instance *instance) {
     return false;
 }
 
-/* Periodic margins are not needed, since each launch fills them again. */
+/* Periodic margins are not needed, since a launch fills those that it lacks. */
 static void list_needed(struct instance *instance, source_list *parts) {
     (may_rely_on_others(instance) ? instance_sole_parts : instance_written_parts)(instance, parts);
     if (!instance->store->directory) return;

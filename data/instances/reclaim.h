@@ -65,6 +65,7 @@ struct store_reclaim {
     /* By place: the weight of copies between instances that lie across each other, as rows and
      * columns do, since they last led to an attempt to merge. */
     int64_t crossed[2];
+    int64_t shared;       /* likewise, of other copies between tasks' small instances on the host */
     uint64_t made;        /* instances, ever */
     uint64_t filled_in;   /* the last call to fill or discard any of it */
     uint64_t swept_in;    /* the last call to end with a sweep */

@@ -120,6 +120,10 @@ void store_fold_away(struct store *store, const struct box *box, const struct bo
  * place. A pair has one shape, or has index lists with runs of the same lengths. */
 void spans_move(const struct span *to, const struct span *from, size_t count, tsr_op op);
 
+/* Copies between such pairs on the host, with no node. The caller has seen that every node has
+ * ended, and notes the writes. */
+void spans_copy_now(const struct span *to, const struct span *from, size_t count);
+
 /* Submits a node that turns each -0 of a plain span, which has been written, into +0. */
 static inline void span_add_to_zero(const struct span *span) {
     spans_move(span, span, 1, OP_ADD_TO_ZERO);

@@ -94,6 +94,26 @@ struct root {
     struct tiling last_list;
 };
 
+/* What runtime/launch/margins.c keeps of a periodic piece that single tasks have used. */
+struct margin_copy {
+    struct box to;
+    struct box from;
+    bool is_internal; /* it reads the instance that it writes, after the copies before it */
+};
+typedef VEC(struct margin_copy) margin_copy_list;
+
+struct piece_margins {
+    struct box view;
+    VEC(struct distribution) sources; /* boxes of the region that the view shows, on rank 0 */
+    margin_copy_list copies;
+    /* For each field: the state of its store after the copies were last made with no node. */
+    struct margins_filled {
+        uint64_t version;
+        validity_key key;
+        struct span *spans; /* those written, and then those read; or NULL */
+    } filled[];
+};
+
 enum region_kind { REGION_WHOLE, REGION_PART, REGION_PIECE, REGION_CHOICE /* of fields */ };
 
 struct tsr_region {
@@ -113,12 +133,13 @@ struct tsr_region {
     struct distribution distribution;
     struct box box;
     int piece;
-    struct lookup **lookups; /* for each field: where single tasks last found it; or NULL */
-    struct sets *packing;    /* made if it is dense and is used packed */
-    struct digest entry;     /* in its parent's table, or the runtime's */
-    uint64_t identity;       /* unlike the key, no other region has it; the same on every rank */
-    tsr_region *parent;      /* of a subregion */
-    uint64_t references;     /* times it was asked for, minus times it was destroyed */
+    struct lookup **lookups;       /* for each field: where single tasks last found it; or NULL */
+    struct piece_margins *margins; /* or NULL */
+    struct sets *packing;          /* made if it is dense and is used packed */
+    struct digest entry;           /* in its parent's table, or the runtime's */
+    uint64_t identity;   /* unlike the key, no other region has it; the same on every rank */
+    tsr_region *parent;  /* of a subregion */
+    uint64_t references; /* times it was asked for, minus times it was destroyed */
     uint64_t parts_made;
     struct table parts; /* subregions and choices */
     struct table partitions;

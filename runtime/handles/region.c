@@ -83,6 +83,15 @@ tsr_region *region_choice(tsr_region *region, const char *names, struct error *e
     return choice;
 }
 
+static void piece_margins_free(struct piece_margins *margins, int field_count) {
+    if (!margins) return;
+    for (int f = 0; f < field_count; f++)
+        free(margins->filled[f].spans);
+    VEC_FREE(&margins->sources);
+    VEC_FREE(&margins->copies);
+    free(margins);
+}
+
 void region_drop(void *site, void *object) {
     tsr_region *region = object;
     /* Drop the ghost copies first, so that destroying the partitions writes nothing back. */
@@ -98,6 +107,7 @@ void region_drop(void *site, void *object) {
         root_pool_give(region->handle.rt, region->root);
     } else {
         lookups_free(region->lookups, region->fields->count);
+        piece_margins_free(region->margins, region->fields->count);
     }
     if (region->logged) VEC_PUSH(&region->handle.rt->objects->dropped_parts, region->logged);
     handle_destroy(&region->handle, *(tsr_site *)site);

@@ -18,8 +18,13 @@
  * A reduction goes the other way. Its points fold into their wide blocks in the reduction's
  * buffers. The launch then folds each buffer's margins into the elements that they wrap round to,
  * which leaves an ordinary pending reduction. One that needs no buffer uses the field's own
- * margins, which it first sets to the identity. */
-#include "runtime/launch/launch.h"
+ * margins, which it first sets to the identity.
+ *
+ * A single task's piece is a group by itself. Neighbouring pieces share some of their margins, and
+ * their tasks would form a chain if each wrote those again. So the margins' old values are
+ * forgotten when a single task first needs any after a write, and a task fills only what is
+ * missing. */
+#include "runtime/launch/piece_margins.h"
 
 /* A GPU's points are not batched, but each copy there is a kernel, so they are grouped anyway. */
 enum { GPU_GROUP = 16 };
@@ -34,25 +39,31 @@ struct margins {
         bool on_gpu;
         size_t end; /* of its copies */
     }) groups;
-    VEC(struct margin_copy {
-        struct box to;
-        struct box from;
-        bool is_internal; /* it reads the group's own instance, after the copies before it */
-    }) copies;
+    margin_copy_list copies;
 };
 
-bool partition_has_margins(const tsr_partition *partition) {
-    const struct sets *sets = partition->sets;
+static bool sets_have_margins(const struct sets *sets) {
     return sets && sets->wrapped && !box_empty(&sets->tiling.bounds);
 }
 
+bool partition_has_margins(const tsr_partition *partition) {
+    return sets_have_margins(partition->sets);
+}
+
+static const struct tiling *tiling_of(const struct operand_request *operand) {
+    return &(operand->partition ? operand->partition->sets : operand->region->sets)->tiling;
+}
+
 static const struct box *period_of(const struct operand_request *operand) {
-    return &operand->partition->sets->tiling.bounds;
+    return &tiling_of(operand)->bounds;
+}
+
+static bool is_subregion(const struct box *period, const struct field *field) {
+    return !box_contains(period, &field->info->frame.box);
 }
 
 bool operand_wraps_in_subregion(const struct operand_request *operand) {
-    return operand->has_margins &&
-           !box_contains(period_of(operand), &operand->field->info->frame.box);
+    return operand->has_margins && is_subregion(period_of(operand), operand->field);
 }
 
 bool operand_reads_wrapped_store(const struct operand_request *operand) {
@@ -67,8 +78,7 @@ static bool wraps_at_most_once(const struct tiling *tiling) {
 }
 
 static bool may_have_margins(const struct request *request, const struct operand_request *operand) {
-    if (!operand->partition || !partition_has_margins(operand->partition) || operand->packed)
-        return false;
+    if (!sets_have_margins(operand->sets) || operand->packed) return false;
     /* If one of two accesses to a field writes, only the pieces' runs can show a conflict. */
     for (int o = 0; o < request->operand_count; o++) {
         const struct operand_request *other = &request->operands[o];
@@ -78,7 +88,7 @@ static bool may_have_margins(const struct request *request, const struct operand
     }
     if (!operand->op) return operand->privilege == TSR_PRIVILEGE_READ;
     return !request_reduces_in_order(request) && !request->desc.replicated &&
-           wraps_at_most_once(&operand->partition->sets->tiling);
+           wraps_at_most_once(tiling_of(operand));
 }
 
 /* A field has one wrapped store, which can serve only one subregion at a time. */
@@ -90,15 +100,20 @@ static bool finds_wrapped_store_taken(const struct request *request,
     return false;
 }
 
-void margins_choose(struct request *request) {
+static void choose_operands(struct request *request, bool is_index) {
     request->is_sparse = false;
     for (int o = 0; o < request->operand_count; o++) {
         struct operand_request *operand = &request->operands[o];
-        operand->has_margins = may_have_margins(request, operand);
+        operand->has_margins =
+            !operand->partition != is_index && may_have_margins(request, operand);
         if (finds_wrapped_store_taken(request, operand)) operand->has_margins = false;
         if (operand->has_margins) operand->sets = NULL;
         request->is_sparse |= operand->sets != NULL;
     }
+}
+
+void margins_choose(struct request *request) {
+    choose_operands(request, true);
 }
 
 /* ---- Wrapping a box ---- */
@@ -166,6 +181,14 @@ static struct distribution sources_by_arithmetic(const struct tiling *tiling,
     return sources;
 }
 
+/* Appends the boxes of the region that a wide block shows. */
+static void list_sources(const struct box *wide, const struct box *region, box_list *boxes) {
+    size_t first = boxes->count;
+    if (!box_empty(wide)) cut_at_edges(without_repeats(wide, region), region, boxes);
+    for (; first < boxes->count; first++)
+        boxes->at[first] = wrapped(&boxes->at[first], region);
+}
+
 static struct distribution sources_by_listing(const struct operand_request *operand,
                                               const struct distribution *distribution) {
     const struct placement *placement = distribution->point_map->placement;
@@ -175,11 +198,9 @@ static struct distribution sources_by_listing(const struct operand_request *oper
     for (int point = 0; point < placement->point_count; point++) {
         struct box wide =
             operand_box(operand, distribution, distribution_tile_of_point(distribution, point));
-        if (!box_empty(&wide)) cut_at_edges(without_repeats(&wide, region), region, &boxes);
-        while (ranks.count < boxes.count) {
-            boxes.at[ranks.count] = wrapped(&boxes.at[ranks.count], region);
+        list_sources(&wide, region, &boxes);
+        while (ranks.count < boxes.count)
             VEC_PUSH(&ranks, placement_rank(placement, point));
-        }
     }
     if (boxes.count)
         return distribution_of_boxes(boxes.at, ranks.at, boxes.count, placement->rank_count);
@@ -237,7 +258,7 @@ void margins_require(struct launch *launch, const struct launch_plan *plan) {
 
 /* Extends what has been filled, which spans the region along `d`, to one end of `box`. Each copy
  * repeats as many whole periods as there are, so a halo that wraps n times takes log n copies. */
-static void list_repeats(struct margins *margins, struct box *filled, const struct box *box, int d,
+static void list_repeats(margin_copy_list *copies, struct box *filled, const struct box *box, int d,
                          int64_t period) {
     while (filled->lo[d] > box->lo[d] || filled->hi[d] < box->hi[d]) {
         int64_t shift = (filled->hi[d] - filled->lo[d]) / period * period;
@@ -253,23 +274,23 @@ static void list_repeats(struct margins *margins, struct box *filled, const stru
         copy.from = copy.to;
         copy.from.lo[d] += shift;
         copy.from.hi[d] += shift;
-        VEC_PUSH(&margins->copies, copy);
+        VEC_PUSH(copies, copy);
     }
 }
 
-static void list_copies(struct margins *margins, const struct box *box, bool copies_inside) {
-    const struct box *region = &margins->period;
+static void list_copies(margin_copy_list *copies, const struct box *box, const struct box *region,
+                        bool copies_inside) {
     struct box filled = without_repeats(box, region);
     box_list parts = {0};
     cut_at_edges(filled, region, &parts);
     VEC_EACH(part, &parts) {
         if (copies_inside || !box_contains(region, part))
-            VEC_PUSH(&margins->copies, (struct margin_copy){*part, wrapped(part, region), false});
+            VEC_PUSH(copies, (struct margin_copy){*part, wrapped(part, region), false});
     }
     VEC_FREE(&parts);
     /* The last dimension has the shortest runs, so it goes first, while they are fewest. */
     for (int d = TSR_MAX_DIMS - 1; d >= 0; d--)
-        list_repeats(margins, &filled, box, d, region->hi[d] - region->lo[d]);
+        list_repeats(copies, &filled, box, d, region->hi[d] - region->lo[d]);
 }
 
 static void add_group(struct margins *margins, const struct box *box, bool on_gpu) {
@@ -316,31 +337,34 @@ static void list_groups(const struct request *request, const struct launch_plan 
     for (size_t g = 0; g < count; g++) {
         distribution_unique_part(&all, (int)g, EVERY_RANK, &own);
         VEC_EACH(box, &own)
-            list_copies(margins, box, operand_reads_wrapped_store(&request->operands[o]));
+            list_copies(&margins->copies, box, &margins->period,
+                        operand_reads_wrapped_store(&request->operands[o]));
         margins->groups.at[g].end = margins->copies.count;
     }
     VEC_FREE(&own);
     distribution_release(&all);
 }
 
-static void fill_group(const struct operand_request *operand, const struct margin_group *group,
-                       const struct margin_copy *copies, size_t count) {
-    struct store *own = operand->field->store;
-    struct store *store =
-        operand_reads_wrapped_store(operand) ? field_wrapped_store(operand->field) : own;
+static struct span bind_group(struct field *field, const struct box *period, const struct box *box,
+                              bool prefers_gpu) {
+    struct store *store = is_subregion(period, field) ? field_wrapped_store(field) : field->store;
     memory_unprotect(store->memory);
-    bool on_gpu =
-        group->on_gpu && fits_on_gpu(store_bytes(store, &group->box), 2, store->memory->gpu_budget);
-    enum place place = on_gpu ? PLACE_GPU : PLACE_HOST;
-    struct instance *instance = store_bind(store, &group->box, place).instance;
+    bool on_gpu = prefers_gpu && fits_on_gpu(store_bytes(store, box), 2, store->memory->gpu_budget);
+    return store_bind(store, box, on_gpu ? PLACE_GPU : PLACE_HOST);
+}
+
+static void fill_group(struct store *own, const struct box *period, const struct span *group,
+                       const struct margin_copy *copies, size_t count) {
+    struct store *store = group->store;
+    struct instance *instance = group->instance;
     struct span *to = NEW_ARRAY(struct span, 2 * count);
     struct span *from = to + count;
     for (size_t c = 0; c < count; c++) {
         to[c] = (struct span){store, instance, copies[c].to, NULL};
         from[c] = copies[c].is_internal ? (struct span){store, instance, copies[c].from, NULL}
-                                        : store_bind(own, &copies[c].from, place);
+                                        : store_bind(own, &copies[c].from, instance->place);
         struct span inside = from[c];
-        inside.box = box_intersection(&inside.box, period_of(operand));
+        inside.box = box_intersection(&inside.box, period);
         if (inside.store == own && !box_empty(&inside.box)) span_fetch(&inside);
     }
     spans_move(to, from, count, 0);
@@ -352,11 +376,14 @@ void margins_fill(const struct request *request, struct launch_plan *plan) {
         if (!request->operands[o].has_margins || request->operands[o].op) continue;
         const struct margins *margins = &plan->margins[o];
         if (margins->batch_limit != plan->batch_limit) list_groups(request, plan, o);
+        struct field *field = request->operands[o].field;
+        field->state.fresh &= FRESH_MARGINS;
         size_t first = 0;
         VEC_EACH(group, &margins->groups) {
-            if (group->end > first)
-                fill_group(&request->operands[o], group, margins->copies.at + first,
-                           group->end - first);
+            if (group->end == first) continue;
+            struct span span = bind_group(field, &margins->period, &group->box, group->on_gpu);
+            fill_group(field->store, &margins->period, &span, margins->copies.at + first,
+                       group->end - first);
             first = group->end;
         }
     }
@@ -376,13 +403,14 @@ void margins_find_stores(struct launch *launch) {
 
 /* Lists the boxes outside the region that an operand's halos can reach. */
 static void list_outside(const struct operand_request *operand, box_list *parts) {
-    const struct tiling *tiling = &operand->partition->sets->tiling;
+    const struct tiling *tiling = tiling_of(operand);
     struct box reach = tiling->bounds;
     EACH_DIM(d) {
         reach.lo[d] -= tiling->halo[d];
         reach.hi[d] += tiling->halo[d];
     }
-    cut_at_edges(reach, &tiling->bounds, parts);
+    if (!operand->partition) reach = piece_margins_of(operand->region)->view;
+    if (!box_empty(&reach)) cut_at_edges(reach, &tiling->bounds, parts);
     size_t kept = 0;
     VEC_EACH(part, parts)
         if (!box_contains(&tiling->bounds, part)) parts->at[kept++] = *part;
@@ -419,4 +447,161 @@ void margins_fold(const struct launch *launch) {
         }
         VEC_FREE(&parts);
     }
+}
+
+/* ---- Single tasks ---- */
+
+enum { MOST_SOURCES = 1 << TSR_MAX_DIMS };
+
+struct piece_margins *piece_margins_of(const tsr_region *piece) {
+    if (piece->margins) return piece->margins;
+    const struct box *period = &piece->sets->tiling.bounds;
+    struct piece_margins *margins =
+        memory_zeroed(1, sizeof *margins + (size_t)piece->fields->count * sizeof *margins->filled);
+    margins->view = sets_view(piece->sets, piece->piece, false).box;
+    box_list sources = {0};
+    list_sources(&margins->view, period, &sources);
+    VEC_EACH(box, &sources)
+        VEC_PUSH(&margins->sources, distribution_of_box(box, 0, piece->handle.rt->rank_count));
+    if (sources.count && !box_contains(period, &margins->view))
+        list_copies(&margins->copies, &margins->view, period,
+                    is_subregion(period, piece->fields->at[0]));
+    VEC_FREE(&sources);
+    return ((tsr_region *)piece)->margins = margins;
+}
+
+/* Each source of a read takes a requirement, after those of the operands. */
+void piece_margins_choose(struct request *request) {
+    int count = request->operand_count;
+    if (count <= TSR_MAX_LAUNCH_FIELDS / MOST_SOURCES &&
+        request->operands[count - 1].privilege != PRIVILEGE_OUTLINE)
+        choose_operands(request, false);
+}
+
+static void require_to_read(struct single_launch *single, int o,
+                            const struct piece_margins *margins) {
+    struct launch *launch = &single->launch;
+    for (size_t s = 0; s < margins->sources.count; s++) {
+        int r = s ? launch->requirement_count++ : o;
+        single->distributions[r] =
+            distribution_moved(&margins->sources.at[s], single->distributions[o].rank);
+        launch->requirements[r] = launch->requirements[o];
+        launch->requirements[r].distribution = &single->distributions[r];
+    }
+}
+
+static void require_to_reduce(struct distribution *distribution,
+                              const struct piece_margins *margins) {
+    size_t count = margins->sources.count;
+    if (distribution->rank_count == 1 || count < 2) return;
+    struct box *boxes = NEW_ARRAY(struct box, count);
+    int *ranks = NEW_ARRAY(int, count);
+    for (size_t s = 0; s < count; s++) {
+        boxes[s] = margins->sources.at[s].bounds;
+        ranks[s] = distribution->rank;
+    }
+    *distribution = distribution_of_boxes(boxes, ranks, count, distribution->rank_count);
+}
+
+void piece_margins_acquire(struct single_launch *single) {
+    struct launch *launch = &single->launch;
+    int count = launch->requirement_count;
+    for (int o = 0; o < count; o++) {
+        const struct operand_request *operand = &launch->request.operands[o];
+        if (operand->has_margins && operand->op)
+            require_to_reduce(&single->distributions[o], piece_margins_of(operand->region));
+        else if (operand->has_margins)
+            require_to_read(single, o, piece_margins_of(operand->region));
+    }
+    launch_acquire(launch, 1);
+    launch->requirement_count = count;
+}
+
+void piece_margins_release(struct single_launch *single) {
+    for (int o = 0; o < single->launch.requirement_count; o++)
+        if (single->launch.request.operands[o].has_margins)
+            distribution_release(&single->distributions[o]);
+}
+
+/* Afterwards, whatever has been written to the copies' places holds the field's present values. */
+static void forget_old_copies(struct field *field, const struct box *period) {
+    if (is_subregion(period, field)) {
+        bool is_recorded = field->data->memory.recording != NULL;
+        if (is_recorded || !(field->state.fresh & FRESH_WRAPPED) ||
+            memcmp(period, &field->wrapped_period, sizeof *period) != 0)
+            store_forget(field->wrapped, &field->wrapped->frame.box);
+        field->wrapped_period = *period;
+        field->state.fresh =
+            (field->state.fresh & FRESH_MARGINS) | (is_recorded ? 0 : FRESH_WRAPPED);
+    } else if (!(field->state.fresh & FRESH_MARGINS)) {
+        struct box outside[MOST_DIFFERENCE_BOXES];
+        for (int b = box_difference(&field->store->frame.box, period, outside); b--;)
+            store_forget(field->store, &outside[b]);
+        field->state.fresh |= FRESH_MARGINS;
+    }
+}
+
+/* Appends the parts of a copy that the group's instance has not had. */
+static void list_missing(const struct span *group, const struct margin_copy *copy,
+                         source_list *written, box_list *rest, margin_copy_list *missing) {
+    rest->count = 0;
+    VEC_PUSH(rest, copy->to);
+    store_written_parts(group->store, &copy->to, group->instance->place == PLACE_GPU, written);
+    VEC_EACH(part, written)
+        if (part->instance == group->instance) box_list_subtract(rest, 0, &part->box);
+    VEC_EACH(to, rest) {
+        struct margin_copy part = {*to, *to, copy->is_internal};
+        EACH_DIM(d) {
+            part.from.lo[d] += copy->from.lo[d] - copy->to.lo[d];
+            part.from.hi[d] += copy->from.lo[d] - copy->to.lo[d];
+        }
+        VEC_PUSH(missing, part);
+    }
+}
+
+void piece_margins_fill(const tsr_region *piece, struct field *field, enum place place) {
+    const struct piece_margins *margins = piece_margins_of(piece);
+    const struct box *period = &piece->sets->tiling.bounds;
+    if (!margins->copies.count) return;
+    struct span group = bind_group(field, period, &margins->view, place == PLACE_GPU);
+    forget_old_copies(field, period);
+    margin_copy_list missing = {0};
+    source_list written = {0};
+    box_list rest = {0};
+    VEC_EACH(copy, &margins->copies)
+        list_missing(&group, copy, &written, &rest, &missing);
+    if (missing.count) fill_group(field->store, period, &group, missing.at, missing.count);
+    VEC_FREE(&missing);
+    VEC_FREE(&written);
+    VEC_FREE(&rest);
+}
+
+bool piece_margins_fill_now(const tsr_region *piece, int f, struct instance *instance) {
+    const margin_copy_list *copies = &piece->margins->copies;
+    struct margins_filled *filled = &piece->margins->filled[f];
+    struct store *store = instance->store;
+    if (!filled->spans) filled->spans = NEW_ARRAY(struct span, 2 * copies->count);
+    struct span *to = filled->spans, *from = to + copies->count;
+    if (filled->version == store->version && filled->key == store->validity.key &&
+        to->instance == instance) {
+        spans_copy_now(to, from, copies->count);
+        return true;
+    }
+    to->instance = NULL;
+    for (size_t c = 0; c < copies->count; c++) {
+        const struct margin_copy *copy = &copies->at[c];
+        struct span target = {store, instance, copy->to, NULL};
+        from[c] = (struct span){store, instance, copy->from, NULL};
+        if (!box_contains(&instance->box, &copy->from) || !instance_is_valid(instance, &copy->from))
+            from[c].instance =
+                copy->is_internal ? NULL : store_bind_valid(store, &copy->from, PLACE_HOST);
+        if (!from[c].instance) return false;
+        spans_copy_now(&target, &from[c], 1);
+        instance_note_write(instance, &target.box);
+    }
+    for (size_t c = 0; c < copies->count; c++)
+        to[c] = (struct span){store, instance, copies->at[c].to, NULL};
+    filled->version = store->version;
+    filled->key = store->validity.key;
+    return true;
 }

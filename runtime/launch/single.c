@@ -1,19 +1,39 @@
 /* The analysis of a single task. It has no plan: it costs every rank a constant. */
-#include "runtime/launch/launch.h"
+#include "runtime/launch/piece_margins.h"
 
-static void emit_single(struct single_launch *single) {
+static bool has_margins(const struct request *request) {
+    for (int o = 0; o < request->operand_count; o++)
+        if (request->operands[o].has_margins) return true;
+    return false;
+}
+
+static void fill_margins(struct single_launch *single) {
+    const struct request *request = &single->launch.request;
+    for (int o = 0; o < request->operand_count; o++) {
+        const struct operand_request *operand = &request->operands[o];
+        if (!operand->has_margins) continue;
+        single->boxes[o] = piece_margins_of(operand->region)->view;
+        if (!operand->op)
+            piece_margins_fill(operand->region, operand->field, variant_place(single->variant));
+    }
+    margins_clear(&single->launch);
+}
+
+static void emit_single(struct single_launch *single, bool wraps) {
     struct launch *launch = &single->launch;
     const struct request *request = &launch->request;
     struct work *work = &launch->work;
     uint64_t bytes = 0;
     uint64_t written = 0;
+    if (wraps) fill_margins(single);
     for (int o = 0; o < request->operand_count; o++) {
         const struct operand_request *operand = &request->operands[o];
-        single->boxes[o] = operand->sets ? operand_box(operand, &single->distributions[o], 0)
-                                         : operand->region->box;
-        bytes +=
-            (uint64_t)(operand->sets ? box_volume(&single->boxes[o]) : operand->region->volume) *
-            (uint64_t)operand->field->info->size;
+        if (!operand->has_margins)
+            single->boxes[o] = operand->sets ? operand_box(operand, &single->distributions[o], 0)
+                                             : operand->region->box;
+        int64_t volume = operand->sets || operand->has_margins ? box_volume(&single->boxes[o])
+                                                               : operand->region->volume;
+        bytes += (uint64_t)volume * (uint64_t)operand->field->info->size;
         if (operand_writes(operand)) written = operand->region->distribution.key.b;
         struct reduction *reduction = launch->requirements[o].reduction;
         work_find_store(launch, o, 0,
@@ -27,11 +47,13 @@ static void emit_single(struct single_launch *single) {
     work->boxes = single->boxes;
     work->length = cost_pace(work->variant, work->point_bytes, 1).length;
     work->worker = worker_for_key(request->rt, written);
+    if (wraps) margins_find_stores(launch);
     uint64_t serial = request->rt->data->memory.last_serial;
     emit_work(request, work, single->spans);
     single->has_stable_spans =
         !graph_failed(request->rt->graph) && request->rt->data->memory.last_serial == serial;
     work_end(launch);
+    if (wraps) margins_fold(launch);
 }
 
 /* Returns false after a failure. On other ranks the answer means nothing. */
@@ -76,6 +98,7 @@ tsr_status single_launch_prepare(struct single_launch *single, tsr_runtime *rt,
     single->is_here = is_everywhere || rank == rt->rank;
     if (!choose_variant(single, rank, is_everywhere)) return tsr_error(rt);
     if (is_everywhere) rank = EVERY_RANK;
+    if (request->is_sparse) piece_margins_choose(request);
     if ((status = prepare(single, rank))) return status;
     if (rt->explainer) explain_single(request, rank, single->variant);
     return TSR_OK;
@@ -83,7 +106,12 @@ tsr_status single_launch_prepare(struct single_launch *single, tsr_runtime *rt,
 
 void single_launch_emit(struct single_launch *single) {
     single->has_stable_spans = false;
-    launch_acquire(&single->launch, 1);
-    if (single->is_here) emit_single(single);
+    bool wraps = has_margins(&single->launch.request);
+    if (wraps)
+        piece_margins_acquire(single);
+    else
+        launch_acquire(&single->launch, 1);
+    if (single->is_here) emit_single(single, wraps);
     launch_finish(&single->launch);
+    if (wraps) piece_margins_release(single);
 }

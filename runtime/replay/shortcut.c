@@ -7,7 +7,7 @@
 #include "data/instances/lookup.h"
 #include "runtime/divergence/call_log.h"
 #include "runtime/launch/key.h"
-#include "runtime/launch/launch.h"
+#include "runtime/launch/piece_margins.h"
 #include "runtime/replay/replay.h"
 
 enum { MOST_OPERANDS = 64 /* the bits of a mask */ };
@@ -19,6 +19,7 @@ struct shortcut {
     uint64_t writes; /* a mask of operands */
     uint64_t bytes, written_key;
     int count;
+    bool periodic; /* some operand is */
     TASK_DRAFT(MOST_OPERANDS) draft;
 };
 
@@ -35,6 +36,25 @@ static inline tsr_region *plain_region(const tsr_runtime *rt, const tsr_access *
 static inline bool field_is_free(const struct field *field, bool writes) {
     return field_is_resolved(field) &&
            !(field->state.holds && field->state.holds & holds_that_forbid(writes));
+}
+
+/* Whether an access to a piece that has sets is sure to read it as a dense box of its field's own
+ * store, with margins; see launch/margins.c. */
+__attribute__((noinline)) static bool
+reads_margins(const tsr_runtime *rt, const tsr_launch_desc *desc, const tsr_region *piece) {
+    if (!piece->margins || !piece->margins->sources.count ||
+        !box_contains(&piece->sets->tiling.bounds, &piece->root->frame.box))
+        return false;
+    const tsr_access *access = desc->access.items;
+    for (const tsr_access *end = access + desc->access.count; access < end; access++) {
+        if (access->privilege == TSR_PRIVILEGE_READ) continue;
+        const tsr_region *written = plain_region(rt, access);
+        if (!written) return false;
+        for (int w = 0; written->root == piece->root && w < written->fields->count; w++)
+            for (int f = 0; f < piece->fields->count; f++)
+                if (written->fields->at[w] == piece->fields->at[f]) return false;
+    }
+    return true;
 }
 
 /* ---- With several ranks ---- */
@@ -62,31 +82,44 @@ static inline int obvious_rank(const tsr_runtime *rt, const tsr_launch_desc *des
     return has_one_home ? home : -1;
 }
 
-__attribute__((noinline)) static bool rank_holds_slowly(tsr_region *region, int rank, bool writes) {
-    if (region->handle.is_ragged || region->sets || !region->volume) return false;
-    for (int f = 0; f < region->fields->count; f++) {
-        struct directory *directory = &region->fields->at[f]->directory;
-        if (!field_is_free(region->fields->at[f], writes)) return false;
+static bool rank_holds_box(const struct field_set *fields, const struct distribution *box, int rank,
+                           bool writes, struct cell_hint *hint) {
+    for (int f = 0; f < fields->count; f++) {
+        struct directory *directory = &fields->at[f]->directory;
+        if (!field_is_free(fields->at[f], writes)) return false;
         if (directory_is_flat(directory)) {
-            if (!directory_cell_has(directory, &region->box, rank, writes, &region->cell_hint))
-                return false;
+            if (!directory_cell_has(directory, &box->bounds, rank, writes, hint)) return false;
         } else {
-            struct distribution distribution = distribution_moved(&region->distribution, rank);
+            struct distribution distribution = distribution_moved(box, rank);
             if (!(writes ? directory_owns : directory_have)(directory, &distribution)) return false;
         }
     }
     return true;
 }
 
-/* Only a region that has passed the first test above has a hint. */
-static inline bool rank_holds(tsr_region *region, int rank, bool writes) {
+__attribute__((noinline)) static bool rank_holds_slowly(const tsr_launch_desc *desc,
+                                                        tsr_region *region, int rank, bool writes) {
+    if (region->handle.is_ragged || !region->volume) return false;
+    if (!region->sets)
+        return rank_holds_box(region->fields, &region->distribution, rank, writes,
+                              &region->cell_hint);
+    if (!reads_margins(region->handle.rt, desc, region)) return false;
+    VEC_EACH(source, &region->margins->sources)
+        if (!rank_holds_box(region->fields, source, rank, false, &(struct cell_hint){0}))
+            return false;
+    return true;
+}
+
+/* Only a dense region that has passed the first test above has a hint. */
+static inline bool rank_holds(const tsr_launch_desc *desc, tsr_region *region, int rank,
+                              bool writes) {
     const struct field *field = region->fields->at[0];
     const struct directory_cell *cell =
         directory_hinted_cell(&field->directory, &region->cell_hint);
     if (!cell || region->fields->count > 1 ||
         field->directory.layers.count | field->pending.count | field->ghost_copies.count |
             field->state.holds)
-        return rank_holds_slowly(region, rank, writes);
+        return rank_holds_slowly(desc, region, rank, writes);
     return cell_is_held(cell, rank, writes);
 }
 
@@ -101,7 +134,7 @@ static inline bool rank_holds_all(const tsr_runtime *rt, const tsr_task *task,
         if (!region) return false;
         key = access_key(key, access, (tsr_target){.region = region}, KEY_OF_CALL_LOG);
         operands += region->fields->count;
-        if (!rank_holds(region, rank, access->privilege != TSR_PRIVILEGE_READ)) return false;
+        if (!rank_holds(desc, region, rank, access->privilege != TSR_PRIVILEGE_READ)) return false;
     }
     *log_key = log_key_of(key, false);
     return operands <= MOST_OPERANDS;
@@ -141,29 +174,34 @@ static inline void note_on_every_rank(tsr_runtime *rt, const tsr_task *task,
 /* ---- On the task's rank ---- */
 
 static inline bool add_access(struct shortcut *shortcut, const tsr_runtime *rt,
-                              const tsr_access *access, int index, enum place place) {
+                              const tsr_launch_desc *desc, int index, enum place place) {
+    const tsr_access *access = (const tsr_access *)desc->access.items + index;
     const tsr_region *region = plain_region(rt, access);
     tsr_privilege privilege = access->privilege;
     if (!region || !region->lookups || shortcut->count + region->fields->count > MOST_OPERANDS)
         return false;
+    bool is_periodic = region->sets != NULL;
+    if (is_periodic && !reads_margins(rt, desc, region)) return false;
+    shortcut->periodic |= is_periodic;
 
     for (int f = 0; f < region->fields->count; f++) {
         struct field *field = region->fields->at[f];
         struct lookup *lookup = region->lookups[f];
         bool sets_all = privilege == TSR_PRIVILEGE_WRITE;
-        if (!lookup_serves(lookup, field->store, place, !sets_all) ||
+        if (!lookup_serves(lookup, field->store, place, !sets_all && !is_periodic) ||
             !field_is_free(field, privilege != TSR_PRIVILEGE_READ))
             return false;
         int o = shortcut->count++;
         shortcut->lookups[o] = lookup;
         shortcut->fields[o] = field;
-        shortcut->boxes[o] = region->box;
+        shortcut->boxes[o] = lookup->span.box;
         shortcut->draft.node.operands[o] = (struct operand){.instance = lookup->span.instance,
                                                             .info = field->info,
                                                             .access = (uint16_t)index,
                                                             .privilege = (uint8_t)privilege,
                                                             .overwrites = sets_all};
-        shortcut->bytes += (uint64_t)region->volume * (uint64_t)field->info->size;
+        int64_t volume = is_periodic ? region_count(region) : region->volume;
+        shortcut->bytes += (uint64_t)volume * (uint64_t)field->info->size;
         if (privilege == TSR_PRIVILEGE_READ) continue;
         shortcut->writes |= UINT64_C(1) << o;
         shortcut->written_key = region->distribution.key.b;
@@ -182,6 +220,33 @@ static bool has_two_copies(const struct shortcut *shortcut) {
                 return true;
     }
     return false;
+}
+
+/* Fills the margins of the periodic operands. Returns whether all lookups then serve. */
+__attribute__((noinline)) static bool fill_margins(struct shortcut *shortcut, tsr_runtime *rt,
+                                                   const tsr_launch_desc *desc, enum place place,
+                                                   bool is_tiny) {
+    const struct memory *memory = &rt->data->memory;
+    uint64_t serial = memory->last_serial;
+    bool at_once = is_tiny && place == PLACE_HOST && !memory->recorder &&
+                   graph_catch_up(rt->graph) && !graph_failed(rt->graph);
+    for (int o = 0, f = 0; o < shortcut->count; o++) {
+        struct operand *operand = &shortcut->draft.node.operands[o];
+        const tsr_access *access = (const tsr_access *)desc->access.items + operand->access;
+        const tsr_region *piece = handle_address(access->target.region);
+        f = o && operand[-1].access == operand->access ? f + 1 : 0;
+        if (!piece->sets) continue;
+        operand->flags = OPERAND_PERIODIC | OPERAND_HAS_PERIOD;
+        operand->period = &piece->sets->tiling.bounds;
+        struct field *field = shortcut->fields[o];
+        if (piece->margins->copies.count &&
+            !(at_once = at_once && piece_margins_fill_now(piece, f, operand->instance)))
+            piece_margins_fill(piece, field, place);
+        if (memory->last_serial != serial ||
+            !lookup_serves(shortcut->lookups[o], field->store, place, true))
+            return false;
+    }
+    return true;
 }
 
 static bool is_free(const struct shortcut *shortcut, struct graph *graph) {
@@ -210,7 +275,7 @@ static inline bool task_has_shortcut(const tsr_task *task) {
     return !task->effects && !task->has_layouts && task->default_variant >= 0;
 }
 
-/* Returns true if it has made the launch. Otherwise it has changed nothing.
+/* Returns true if it has made the launch. Otherwise it has at most filled margins.
  * `log_key` is NULL in a job of one rank. */
 __attribute__((noinline)) static bool
 launch_here(tsr_runtime *rt, tsr_task *task, const tsr_launch_desc *desc, const uint64_t *log_key) {
@@ -221,16 +286,18 @@ launch_here(tsr_runtime *rt, tsr_task *task, const tsr_launch_desc *desc, const 
     struct shortcut shortcut;
     shortcut.writes = shortcut.bytes = shortcut.written_key = 0;
     shortcut.count = 0;
+    shortcut.periodic = false;
     for (size_t a = 0; a < desc->access.count; a++)
-        if (!add_access(&shortcut, rt, (const tsr_access *)desc->access.items + a, (int)a, place))
-            return false;
+        if (!add_access(&shortcut, rt, desc, (int)a, place)) return false;
     if (has_two_copies(&shortcut)) return false;
+    int64_t bytes = (int64_t)(shortcut.bytes % INT64_MAX);
+    enum length length = cost_pace(variant, bytes, 1).length;
+    if (shortcut.periodic && !fill_margins(&shortcut, rt, desc, place, length == LENGTH_TINY))
+        return false;
     if (log_key) note_on_every_rank(rt, task, desc, *log_key);
 
     struct task_node *node = &shortcut.draft.node;
-    task_node_describe(node, variant, shortcut.count, desc, (int64_t)(shortcut.bytes % INT64_MAX),
-                       shortcut.boxes);
-    enum length length = cost_pace(variant, node->point_bytes, 1).length;
+    task_node_describe(node, variant, shortcut.count, desc, bytes, shortcut.boxes);
     bool here = length == LENGTH_TINY && desc->priority >= 0 && is_free(&shortcut, rt->graph);
     for (uint64_t left = shortcut.writes; left; left &= left - 1) {
         field_note_local_write(shortcut.fields[__builtin_ctzll(left)], task->on_gpu);
@@ -277,7 +344,7 @@ static void keep_lookups(const struct single_launch *single) {
     for (int o = 0; o < request->operand_count; o++) {
         const struct operand_request *operand = &request->operands[o];
         tsr_region *region = (tsr_region *)operand->region;
-        if (!spans[o].instance) continue;
+        if (!spans[o].instance || spans[o].store != operand->field->store) continue;
         if (!region->lookups)
             region->lookups = NEW_ARRAY(struct lookup *, (size_t)region->fields->count);
         lookup_keep(&region->lookups[o - operand->first], &spans[o]);

@@ -72,3 +72,8 @@ test('random-steps', executable('test-random-steps', 'test_steps.c', dependencie
   args: random_steps,
   depends: tsr_launch,
   timeout: 500)
+
+test('random-torus',
+  executable('test-torus', 'test_torus.c', dependencies: [tessera_dep, job_dep]),
+  depends: tsr_launch,
+  timeout: 120)

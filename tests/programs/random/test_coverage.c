@@ -274,8 +274,13 @@ static void note_launch(const struct program *program, const struct call *call) 
     note_children(program, launch, launch->children, 1);
     if (launch_is_ragged(launch)) note_ragged(call);
     note("a loop's fourth iteration", call->iteration == 3);
-    for (int u = 0; u < launch->use_count; u++)
+    for (int u = 0; u < launch->use_count; u++) {
+        const struct use *use = &launch->uses[u];
+        bool wraps = !launch->index && !use->packed && use_piece(program, use, 0)->periodic;
+        note("a periodic piece read by a single task", wraps && !use->op);
+        note("a periodic piece reduced by a single task", wraps && use->op);
         note_use(program, launch, u);
+    }
 }
 
 static void note_values(const struct program *program, const struct call *call) {

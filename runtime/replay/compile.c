@@ -15,6 +15,9 @@ enum { GRAPH_NODE_NS = 400, STEALING_GAIN = 20 };
 /* Views that are made ahead save time only while they stay in a core's cache. */
 enum { VIEW_BYTES_A_WORKER = 128 << 10 };
 
+/* A node with this many views repays a schedule by those alone. */
+enum { LEAST_VIEWS = 4 };
+
 _Static_assert((int)MOST_STARTED_TOGETHER <= MOST_SENT_TOGETHER, "all can be sent together");
 
 enum { MOST_NODES = 1 << 17, NO_WORKER_YET = -1 };
@@ -96,7 +99,8 @@ static bool is_worthwhile(const tsr_runtime *rt, const struct loop_call *calls, 
     free(estimate.load);
     if (rt->workers > 1) most += most / STEALING_GAIN;
     return is_possible && estimate.nodes <= MOST_NODES &&
-           (estimate.has_inline || estimate.is_spread || estimate.views > estimate.nodes) &&
+           (estimate.has_inline || estimate.is_spread ||
+            estimate.views >= LEAST_VIEWS * estimate.nodes) &&
            most <= total / rt->workers + estimate.nodes * GRAPH_NODE_NS;
 }
 

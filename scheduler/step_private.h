@@ -6,16 +6,17 @@
 
 struct op {
     /* Only its worker uses these, once the schedule has been made. */
-    uint32_t call, wait_count;
+    uint32_t call, wait_count : 31;
+    bool is_followed : 1; /* by another worker's operation */
     const struct op_wait {
         const _Atomic uint64_t *ended;
         uint64_t lag;
     } * waits;
-    char *nodes;   /* NULL if it only waits */
-    size_t stride; /* between their copies; or 0 */
+    char *nodes;     /* NULL if it only waits */
+    uint32_t stride; /* between their copies; or 0 */
+    uint32_t args_at;
     void (*prepare)(struct node *node, const void *args, uint64_t iteration);
     enum try_result (*try_node)(struct node *node);
-    size_t args_at;
     uint64_t started; /* iterations in which its node's function has been called */
     uint64_t joined;  /* likewise, in which it has been given to `start_together` */
 
@@ -34,15 +35,17 @@ struct op_list {
     uint32_t count;
     struct op *ops;
     uint32_t lookahead;
+    VEC(struct op_list *) leaders, followers; /* other lists that it waits for, and the reverse */
 
     /* The first operation that has not ended. */
     uint32_t at;
     uint64_t iteration;
     uint64_t released; /* as last seen */
     bool has_polled;   /* in this turn of a spin */
-    bool owes_wakeup;  /* it has changed a count since it last woke the workers that sleep */
+    bool owes_wakeup;  /* it has changed a count since it last woke its followers */
 
     _Alignas(CACHE_LINE) _Atomic uint64_t retired; /* its operations of so many calls have ended */
+    atomic_bool has_sleeping_follower;
 };
 
 struct step_schedule {
@@ -68,6 +71,7 @@ struct step_schedule {
     uint64_t window;
     int calls_held; /* since core 0's list was last run */
     bool has_stalled;
+    bool owes_wakeup;     /* for a call that has been released; under core 0's lock */
     uint64_t forgiven_at; /* the call from which past losses of the core no longer count */
     struct renewal {
         void (*renew)(struct node *node);

@@ -1,10 +1,12 @@
 /* Runs a compiled step. See step_schedule.h.
  *
  * Counts are published by plain stores, since a fence would wait for a cache line on every
- * operation. A worker that goes to sleep sets `step_has_sleepers` and then looks at the counts
- * again. One that has changed a count looks at that flag as it goes on, which may miss a sleeper
- * for a moment. But it exchanges the flag before it stops, and then one of the two sees the other.
- * The program's thread may stop at any call, so the standby worker does that for it, at its tick.
+ * operation. A worker that goes to sleep sets a flag in each list that it follows, and then looks
+ * at the counts again. One that has changed a count looks at its own flag as it goes on, which may
+ * miss a sleeper for a moment. But it exchanges the flag before it stops, and then one of the two
+ * sees the other. `step_has_sleepers` does the same for what may concern any worker: a new call,
+ * the end of a message that was posted, and the closing of the run. The program's thread may stop
+ * at any call, so the standby worker does the exchanges for it, at its tick.
  *
  * Core 0 has two threads, so its list has a lock. The program's thread holds that while it releases
  * a call, and the standby worker holds it to close the run. */
@@ -33,11 +35,25 @@ static void wake_sleepers(struct workers *workers) {
         wake_core(workers, &workers->cores[c]);
 }
 
-static inline void wake_if_seen_asleep(struct workers *workers, struct op_list *list) {
-    if (!atomic_load_explicit(&workers->step_has_sleepers, memory_order_relaxed) ||
-        !list->owes_wakeup)
-        return;
+static void wake_followers(struct op_list *list) {
+    if (!list->owes_wakeup) return;
     list->owes_wakeup = false;
+    if (!atomic_exchange(&list->has_sleeping_follower, false)) return;
+    struct workers *workers = list->schedule->graph->workers;
+    VEC_EACH(follower, &list->followers)
+        wake_core(workers, &workers->cores[(*follower)->core]);
+}
+
+static inline void wake_if_seen_asleep(struct op_list *list) {
+    if (atomic_load_explicit(&list->has_sleeping_follower, memory_order_relaxed))
+        wake_followers(list);
+}
+
+static inline void wake_for_new_calls(struct workers *workers, struct step_schedule *schedule) {
+    if (!atomic_load_explicit(&workers->step_has_sleepers, memory_order_relaxed) ||
+        !schedule->owes_wakeup)
+        return;
+    schedule->owes_wakeup = false;
     wake_sleepers(workers);
 }
 
@@ -116,7 +132,7 @@ static inline bool try_op(struct op_list *list, struct op *op, uint64_t iteratio
     if (op->started > iteration || !is_ready(op, iteration)) return false;
     if (op->nodes && !run_node(list, op, iteration, spins)) return false;
     atomic_store_explicit(&op->ended, iteration + 1, memory_order_release);
-    list->owes_wakeup = true;
+    list->owes_wakeup |= op->is_followed;
     return true;
 }
 
@@ -162,7 +178,7 @@ static bool advance(struct op_list *list, bool spins) {
         if (++list->at == list->count) list->at = 0, list->iteration++;
         call = next_call(list);
         atomic_store_explicit(&list->retired, call, memory_order_release);
-        wake_if_seen_asleep(list->schedule->graph->workers, list);
+        wake_if_seen_asleep(list);
     }
     return any;
 }
@@ -174,8 +190,7 @@ static bool finish_if_done(struct core *core, struct op_list *list) {
         is_released(list, next_call(list)))
         return false;
     atomic_store(&core->op_list, NULL);
-    if (list->owes_wakeup) wake_sleepers(core->all);
-    list->owes_wakeup = false;
+    wake_followers(list);
     step_run_finish(schedule);
     return true;
 }
@@ -238,7 +253,10 @@ bool core_run_step(struct core *core) {
     struct op_list *list = take_list(core);
     if (!list) return false;
     struct workers *workers = core->all;
-    if (!core->index) rouse_standby(core);
+    if (!core->index) {
+        rouse_standby(core);
+        wake_for_new_calls(workers, list->schedule);
+    }
     bool any = false;
     for (int turn = 0; turn < (workers->spin ? TURNS_A_VISIT : 1); turn++) {
         if (turn == TURNS_A_VISIT - 1) give_way(list);
@@ -251,7 +269,7 @@ bool core_run_step(struct core *core) {
         } else {
             pause_or_poll(workers, list);
         }
-        wake_if_seen_asleep(workers, list);
+        wake_if_seen_asleep(list);
     }
     spin_unlock(&core->step_lock);
     return any;
@@ -268,11 +286,12 @@ bool core_may_sleep(struct core *core) {
     if (!list) return !atomic_load(&core->op_list);
     struct workers *workers = core->all;
     if (!core->index && !atomic_load(&list->schedule->is_closed)) close_run(list->schedule);
-    if (list->owes_wakeup) wake_sleepers(workers);
-    list->owes_wakeup = false;
+    wake_followers(list);
 
     atomic_store(&core->awaits_step, true);
     atomic_exchange(&workers->step_has_sleepers, true);
+    VEC_EACH(leader, &list->leaders)
+        atomic_exchange(&(*leader)->has_sleeping_follower, true);
     bool has_work = advance(list, false) || finish_if_done(core, list);
     if (has_work) atomic_store(&core->awaits_step, false);
     spin_unlock(&core->step_lock);
@@ -366,7 +385,8 @@ __attribute__((noinline)) static bool wait_for_room(struct step_schedule *schedu
             continue;
         }
         if (!workers->spin) break;
-        wake_if_seen_asleep(workers, list);
+        wake_for_new_calls(workers, schedule);
+        wake_if_seen_asleep(list);
         pause_or_poll(workers, list);
         if (turn % TURNS_A_VISIT) continue;
         int64_t now = clock_ns();
@@ -408,12 +428,12 @@ void step_run_end_call(struct step_schedule *schedule) {
     list->released = schedule->iteration * schedule->period + ++schedule->call;
     if (schedule->call == schedule->period) schedule->call = 0, schedule->iteration++;
     atomic_store_explicit(&schedule->released, list->released, memory_order_release);
-    list->owes_wakeup = true;
-    wake_if_seen_asleep(workers, list);
+    schedule->owes_wakeup = true;
+    wake_for_new_calls(workers, schedule);
     if (++schedule->calls_held == schedule->stride) {
         schedule->calls_held = 0;
         advance(list, workers->spin);
-        wake_if_seen_asleep(workers, list);
+        wake_if_seen_asleep(list);
     }
     spin_unlock(&workers->cores->step_lock);
 }

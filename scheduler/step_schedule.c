@@ -88,13 +88,13 @@ static void make_ops(struct step_schedule *schedule, const struct step_desc *des
         }
         *op =
             (struct op){.call = (uint32_t)given->call,
-                        .wait_count = (uint32_t)(given->end_wait - given->first_wait),
+                        .wait_count = (given->end_wait - given->first_wait) & INT32_MAX,
                         .waits = waits,
                         .nodes = given->model ? nodes : NULL,
-                        .stride = given->renew ? node_size(given) : 0,
+                        .stride = given->renew ? (uint32_t)node_size(given) : 0,
                         .prepare = given->prepare,
                         .try_node = given->try_node,
-                        .args_at = given->args_at,
+                        .args_at = (uint32_t)given->args_at,
                         .end = {.kind = NODE_INLINE, .run = op_note_end, .graph = schedule->graph},
                         .to_end = {.successor = &op->end, .worker = NO_WORKER}};
         waits = add_waits(waits, schedule, desc, given);
@@ -105,6 +105,32 @@ static void make_ops(struct step_schedule *schedule, const struct step_desc *des
         }
     }
     free((void *)descs);
+}
+
+static void link_list(struct op_list *list, struct op_list *const *list_of) {
+    struct op *ops = list->schedule->ops;
+    for (const struct op *op = list->ops; op < list->ops + list->count; op++)
+        for (const struct op_wait *wait = op->waits; wait < op->waits + op->wait_count; wait++) {
+            size_t awaited = (size_t)((const char *)wait->ended - (const char *)ops) / sizeof *op;
+            struct op_list *leader = list_of[awaited];
+            if (leader == list) continue;
+            ops[awaited].is_followed = true;
+            size_t known = leader->followers.count;
+            if (known && leader->followers.at[known - 1] == list) continue;
+            VEC_PUSH(&leader->followers, list);
+            VEC_PUSH(&list->leaders, leader);
+        }
+}
+
+static void link_lists(struct step_schedule *schedule) {
+    struct op_list *end = schedule->lists + schedule->list_count;
+    struct op_list **list_of = NEW_ARRAY(struct op_list *, schedule->op_count);
+    for (struct op_list *list = schedule->lists; list < end; list++)
+        for (const struct op *op = list->ops; op < list->ops + list->count; op++)
+            list_of[op - schedule->ops] = list;
+    for (struct op_list *list = schedule->lists; list < end; list++)
+        link_list(list, list_of);
+    free((void *)list_of);
 }
 
 static void list_renewals(struct step_schedule *schedule, const struct step_desc *desc) {
@@ -151,6 +177,7 @@ struct step_schedule *step_schedule_create(struct graph *graph, const struct ste
     schedule->args_size = desc->args_size;
     schedule->args = memory_lines(depth * desc->args_size + 1);
     make_ops(schedule, desc);
+    link_lists(schedule);
     list_renewals(schedule, desc);
     for (struct op_list *list = schedule->lists; list < schedule->lists + schedule->list_count;
          list++) {
@@ -162,6 +189,10 @@ struct step_schedule *step_schedule_create(struct graph *graph, const struct ste
 
 static void schedule_free(void *object) {
     struct step_schedule *schedule = object;
+    for (int l = 0; l < schedule->list_count; l++) {
+        free((void *)schedule->lists[l].leaders.at);
+        free((void *)schedule->lists[l].followers.at);
+    }
     free(schedule->ops);
     free(schedule->lists);
     free((void *)schedule->in_order);

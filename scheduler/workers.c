@@ -190,6 +190,13 @@ static bool try_to_become_thief(struct workers *workers) {
     return true;
 }
 
+/* For a worker that has taken a task, and has stopped watching. A thief makes the search needless.
+ */
+static void wake_for_the_rest(const struct core *core, const struct node *taken) {
+    if (!atomic_load(&core->all->thieves) && workers_any_queued(core->all))
+        wake_worker(core, taken->brief);
+}
+
 struct node *core_spin_for_task(struct core *core) {
     struct workers *workers = core->all;
     struct node *node = NULL;
@@ -208,7 +215,7 @@ struct node *core_spin_for_task(struct core *core) {
     /* What was pushed since the last look woke nobody, and may be more than one task. */
     bool has_looked_far = is_thief || !node;
     if (!node) node = core_take(core, false);
-    if (node && has_looked_far && workers_any_queued(workers)) wake_worker(core, node->brief);
+    if (node && has_looked_far) wake_for_the_rest(core, node);
     return node;
 }
 
@@ -247,7 +254,7 @@ static void *worker_main(void *argument) {
         struct node *node = core_spin_for_task(core);
         if (!node) sleep_until_woken(core);
         for (bool woken = !node; node || (node = take_near(core)); woken = false) {
-            if (woken && workers_any_queued(core->all)) wake_worker(core, node->brief);
+            if (woken) wake_for_the_rest(core, node);
             node = core_run(core, node);
         }
     }

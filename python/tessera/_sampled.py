@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ._creation import arange, ones, zeros_like
-from ._dtypes import float64
+from ._dtypes import float32, float64
 from ._elementwise import clip, isfinite, where
 from ._fallback import call_numpy
 from ._namespace import Axes, apply, tensor_of
@@ -17,7 +17,7 @@ from ._searching import searchsorted
 from ._shapes import atleast_1d, concat, moveaxis, pad
 from ._statistics import diff
 from ._tensor import Tensor, shape_of
-from ._types import result_type
+from ._types import astype, result_type
 
 __all__ = ["convolve", "correlate", "gradient", "interp", "polyval", "trapezoid"]
 
@@ -107,6 +107,9 @@ def convolve(a: Any, v: Any, /, mode: str = "full") -> Tensor:
     widths = {"full": taps - 1, "same": (taps // 2, (taps - 1) // 2), "valid": 0}
     if mode not in widths:
         raise ValueError(f'mode must be "full", "same" or "valid", not {mode!r}')
+    dtype = result_type(long, short)
+    if dtype.kind == "f" and dtype.itemsize < 4:
+        return astype(convolve(long.astype(float32), short.astype(float32), mode), dtype)
     padded, weights = pad(long, widths[mode]), short[::-1]
     count = len(padded) - taps + 1
     is_inside = pad(ones(len(long), bool), widths[mode])

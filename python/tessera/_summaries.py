@@ -9,7 +9,7 @@ import numpy as np
 
 from . import _statistics as statistics
 from ._creation import diag
-from ._dtypes import float64
+from ._dtypes import float32, float64
 from ._elementwise import clip, isnan, sqrt, where
 from ._fallback import call_numpy
 from ._methods import snapshots
@@ -17,6 +17,7 @@ from ._namespace import Axes, apply, tensor_of
 from ._searching import bincount, searchsorted, sort
 from ._shapes import atleast_2d, concat, expand_dims, moveaxis, stack
 from ._tensor import Tensor, asarray, shape_of
+from ._types import result_type
 
 __all__ = [
     "average", "corrcoef", "cov", "histogram", "median", "nanmean", "nanstd", "nansum", "nanvar",
@@ -49,9 +50,10 @@ def average(x: Any, /, axis: Axes = None, weights: Any = None, *, keepdims: bool
         weights = moveaxis(weights[(...,) + (None,) * (x.ndim - 1)], 0, axis)
     if x.dtype.kind in "biu":
         x = x.astype(float64)
-    terms = x * weights
-    total = statistics.sum(weights, axis, terms.dtype, keepdims=keepdims)
-    return apply("divide", statistics.sum(terms, axis, keepdims=keepdims), total)
+    dtype = result_type(x, weights)
+    weights = weights.astype(result_type(dtype, float32))
+    total, weight = (statistics.sum(y, axis, keepdims=keepdims) for y in (x * weights, weights))
+    return apply("astype", total / weight, dtype=dtype)
 
 
 # ---- Passing over NaNs ----

@@ -35,7 +35,27 @@ def _is_draw(name: str) -> bool:
 
 
 def _size_of(size: Size, *parameters: Any) -> tuple[int, ...]:
-    return np.broadcast_shapes(*map(np.shape, parameters)) if size is None else shape_of(size)
+    common = np.broadcast_shapes(*map(np.shape, parameters))
+    shape = common if size is None else shape_of(size)
+    if common and np.broadcast_shapes(common, shape) != shape:
+        raise ValueError(f"parameters of shape {common} do not broadcast to the size {shape}")
+    return shape
+
+
+def _check_scale(scale: Any) -> None:
+    if not isinstance(scale, Tensor) and np.any(np.less(scale, 0)):
+        raise ValueError(f"a scale cannot be negative, as {scale} is")
+
+
+def _check_probabilities(p: Tensor, least_positive: int) -> None:
+    """Under `jit` they have no values to check."""
+    if _core.is_tracing():
+        return
+    if not ((p >= 0) & (p < math.inf)).all() & ((p > 0).sum() >= least_positive):
+        raise ValueError(
+            f"the probabilities must be finite and not negative, and {least_positive} or more "
+            "must be positive"
+        )
 
 
 class Generator:
@@ -65,6 +85,7 @@ class Generator:
         self, low: Any = 0.0, high: Any = 1.0, size: Size = None, dtype: Any = None
     ) -> Tensor:
         """Uniform between two bounds."""
+        low, high = (tensor_of(each) if np.ndim(each) else each for each in (low, high))
         return apply("add", self.random(_size_of(size, low, high), dtype) * (high - low), low)
 
     def standard_normal(self, size: Size = None, dtype: Any = None) -> Tensor:
@@ -75,10 +96,12 @@ class Generator:
         self, loc: Any = 0.0, scale: Any = 1.0, size: Size = None, dtype: Any = None
     ) -> Tensor:
         """Normal, with mean `loc` and standard deviation `scale`."""
+        _check_scale(scale)
         return apply("add", self.standard_normal(_size_of(size, loc, scale), dtype) * scale, loc)
 
     def exponential(self, scale: Any = 1.0, size: Size = None, dtype: Any = None) -> Tensor:
         """Exponential, with mean `scale`."""
+        _check_scale(scale)
         return apply("multiply", -apply("log1p", -self.random(_size_of(size, scale), dtype)), scale)
 
     def integers(
@@ -111,6 +134,8 @@ class Generator:
             raise ValueError(
                 f"{len(rows)} choices cannot have probabilities of shape {np.shape(p)}"
             )
+        if p is not None:
+            _check_probabilities(p := tensor_of(p), 1 if replace else math.prod(shape))
         if not replace:
             if math.prod(shape) > len(rows):
                 raise ValueError(f"cannot choose {math.prod(shape)} of {len(rows)} without repeats")

@@ -183,6 +183,19 @@ class Random(unittest.TestCase):
         expected = np.asarray(plain.random((2, 7, 5)))
         np.testing.assert_array_equal([np.asarray(draw()), np.asarray(draw())], expected)
 
+    def test_mistakes(self):
+        generator = ts.random.default_rng(0)
+        for part, call in [
+            ("not negative", lambda: generator.choice(3, p=[-1, 1, 1])),
+            ("finite", lambda: generator.choice(2, p=[np.nan, 1])),
+            ("2 or more must be positive", lambda: generator.choice(3, 2, False, [1, 0, 0])),
+            ("scale", lambda: generator.normal(0, -1)),
+            ("do not broadcast", lambda: generator.uniform([0, 1], [1, 2], ())),
+        ]:
+            with self.subTest(part), self.assertRaisesRegex(ValueError, part):
+                call()
+        self.assertEqual(ts.floor(generator.uniform([0, 1], [1, 2])).tolist(), [0, 1])
+
     def test_distributions(self):
         generator = ts.random.default_rng(6)
         for values, mean, variance in [

@@ -167,6 +167,9 @@ class Behaviour(unittest.TestCase):
             ones = ts.ones(4096, dtype)
             for total in ones.sum(), ones @ ones, ones.cumsum()[-1], ones.mean() * 4096:
                 self.assertEqual((total.dtype, float(total)), (dtype, 4096))
+            taps = ts.asarray([4096] + [1] * 31, dtype)
+            self.assertEqual(ts.convolve(ones[:32], taps[::-1], "valid").tolist(), [4128])
+            self.assertEqual(float(ts.average(ones, weights=ones * 32)), 1)
 
     def test_complex_functions_keep_their_type_and_match_numpy(self):
         z = np.array([0.3 - 0.8j, -1.5 + 0.4j], np.complex64)

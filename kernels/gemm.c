@@ -2,6 +2,7 @@
  *
  * Every variant serves a call that is invalid or has nothing to do, and reports the error if there
  * is one. */
+#include "kernels/gemm.h"
 #include "kernels/schedule.h"
 
 static tsr_status finish(tsr_call *call, tsr_status status, const struct error *error) {
@@ -117,7 +118,13 @@ static const tsr_layout aligned[] = {
         .available = lt_available, __VA_ARGS__                                                     \
     }
 
-tsr_task *(tsr_gemm_task)(tsr_runtime *rt, tsr_site site) {
+static _Thread_local const tsr_gpu_info *gpu_of_task; /* that this thread is making */
+
+static bool has_f64(void) {
+    return gpu_of_task->has_f64;
+}
+
+tsr_task *gemm_task_for(tsr_runtime *rt, tsr_dtype input, tsr_site site) {
     static const int numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11};
     _Static_assert(COUNT_OF(numbers) > MOST_SCHEDULES && COUNT_OF(numbers) >= LT_CHOICES, "");
     tsr_variant variants[] = {
@@ -151,6 +158,7 @@ tsr_task *(tsr_gemm_task)(tsr_runtime *rt, tsr_site site) {
          .layouts = TSR_ARRAY(aligned, COUNT_OF(aligned))},
         {.name = "opencl",
          .opencl = run_portably,
+         .available = input == TSR_F64 ? has_f64 : NULL,
          .code = &opencl_variant_code,
          .overwrites = true},
     };
@@ -161,5 +169,10 @@ tsr_task *(tsr_gemm_task)(tsr_runtime *rt, tsr_site site) {
         .tune = true,
         .tuning_key = tuning_key,
     };
+    gpu_of_task = tsr_gpu(rt);
     return (tsr_task_create)(rt, &desc);
+}
+
+tsr_task *(tsr_gemm_task)(tsr_runtime *rt, tsr_site site) {
+    return gemm_task_for(rt, TSR_F32, site);
 }

@@ -335,6 +335,21 @@ static uint64_t tensors_to_align(const tsr_tile_kernel *kernel) {
     return bits;
 }
 
+/* The task that this thread is making, for `some_kernel_fits`. */
+static _Thread_local struct {
+    const struct program *program;
+    const tsr_gpu_info *gpu;
+} being_made;
+
+/* Under HIP and OpenCL, the CPU runs what the GPU cannot, such as f64 on a GPU without that type.
+ */
+static bool some_kernel_fits(void) {
+    bool fits = false;
+    for (size_t k = 0; !fits && k < being_made.program->kernel_count; k++)
+        fits = isfinite(gpu_estimate(being_made.program->kernels[k], being_made.gpu));
+    return fits;
+}
+
 tsr_task *(tsr_tile_task)(tsr_runtime *rt, const tsr_tile_task_desc *given) {
     tsr_tile_task_desc desc;
     struct error error = {TSR_ERROR_ARGUMENT, "the descriptor is NULL, or is of a later release"};
@@ -356,6 +371,7 @@ tsr_task *(tsr_tile_task)(tsr_runtime *rt, const tsr_tile_task_desc *given) {
             .parameters = TSR_ARRAY(program->parameters, program->parameter_count),
             .serves = program->parameter_count || targets[t]->accepts ? serves : NULL};
         targets[t]->describe(&variants[t], run);
+        if (variants[t].hip || variants[t].opencl) variants[t].available = some_kernel_fits;
         if (variants[t].cuda || variants[t].hip)
             variants[t].layouts = (tsr_list)TSR_ARRAY(layouts, layout_count);
     }
@@ -364,6 +380,7 @@ tsr_task *(tsr_tile_task)(tsr_runtime *rt, const tsr_tile_task_desc *given) {
                           .variants = TSR_ARRAY(variants, COUNT_OF(variants)),
                           .tuning_key = tuning_key};
     if (!desc.per_rank) task.identity = identity_of(program->kernels, program->kernel_count);
+    being_made.program = program, being_made.gpu = tsr_gpu(rt);
     return (tsr_task_create)(rt, &task);
 }
 

@@ -431,12 +431,12 @@ int main(int argc, char **argv) {
     assert_in_range(argc, 2, 3);
     program = argv[0];
     variant = argv[1];
-    may_round_early = !strstr("openblas wgmma mma wmma", variant);
+    may_round_early = !strstr("openblas wgmma mma wmma hip opencl", variant);
     tsr_mapper mapper = TSR_MAPPER_INIT(.name = "one variant", .choose_variant = choose_variant);
     rt = tsr_init(.mapper = &mapper);
 
     int status = 0;
-    if (strcmp(variant, "openblas") && !tsr_has_gpu(rt))
+    if (strcmp(variant, "openblas") && !tsr_gpu(rt))
         status = status_without("there is no GPU");
     else if (argc == 3 && !strcmp(argv[2], "bits"))
         print_bits();

@@ -55,7 +55,8 @@ int runtime_start(void **state) {
     if (getenv("TILE_TEST_HIPRTC") && !can_compile(TSR_PROCESSOR_HIP)) exit(77);
     if (!gpu) return cache_create(state) || !(rt = tsr_init());
 
-    if (setenv("TSR_GPU", is_opencl ? gpu : "auto", 1) || cache_create(state) || hide_compiler())
+    if (setenv("TSR_GPU", strcmp(gpu, "1") != 0 ? gpu : "auto", 1) || cache_create(state) ||
+        hide_compiler())
         return 1;
     if (is_opencl && !can_compile(TSR_PROCESSOR_OPENCL)) exit(cache_remove(state) ? 1 : 77);
     if (!(rt = tsr_init())) return 1;

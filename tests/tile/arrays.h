@@ -8,9 +8,9 @@
 extern tsr_runtime *rt;
 
 /* A group's set-up and tear-down. They make a cache on disk that is new, and the first two also
- * start and end `rt`. With TILE_TEST_GPU set, kernels run on the GPU, or the test is skipped. If
- * it is "opencl", any OpenCL device will do, and the settings are kept. wavefronts.h describes
- * TILE_TEST_HIP. */
+ * start and end `rt`. With TILE_TEST_GPU=1, kernels run on the GPU, or the test is skipped. Another
+ * value names a back end. With "opencl", any device will do, and the settings are kept.
+ * wavefronts.h describes TILE_TEST_HIP. */
 int runtime_start(void **state);
 int runtime_end(void **state);
 int cache_create(void **state);

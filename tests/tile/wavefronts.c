@@ -287,7 +287,7 @@ static void *compile(tsr_call *call, const tsr_tile_kernel *kernel,
 
 static double estimate(const tsr_tile_kernel *kernel, const tsr_gpu_info *none) {
     (void)none;
-    return hip_target.estimate(kernel, &m.gpu);
+    return gpu_estimate(kernel, &m.gpu);
 }
 
 /* The linker gives these names. */

@@ -75,6 +75,9 @@ struct gpu_grid *gpu_make_grids(const tsr_tile_kernel *kernel,
 
 void gpu_free_grids(const tsr_tile_kernel *kernel, struct gpu_grid *grids);
 
+/* The sum of the grids' costs for aligned tensors, or INFINITY if a grid cannot be printed. */
+double gpu_estimate(const tsr_tile_kernel *kernel, const tsr_gpu_info *gpu);
+
 /* Compiles each grid into the cache on disk. Only an OpenCL device must be present. */
 bool gpu_precompile(const tsr_tile_kernel *kernel, const struct specialization *specialization,
                     const tsr_gpu_info *gpu, tsr_tile_error *error);

@@ -368,8 +368,7 @@ static void refuse_f64(struct tile_node *node, void *error) {
                     (node->op == TILE_CONVERT && dtype_is_integer(node->type.dtype));
     if ((gives_f64 && (node->op == TILE_TENSOR || tile_dims(node))) ||
         (is_exact && (gives_f64 || takes_f64)))
-        tile_fail(error, TSR_TILE_ERROR_TARGET, node->site,
-                  "%s needs f64, which this GPU lacks; use f32, or run on CPUs with TSR_GPU=off",
+        tile_fail(error, TSR_TILE_ERROR_TARGET, node->site, "%s needs f64, which this GPU lacks",
                   node->op == TILE_TENSOR ? node->name : "this operation");
 }
 

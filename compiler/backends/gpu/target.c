@@ -83,7 +83,7 @@ static bool precompile(const tsr_tile_kernel *kernel, const frame_word *frame,
     return gpu_precompile(kernel, specialization, &gpu, error);
 }
 
-static double estimate(const tsr_tile_kernel *kernel, const tsr_gpu_info *gpu) {
+double gpu_estimate(const tsr_tile_kernel *kernel, const tsr_gpu_info *gpu) {
     static const struct specialization aligned = {.aligned = UINT64_MAX};
     struct gpu_options options = gpu_options_for(gpu);
     struct gpu_grid *grids = gpu_make_grids(kernel, &aligned, &options, &(tsr_tile_error){0});
@@ -216,7 +216,7 @@ static void describe_opencl(tsr_variant *variant, tsr_task_fn function) {
     variant->code = &opencl_variant_code;
 }
 
-#define SHARED_PARTS .print = print, .compile = compile, .run = gpu_run, .estimate = estimate
+#define SHARED_PARTS .print = print, .compile = compile, .run = gpu_run, .estimate = gpu_estimate
 
 const struct target ptx_target = {.stages = {"cuda"},
                                   .uses_alignment = true,

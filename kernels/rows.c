@@ -15,6 +15,8 @@ enum {
     GROUP = 4,    /* vectors of B that are read together */
     CHUNK = 8192, /* elements of each row of A that are widened at once */
     A_PITCH = CHUNK + 16,
+    SHORT_ROW = 128, /* elements, as in a head of attention */
+    SHORT_ROWS_AT_ONCE = 32,
     AHEAD = 4096, /* the bytes by which prefetching leads */
 };
 
@@ -152,42 +154,99 @@ typedef void strip_fn(load_fn *load, struct strip s, tsr_dtype dtype, int rows);
 
 #define UNROLL _Pragma("GCC unroll 4")
 
-INLINE float sum_of_lanes(const floats *vectors, int count) {
-    typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
+typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
+
+INLINE quad fold_to_quad(const floats *vectors, int count) {
     floats x = vectors[0];
     if (count > 1) x += vectors[1];
-    quad y = (quad){x[0], x[1], x[2], x[3]} + (quad){x[4], x[5], x[6], x[7]};
+    return (quad){x[0], x[1], x[2], x[3]} + (quad){x[4], x[5], x[6], x[7]};
+}
+
+INLINE float sum_of_lanes(const floats *vectors, int count) {
+    quad y = fold_to_quad(vectors, count);
     y += (quad){y[2], y[3], y[2], y[3]};
     return y[0] + y[1];
 }
 
-/* `load` fills a vector of WIDTH floats.
+/* The sums of neighbouring lanes. */
+INLINE quad add_pairs(quad x, quad y) {
+    return (quad){x[0], x[2], y[0], y[2]} + (quad){x[1], x[3], y[1], y[3]};
+}
+
+/* `load` fills a vector of WIDTH floats. Each function serves `rows` of C.
  *
- * combine does c += alpha (a[0] b[0] + a[1] b[1] + ...), for one row of C and `rows` of B.
+ * combine does c[i] += alpha (a[i][0] b[0] + a[i][1] b[1] + ...). It keeps some `vectors` of each
+ * row of C in registers, and adds `terms` rows of B at a time.
  *
- * dot does c[i][r] += alpha (a[i] . b[r]), for `rows` of C and a B that is transposed. It reads B
- * strictly in order, since memory is slower for several streams than for one. */
+ * dot does c[i][r] += alpha (a[i] . b[r]), for a B that is transposed. It reads B strictly in
+ * order, since memory is slower for several streams than for one. Short rows go in groups, which
+ * share the work of adding up lanes. */
 #define DEFINE_STRIPS(WIDTH)                                                                       \
     typedef float floats_##WIDTH __attribute__((vector_size(4 * (WIDTH)), aligned(4), may_alias)); \
-    INLINE void combine_##WIDTH(load_fn *load, struct strip s, tsr_dtype dtype, int rows) {        \
-        int64_t size = dtype == TSR_F32 ? 4 : 2, j = 0;                                            \
-        float a[GROUP];                                                                            \
-        UNROLL for (int r = 0; r < rows; r++) a[r] = s.a[r];                                       \
-        for (; j + (WIDTH) <= s.length; j += (WIDTH)) {                                            \
-            floats_##WIDTH sum = {0}, b;                                                           \
-            UNROLL for (int r = 0; r < rows; r++) {                                                \
-                __builtin_prefetch(s.b + r * s.pitch + j * size + s.lead);                         \
-                load(&b, s.b + r * s.pitch + j * size);                                            \
-                sum += a[r] * b;                                                                   \
+    INLINE void combine_vectors_##WIDTH(load_fn *load, struct strip s, int64_t size, int rows,     \
+                                        int vectors, int terms) {                                  \
+        bool prefetches = size == 2 || s.count > GROUP; /* it slows long rows of f32 */            \
+        floats_##WIDTH c[FEW_ROWS][GROUP], b;                                                      \
+        UNROLL for (int i = 0; i < rows; i++) UNROLL for (int u = 0; u < vectors; u++) c[i][u] =   \
+            ((floats_##WIDTH *)(s.c + i * s.c_pitch))[u];                                          \
+        for (int64_t l = 0; l < s.count; l += terms)                                               \
+            UNROLL for (int u = 0; u < vectors; u++) {                                             \
+                floats_##WIDTH sums[FEW_ROWS] = {0};                                               \
+                UNROLL for (int r = 0; r < terms; r++) {                                           \
+                    const char *from = s.b + (l + r) * s.pitch + u * (WIDTH)*size;                 \
+                    if (prefetches && u * (WIDTH)*size % CACHE_LINE == 0)                          \
+                        __builtin_prefetch(from + s.lead);                                         \
+                    load(&b, from);                                                                \
+                    UNROLL for (int i = 0; i < rows; i++) sums[i] += s.a[i * A_PITCH + l + r] * b; \
+                }                                                                                  \
+                UNROLL for (int i = 0; i < rows; i++) c[i][u] += s.alpha * sums[i];                \
             }                                                                                      \
-            *(floats_##WIDTH *)(s.c + j) += s.alpha * sum;                                         \
+        UNROLL for (int i = 0; i < rows; i++)                                                      \
+            UNROLL for (int u = 0; u < vectors; u++)((floats_##WIDTH *)(s.c + i * s.c_pitch))[u] = \
+                c[i][u];                                                                           \
+    }                                                                                              \
+    INLINE void combine_##WIDTH(load_fn *load, struct strip s, tsr_dtype dtype, int rows) {        \
+        int64_t size = dtype == TSR_F32 ? 4 : 2;                                                   \
+        for (int64_t step; s.length >= (WIDTH);                                                    \
+             s.length -= step, s.b += step * size, s.c += step) {                                  \
+            step = s.count >= GROUP && s.length >= GROUP * (WIDTH) ? GROUP * (WIDTH) : (WIDTH);    \
+            if (step > (WIDTH))                                                                    \
+                combine_vectors_##WIDTH(load, s, size, rows, GROUP, GROUP);                        \
+            else if (s.count >= GROUP)                                                             \
+                combine_vectors_##WIDTH(load, s, size, rows, 1, GROUP);                            \
+            else                                                                                   \
+                combine_vectors_##WIDTH(load, s, size, rows, 1, 1);                                \
         }                                                                                          \
-        for (; j < s.length; j++)                                                                  \
-            for (int r = 0; r < rows; r++)                                                         \
-                s.c[j] += s.alpha * (a[r] * element_at(s.b + r * s.pitch, dtype, j));              \
+        for (int64_t j = 0; j < s.length; j++)                                                     \
+            for (int i = 0; i < rows; i++)                                                         \
+                for (int64_t r = 0; r < s.count; r++)                                              \
+                    s.c[i * s.c_pitch + j] += s.alpha * (s.a[i * A_PITCH + r] *                    \
+                                                         element_at(s.b + r * s.pitch, dtype, j)); \
+    }                                                                                              \
+    INLINE void dot_group_##WIDTH(load_fn *load, struct strip s, int64_t size, int rows) {         \
+        floats_##WIDTH sums[FEW_ROWS][GROUP] = {0}, b;                                             \
+        for (int64_t l = 0; l < s.length; l += (WIDTH))                                            \
+            UNROLL for (int r = 0; r < GROUP; r++) {                                               \
+                __builtin_prefetch(s.b + r * s.pitch + l * size + s.lead);                         \
+                load(&b, s.b + r * s.pitch + l * size);                                            \
+                UNROLL for (int i = 0; i < rows; i++) sums[i][r] +=                                \
+                    *(const floats_##WIDTH *)(s.a + i * A_PITCH + l) * b;                          \
+            }                                                                                      \
+        UNROLL for (int i = 0; i < rows; i++) {                                                    \
+            quad y[GROUP];                                                                         \
+            UNROLL for (int r = 0; r < GROUP; r++) {                                               \
+                b = sums[i][r];                                                                    \
+                y[r] = fold_to_quad((const floats *)&b, (WIDTH) / LANES);                          \
+            }                                                                                      \
+            *(quad *)(s.c + i * s.c_pitch) +=                                                      \
+                s.alpha * add_pairs(add_pairs(y[0], y[1]), add_pairs(y[2], y[3]));                 \
+        }                                                                                          \
     }                                                                                              \
     INLINE void dot_##WIDTH(load_fn *load, struct strip s, tsr_dtype dtype, int rows) {            \
         int64_t size = dtype == TSR_F32 ? 4 : 2;                                                   \
+        for (; s.length <= SHORT_ROW && s.length % (WIDTH) == 0 && s.count >= GROUP;               \
+             s.count -= GROUP, s.b += GROUP * s.pitch, s.c += GROUP)                               \
+            dot_group_##WIDTH(load, s, size, rows);                                                \
         for (int64_t r = 0, l = 0; r < s.count; r++, s.b += s.pitch, l = 0) {                      \
             floats_##WIDTH sums[FEW_ROWS][GROUP] = {0}, b;                                         \
             for (; l + GROUP * (WIDTH) <= s.length; l += GROUP * (WIDTH))                          \
@@ -234,15 +293,13 @@ INLINE void rows_with(strip_fn *combine, strip_fn *dot, load_fn *load, const str
         }
         return;
     }
+    /* Long rows are read a few at a time, to keep the streams few. The bits are the same. */
+    int64_t most = s.length <= SHORT_ROW ? SHORT_ROWS_AT_ONCE : GROUP;
     s.lead = max64(rows_ahead, GROUP) * s.pitch;
-    for (int64_t row = 0; row < depth; row += s.count, s.b += s.count * s.pitch) {
-        s.count = depth - row < GROUP ? 1 : GROUP;
-        for (int64_t i = 0; i < p->m; i++) {
-            s.a = a + i * A_PITCH + row, s.c = (float *)(void *)p->c.data + i * s.c_pitch;
-            if (s.count == GROUP)
-                combine(load, s, dtype, GROUP);
-            else
-                combine(load, s, dtype, 1);
+    for (int64_t left = depth; left; left -= s.count, s.a += s.count, s.b += s.count * s.pitch) {
+        s.count = left < GROUP ? left : min64(left - left % GROUP, most);
+        UNROLL for (int rows = 1; rows <= FEW_ROWS; rows++) {
+            if (p->m == rows) combine(load, s, dtype, rows);
         }
     }
 }

@@ -145,6 +145,8 @@ static void own_loops_are_exact(void **state) {
         for (int turned = 0; turned < 4; turned++) {
             if (input != TSR_F64) check_exact(input, 1, 19, 4096 + 11, turned & 1, turned & 2);
             if (input != TSR_F64) check_exact(input, FEW_ROWS, 8, 5, turned & 1, turned & 2);
+            for (int m = 1; input != TSR_F64 && m <= FEW_ROWS; m++)
+                check_exact(input, m, 64 * m + 16 + 7, m % 2 ? 80 : 39, turned & 1, turned & 2);
             check_exact(input, FEW_ROWS + 1, 21, 30, turned & 1, turned & 2);
             check_exact(input, 31, 512 + 40, 256 + 9, turned & 1, turned & 2);
             check_exact(input, 7 + turned, 64 + 8 * input + 16 * turned, 16, turned & 1,

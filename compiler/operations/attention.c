@@ -246,6 +246,9 @@ void build_attention(struct expr_builder *b, const struct operation_call *call, 
     if (start && !dtype_is_integer(start->dtype))
         EXPR_FAIL(TYPE, "the start of attention is an integer, not %s",
                   dtype_table[start->dtype].name);
+    if (mask && mask->dtype != TSR_BOOL && !dtype_is_real(mask->dtype))
+        EXPR_FAIL(TYPE, "a mask has bools that say what may be seen, or floats to add, and not %s",
+                  dtype_table[mask->dtype].name);
     expr operands[ATTENTION_OPERANDS] = {q, k, v, start, mask}, made[2];
     struct attention_options options = {real_option(call, 1, 1 / sqrt((double)q->shape.at[WIDTH])),
                                         q->shape.at[LENGTH],

@@ -132,8 +132,10 @@ def dropout(x: Any, /, rate: float, generator: Generator) -> Tensor:
     >>> ts.unique(nn.dropout(ts.ones(64), 0.5, ts.random.default_rng(1))).tolist()
     [0.0, 2.0]
     """
-    x = tensor_of(x)
-    return apply("where", generator.random(x.shape, float32) < rate, 0, x / (1 - rate))
+    if not isinstance(rate, Tensor) and not 0 <= rate <= 1:
+        raise ValueError(f"the rate of dropout must be from 0 to 1, not {rate}")
+    x, kept = tensor_of(x), 1 - rate + (rate == 1)  # so that no gradient is divided by zero
+    return apply("where", generator.random(x.shape, float32) < rate, 0, x / kept)
 
 
 def rotary(
@@ -179,6 +181,12 @@ class KVCache:
     def append(self, keys: Any, values: Any) -> None:
         """Stores the keys and values of the next positions."""
         count = keys.shape[1]
+        wanted = (len(self.keys), count, *self.keys.shape[2:])
+        if keys.shape != wanted or values.shape != wanted:
+            raise ValueError(
+                f"a cache of shape {self.keys.shape} cannot take keys of shape {keys.shape} and "
+                f"values of shape {values.shape}"
+            )
         places = self.length + arange(count)
         self.keys[:, places] = keys
         self.values[:, places] = values

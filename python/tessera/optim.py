@@ -10,6 +10,7 @@ from ._creation import full, zeros_like
 from ._dtypes import DType, float32, float64, int64
 from ._elementwise import minimum, sqrt
 from ._tensor import Tensor
+from ._types import astype
 
 __all__ = [
     "AdamW", "Optimizer", "SGD", "clip_by_norm",
@@ -52,8 +53,8 @@ class Optimizer:
 
     def __init__(self, params: Any, lr: float, moments: tuple[str, ...]) -> None:
         self._params: list[Tensor] = []
-        self._outline = _trees.outline(_trees.flatten(params, self._params))
-        if not self._params or any(each.dtype.kind != "f" for each in self._params):
+        self._outline = _trees.outline(_trees.flatten(params, self._params, _trees.ARRAYS))
+        if {isinstance(x, Tensor) and x.dtype.kind == "f" for x in self._params} != {True}:
             raise TypeError("an optimiser needs tensors of floating-point types")
         self.state = {"lr": full((), lr, float64), "step": full((), 0, int64)}
         for number, each in enumerate(self._params):
@@ -71,7 +72,7 @@ class Optimizer:
     def update(self, gradients: Any) -> None:
         """Takes one step. `gradients` has the structure of `params`."""
         leaves: list[Tensor] = []
-        if _trees.outline(_trees.flatten(gradients, leaves)) != self._outline:
+        if _trees.outline(_trees.flatten(gradients, leaves, _trees.ARRAYS)) != self._outline:
             raise ValueError("the gradients do not have the structure of the parameters")
         for x, gradient in zip(self._params, leaves, strict=True):
             if gradient.shape != x.shape:
@@ -81,7 +82,7 @@ class Optimizer:
         self.state["step"][...] = self.state["step"] + 1
         for number, (x, gradient) in enumerate(zip(self._params, leaves, strict=True)):
             wide = _wide_type(x)
-            direction = self._direction(number, x.astype(wide), gradient.astype(wide))
+            direction = self._direction(number, x.astype(wide), astype(gradient, wide))
             x[...] = x - self.lr.astype(wide) * direction
 
     def _direction(self, number: int, x: Tensor, gradient: Tensor) -> Any:
@@ -139,6 +140,8 @@ class AdamW(Optimizer):
         eps: float = 1e-8,
         weight_decay: float | Callable[[Tensor], float] = 1e-2,
     ) -> None:
+        if not all(0 <= beta < 1 for beta in betas):
+            raise ValueError(f"the betas must be at least 0 and below 1, not {betas}")
         super().__init__(params, lr, ("mean", "square"))
         self._betas, self._eps = betas, eps
         self._decays = [

@@ -113,6 +113,23 @@ class Layers(unittest.TestCase):
             with self.assertRaisesRegex(IndexError, "out of range .* length 4"):
                 nn.cross_entropy(ts.zeros((1, 4)), [target])
 
+    def test_dropout_of_everything_and_other_mistakes(self):
+        x, generator = ts.ones((1, 2, 1, 2)), ts.random.default_rng(0)
+        dropped = ts.grad(lambda x, rate: nn.dropout(x, rate, generator).sum())
+        for function in dropped, ts.jit(dropped):
+            self.assertFalse(function(x, 1.0).any())
+        cache = nn.KVCache(2, 8, 1, 2)
+        for kind, part, call in [
+            (ValueError, "from 0 to 1", lambda: nn.dropout(x, 10, generator)),
+            (TypeError, "bools .* not i64", lambda: nn.attention(x, x, x, mask=[1, 0])),
+            (ValueError, "cannot take keys", lambda: nn.attention(x, x, x, cache=cache)),
+            (TypeError, "needs tensors", lambda: ts.optim.SGD([x, np.ones(2)])),
+            (ValueError, "betas", lambda: ts.optim.AdamW(x, betas=(0.9, 999))),
+        ]:
+            with self.subTest(part), self.assertRaisesRegex(kind, part):
+                call()
+        self.assertEqual(int(cache.length), 0)
+
     def test_a_cache_gives_what_the_whole_sequence_does(self):
         q, k, v = (numbers.standard_normal((2, 5, heads, 4)) for heads in (4, 2, 2))
         cache = nn.KVCache(2, 6, 2, 4, ts.float64)

@@ -161,15 +161,18 @@ AVX512_BF16 static void pack_bf16(float *to, struct matrix from, int64_t lines, 
 /* It goes by squares of 8, and fills the last vector of each row with zeros. */
 AVX512 static void pack_doubles(double *to, int64_t pitch, struct matrix from, int64_t rows,
                                 int64_t columns) {
+    enum { ROWS_AHEAD = 16 };
     int64_t lines = from.transposed ? columns : rows, length = from.transposed ? rows : columns;
     for (int64_t i = 0; i < lines; i += 8)
         for (int64_t j = 0; j < length; j += 8) {
             const double *square = (const double *)(const void *)from.data + i * from.pitch + j;
             __m512 x[8], y[8] = {0};
 #pragma GCC unroll 8
-            for (int r = 0; r < 8; r++)
+            for (int r = 0; r < 8; r++) {
+                __builtin_prefetch(square + (r + ROWS_AHEAD) * from.pitch);
                 x[r] = (__m512)_mm512_maskz_loadu_pd(
                     i + r < lines ? (__mmask8)first_bits(length - j) : 0, square + r * from.pitch);
+            }
             if (from.transposed) transpose_doubles(x, y);
             int64_t top = from.transposed ? j : i, left = from.transposed ? i : j;
 #pragma GCC unroll 8

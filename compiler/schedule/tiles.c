@@ -161,7 +161,7 @@ static int64_t size_along(const struct chooser *c, int loop, int64_t least_varyi
 }
 
 static void choose_sizes(struct chooser *c, bool is_transposed) {
-    enum { LEAST_VARYING_COLUMNS = 32, GPU_COLUMNS = 256 };
+    enum { LEAST_VARYING_COLUMNS = 32, GPU_COLUMNS = 256, STRIP_ROWS = 16, LEAST_STRIP = 256 };
     const struct limits *limits = &limits_by_processor[c->is_for_gpu];
     struct tiles *t = &c->tiles;
     int64_t most = limits->tile;
@@ -173,13 +173,17 @@ static void choose_sizes(struct chooser *c, bool is_transposed) {
     if (c->is_for_gpu && !t->inner && t->row >= 0 && length_of(c, t->row) >= 8 &&
         length_of(c, t->column) > 2 * GPU_COLUMNS)
         most = GPU_COLUMNS;
-    if (is_transposed)
+    /* A CPU streams long rows best, and then takes a cache line from each row of a transpose. */
+    bool is_strip = is_transposed && !c->is_for_gpu && !t->inner &&
+                    length_of(c, t->row) >= STRIP_ROWS && length_of(c, t->column) >= LEAST_STRIP;
+    if (is_transposed && !is_strip)
         most = max64(limits->square, limits->tile / 2 / max64(length_of(c, t->row), 1));
     int64_t least = t->row < 0 && !t->inner ? most : LEAST_VARYING_COLUMNS;
     t->sizes[t->column] = size_along(c, t->column, least, most);
     if (t->row < 0) return;
     most = max64(limits->tile / max64(t->sizes[t->column], 1), 1);
     t->sizes[t->row] = size_along(c, t->row, min64(most, 8), most);
+    if (is_strip) t->sizes[t->row] = STRIP_ROWS;
     if (t->sizes[t->row] == 1) t->row = -1;
 }
 

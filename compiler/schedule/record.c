@@ -2,8 +2,7 @@
 #include "compiler/backends/gpu/grid.h"
 #include "compiler/backends/target.h"
 #include "compiler/schedule/schedule.h"
-
-#include <tsr_kernels.h>
+#include "kernels/gemm.h"
 
 /* What a kernel's launch needs besides its operands. */
 struct work {
@@ -288,7 +287,7 @@ static void add_kernel(struct recorder *r, const struct kernel *k, struct work *
     if (k->kind == KERNEL_GENERATED) {
         add_generated(r, k, work);
     } else if (k->kind == KERNEL_GEMM) {
-        add_launch(r, k, (tsr_gemm_task)(r->rt, r->site),
+        add_launch(r, k, gemm_task_for(r->rt, k->root->dtype, r->site),
                    TSR_GEMM(1, k->reduces, .transpose_a = k->transposed[0],
                             .transpose_b = k->transposed[1], .any_offsets = true,
                             .sums_batch = k->sums_batch));

@@ -98,7 +98,7 @@ static bool is_worthwhile(const tsr_runtime *rt, const struct loop_call *calls, 
     }
     free(estimate.load);
     if (rt->workers > 1) most += most / STEALING_GAIN;
-    return is_possible && estimate.nodes <= MOST_NODES &&
+    return is_possible && estimate.nodes && estimate.nodes <= MOST_NODES &&
            (estimate.has_inline || estimate.is_spread ||
             estimate.views >= LEAST_VIEWS * estimate.nodes) &&
            most <= total / rt->workers + estimate.nodes * GRAPH_NODE_NS;

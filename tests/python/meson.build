@@ -79,6 +79,17 @@ foreach ranks, first : {'1': '0', '2': '100', '5': '200'}
     args: ['-n', ranks, package_python.full_path(), files('random_programs.py'), first, '8'],
     env: python_env, depends: python_depends, suite: 'python', timeout: 300)
 endforeach
+foreach mode, job : {
+  'repeated': ['1', '60'], 'gradient': ['1', '15'], 'large': ['2', '10'], 'compiled': ['1', '2'],
+  'sharded': ['3', '4'], 'sharded-gradient': ['2', '1'],
+}
+  test('python-random-chains-' + mode, tsr_launch,
+    args: ['-n', job[0], package_python.full_path(), files('random_chains.py'), mode, '0', job[1]],
+    env: python_env, depends: python_depends, suite: 'python', timeout: 300)
+endforeach
+test('python-random-stencils', tsr_launch,
+  args: ['-n', '2', package_python.full_path(), files('random_stencils.py'), '0', '3'],
+  env: python_env, depends: python_depends, suite: 'python', timeout: 300)
 test('python-random-programs-gpu', package_python,
   args: [files('random_programs.py'), '300', '12', 'gpu'],
   env: python_paths, depends: python_depends, suite: 'gpu', timeout: 300)

@@ -145,9 +145,14 @@ static void sweep(struct store *store, enum place place) {
         merge_if_dense(store, place, true);
     }
     if (place == PLACE_HOST && has_shared_too_often(store)) {
+        uint64_t version = store->version;
+        double copied = reclaim->copied;
         reclaim->copied += (double)reclaim->shared;
-        reclaim->shared = 0;
         merge_if_dense(store, place, false);
+        /* An attempt looks at every instance, so one that fails is not soon repeated. */
+        bool has_merged = store->version != version;
+        reclaim->shared = has_merged ? 0 : -16 * store_weight(store);
+        if (!has_merged) reclaim->copied = copied;
     }
     if (!store_sweep(store, place)) return;
     if (reclaim->filled_in <= reclaim->swept_in) merge_if_dense(store, place, false);

@@ -277,6 +277,13 @@ enum try_result exchange_node_try(struct node *node) {
                                  : try_message((struct message_node *)node);
 }
 
+int exchange_node_recipient(const struct node *node) {
+    const struct message_node *single = (const struct message_node *)node;
+    const struct fold_node *fold = (const struct fold_node *)node;
+    if (node->run == run_fold) return fold->payload.is_sent ? fold->ours.peer : -1;
+    return single->message.send ? single->message.peer : -1;
+}
+
 /* The send that a node has yet to make, once its data is ready; or NULL. */
 static struct message *prepare_send(struct node *node) {
     struct fold_node *fold = (struct fold_node *)node;

@@ -222,6 +222,9 @@ bool exchange_node_is_direct(const struct node *node);
  * has ended, the node's own function may be called instead, and goes on from there. */
 enum try_result exchange_node_try(struct node *node);
 
+/* The rank that a direct node sends to, or -1. */
+int exchange_node_recipient(const struct node *node);
+
 /* Makes the sends of some direct nodes together, if it can. All may run, and none has been tried.
  * Each must still be tried or run. */
 enum { MOST_SENT_TOGETHER = 8 };

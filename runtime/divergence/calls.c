@@ -262,11 +262,22 @@ static void show_launch(struct details *details, const tsr_launch_desc *desc, co
         show_as(details, a, access_at(desc, (size_t)a));
 }
 
+/* A search for an earlier call misses the cache. So while single tasks do not repeat, as in a
+ * factorisation, only those of one epoch in every few are looked for. */
+static struct details *details_for_single(struct call_log *call_log, uint64_t key,
+                                          uint32_t *index) {
+    enum { EPOCHS_A_SEARCH = 8 };
+    if (call_log->new_singles++ / EPOCH % EPOCHS_A_SEARCH) return details_take(call_log, index);
+    struct details *details = details_for(call_log, key, index);
+    if (!details) call_log->new_singles = 0;
+    return details;
+}
+
 void call_log_launch(struct call_log *call_log, const tsr_launch_desc *desc, bool is_index,
                      uint64_t key) {
     if (call_log->is_in_step) return;
     uint32_t index;
-    struct details *details = details_for(call_log, key, &index);
+    struct details *details = (is_index ? details_for : details_for_single)(call_log, key, &index);
     if (details)
         show_launch(details, desc, call_log->alias ?: is_index ? "tsr_index_launch" : "tsr_launch");
     call_log_append_with(call_log, key, index, desc->args.size ? value_hash(&desc->args) : 0);

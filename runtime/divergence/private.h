@@ -97,6 +97,7 @@ struct call_log {
     bool is_in_step;
     const char *alias; /* or NULL; see call_log_alias */
     uint32_t details_made;
+    uint32_t new_singles; /* single tasks since one was found to be a repetition */
     uint64_t rounds_started, rounds_ended, epoch_round;
     const char *last_use; /* a call's name, which a loop is likely to use again */
     struct digest last_use_key;

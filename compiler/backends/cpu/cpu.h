@@ -146,6 +146,9 @@ static inline const char *decimal(struct printer *p, int64_t value) {
 void cpu_plan(struct printer *p);
 void cpu_plan_free(struct printer *p);
 
+/* Of one element, in vector instructions, without its operands. */
+int cpu_cost_of(const struct tile_node *node);
+
 /* Whether it is a floor division or a remainder, which has a quick form for ordinary operands. */
 bool cpu_is_division(const struct tile_node *node);
 

@@ -1,7 +1,12 @@
 /* Prints loops over tiles. */
 #include "compiler/backends/cpu/cpu.h"
 
-enum { VECTOR_BYTES = 64, LEAST_COST_TO_INTERLEAVE = 16, MOST_COST_TO_INTERLEAVE = 400 };
+enum {
+    VECTOR_BYTES = 64,
+    LEAST_COST_TO_INTERLEAVE = 24,
+    LEAST_COST_FOR_FOUR = 64,
+    MOST_COST_TO_INTERLEAVE = 400
+};
 
 int cpu_open_shape(struct printer *p, const tsr_coords *shape, bool vectorise,
                    struct position *at) {
@@ -52,15 +57,17 @@ struct survey {
     int64_t least_size; /* of an element, leaving out the bools that stay in registers */
     unsigned parts;     /* a bit for each part of a wide window that it uses */
     int64_t unit;       /* the greatest of those windows' */
-    int budget;         /* of nodes to visit */
+    int cost;           /* of an element, in vector instructions */
+    bool *visited;      /* by id */
 };
 
 static void survey_node(struct printer *p, const struct tile_node *node, const struct nest *nest,
                         struct survey *survey) {
     const struct node_plan *plan = plan_of(p, node);
-    if (!survey->budget || (node->type.kind && !tile_dims(node))) return;
-    survey->budget--;
+    if (survey->visited[node->id] || (node->type.kind && !tile_dims(node))) return;
+    survey->visited[node->id] = true;
     bool is_computed = is_inlined(p, node) || plan->nest == nest;
+    if (is_computed) survey->cost += cpu_cost_of(node);
     tsr_dtype dtype = plan->window ? tile_memory(node)->type.dtype : widened(node->type.dtype);
     if (dtype != TSR_BOOL || plan->window || !is_computed || (plan->nest && is_stored(p, node)))
         survey->least_size = min64(survey->least_size, (int64_t)dtype_table[dtype].size);
@@ -75,19 +82,24 @@ static void survey_node(struct printer *p, const struct tile_node *node, const s
 }
 
 /* How many elements of a row are computed at once, or 0 to leave that to the compiler. A costly
- * nest takes two vectors, whose chains of instructions then overlap. The last chunk may overlap the
- * one before, unless the nest is in place, and so no loop is left for a remainder. The compiler
+ * nest takes several vectors, whose chains of instructions then overlap. The last chunk may overlap
+ * the one before, unless the nest is in place, and so no loop is left for a remainder. The compiler
  * needs such a loop if a load skips the last elements of its vectors. */
-static int64_t chunk_of(struct printer *p, const struct nest *nest, int64_t length) {
-    struct survey survey = {sizeof(int64_t), .budget = 1024};
+static int64_t chunk_of(struct printer *p, const struct nest *nest, int64_t length,
+                        bool *interleaves) {
+    struct survey survey = {sizeof(int64_t),
+                            .visited = NEW_ARRAY(bool, (size_t)p->kernel->id_count)};
     VEC_EACH(member, &nest->nodes)
         survey_node(p, *member, nest, &survey);
+    free(survey.visited);
     if (survey.parts != (1U << survey.unit) - 1) return 0;
     int64_t chunk = VECTOR_BYTES / survey.least_size;
-    if (nest->cost >= LEAST_COST_TO_INTERLEAVE && nest->cost <= MOST_COST_TO_INTERLEAVE &&
+    int64_t count = survey.cost >= LEAST_COST_FOR_FOUR && length % (4 * chunk) == 0 ? 4 : 2;
+    *interleaves =
+        survey.cost >= LEAST_COST_TO_INTERLEAVE && survey.cost <= MOST_COST_TO_INTERLEAVE &&
         survey.least_size >= 4 &&
-        (length % (2 * chunk) == 0 || (length >= 8 * chunk && !nest->is_in_place)))
-        chunk *= 2;
+        (length % (count * chunk) == 0 || (length >= 4 * count * chunk && !nest->is_in_place));
+    if (*interleaves) chunk *= count;
     while (chunk > length)
         chunk /= 2;
     return nest->is_in_place && length % chunk ? 0 : chunk;
@@ -105,13 +117,21 @@ static void prefetch(struct printer *p, const struct nest *nest, const struct po
 static int open_nest(struct printer *p, const struct nest *nest, struct position *at) {
     int inner = innermost(&nest->shape);
     int64_t length = inner < 0 ? 1 : nest->shape.at[inner];
-    int64_t chunk = inner < 0 ? 0 : chunk_of(p, nest, length);
+    bool interleaves = false;
+    int64_t chunk = inner < 0 ? 0 : chunk_of(p, nest, length, &interleaves);
     if (!chunk) return cpu_open_shape(p, &nest->shape, true, at);
     int loops = cpu_open_chunks(p, &nest->shape, chunk, at);
     const char *first = at->at[inner];
     prefetch(p, nest, at, chunk);
     printer_line(p, "SIMD_OF(%" PRId64 ")", chunk);
-    at->at[inner] = printer_format(p, "(%s + %s)", first, printer_loop(p, decimal(p, chunk)));
+    const char *lane = printer_loop(p, decimal(p, chunk));
+    at->at[inner] = printer_format(p, "(%s + %s)", first, lane);
+    /* gcc takes as many iterations at once as the narrowest type needs to fill a vector. */
+    if (interleaves)
+        printer_line(p, "(%s)[%s] = %s;",
+                     cpu_allocate(p, printer_format(p, "u%d", (int)(8 * VECTOR_BYTES / chunk)),
+                                  &TSR_SHAPE(VECTOR_BYTES), TSR_U8),
+                     lane, lane);
     return loops + 1;
 }
 

@@ -30,7 +30,7 @@ bool cpu_is_division(const struct tile_node *node) {
 
 /* ---- Which nodes are inlined ---- */
 
-static int cost_of(const struct tile_node *node) {
+int cpu_cost_of(const struct tile_node *node) {
     enum { DIVISION = 6, FUNCTION = 20 };
     if (node->op != TILE_MAP) return is_view(node) ? 0 : 1;
     switch (node->function) {
@@ -74,7 +74,7 @@ static void choose_inlining(struct tile_node *node, void *p) {
                      (node->op == TILE_SCAN && node->axes.at[0] == innermost(&node->type.shape));
     if (is_serial || is_indexed) ((struct printer *)p)->placements[node->id].is_inlined = false;
     if (node->op == TILE_YIELD && node->body->owner->op == TILE_FOR) update_in_place(p, node);
-    plan->cost = cost_of(node);
+    plan->cost = cpu_cost_of(node);
     VEC_EACH(each, &node->operands) {
         int cost = plan_of(p, *each)->cost;
         if (is_serial || (node->op == TILE_REDUCE && cost > MOST_FOLDED_COST))

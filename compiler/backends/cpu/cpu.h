@@ -137,6 +137,11 @@ static inline int innermost(const tsr_coords *shape) {
     return dim;
 }
 
+/* gcc does not vectorise a choice by one of C's own bools that it has loaded. */
+static inline const char *stored_type(tsr_dtype dtype) {
+    return dtype == TSR_BOOL ? "u8" : printer_value_type(dtype);
+}
+
 static inline const char *decimal(struct printer *p, int64_t value) {
     return printer_format(p, "%" PRId64, value);
 }

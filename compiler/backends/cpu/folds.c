@@ -27,12 +27,12 @@ static const char *open_lanes(struct printer *p, int64_t count) {
 static void fold_long_rows(struct printer *p, const struct tile_node *node, const char *identity,
                            const char *partials) {
     const struct tile_node *x = node->operands.at[0];
-    const char *type = printer_value_type(node->type.dtype);
+    const char *type = stored_type(node->type.dtype);
     int64_t axis = node->axes.at[0], length = x->type.shape.at[axis];
     int64_t lanes = length >= LONG_ROW ? MOST_LANES : LANES;
     struct position at;
     int loops = cpu_open_shape(p, &node->type.shape, false, &at), id = node->id;
-    printer_line(p, "%s v%d_lanes[%" PRId64 "];", type, id, lanes);
+    printer_line(p, "_Alignas(64) %s v%d_lanes[%" PRId64 "];", type, id, lanes);
     const char *lane = open_lanes(p, lanes);
     printer_line(p, "v%d_lanes[%s] = %s;", id, lane, identity);
     printer_close(p, 1);
@@ -69,7 +69,7 @@ static void fold_long_rows(struct printer *p, const struct tile_node *node, cons
  * that even short rows fill the vectors. */
 static void reduce_rows(struct printer *p, const struct tile_node *node, const char *identity) {
     const struct tile_node *x = node->operands.at[0];
-    const char *type = printer_value_type(node->type.dtype);
+    const char *type = stored_type(node->type.dtype);
     int64_t rows = shape_elements(&node->type.shape);
     int64_t width = min64(x->type.shape.at[node->axes.at[0]], LANES);
     const char *partials = printer_format(p, "v%d_partials", node->id);
@@ -117,7 +117,8 @@ static void reduce_columns(struct printer *p, const struct tile_node *node, cons
         lanes /= 2;
     int loops = cpu_open_chunks(p, &node->type.shape, lanes, &at);
     const char *first = inner < 0 ? "0" : at.at[inner];
-    printer_line(p, "%s v%d_lanes[%" PRId64 "];", printer_value_type(node->type.dtype), id, lanes);
+    printer_line(p, "_Alignas(64) %s v%d_lanes[%" PRId64 "];", stored_type(node->type.dtype), id,
+                 lanes);
     enum { START, FOLD, STORE };
     for (int stage = START; stage <= STORE; stage++) {
         if (stage == FOLD) at.at[axis] = printer_loop(p, decimal(p, x->type.shape.at[axis]));

@@ -34,7 +34,7 @@ const char *cpu_allocate(struct printer *p, const char *type, const tsr_coords *
 }
 
 void cpu_declare(struct printer *p, const struct tile_node *node) {
-    const char *type = printer_value_type(node->type.dtype);
+    const char *type = stored_type(node->type.dtype);
     const struct tile_node *alias = p->placements[node->id].alias;
     const struct node_plan *plan = plan_of(p, node);
     printer_line(p, "%s *v%d = %s;", type, node->id,

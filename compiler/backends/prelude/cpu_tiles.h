@@ -1,9 +1,10 @@
 /* What generated C needs for tiles. It follows cpu.h and scalar.h. */
 
 /* Removing partial redundancies turns a choice that follows another, as in a clip, into branches
- * that cannot be vectorised. In older releases the pragma would drop the other options. */
+ * that cannot be vectorised. Peeling keeps totals of several vectors in registers.
+ * In older releases the pragma would drop the other options. */
 #if __GNUC__ >= 12 && !defined __clang__
-#pragma GCC optimize("no-tree-pre")
+#pragma GCC optimize("no-tree-pre", "peel-loops")
 #endif
 
 #define prefetch_line __builtin_prefetch

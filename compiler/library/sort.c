@@ -144,8 +144,9 @@ static tsr_status sort_rows(struct invocation *v, const void *context, int64_t f
         int64_t count = min64(step, end - first);
         char *items = item_memory(v, &rows, count);
         if (!items) return v->error->status;
-        bool is_changed = false;
-        for (int64_t r = 0; r < count; r++)
+        bool are_keys = !v->options[GIVES_INDICES];
+        bool is_changed = are_keys && rows.type->make(items, rows.x, 0, count * length, rows.order);
+        for (int64_t r = 0; !are_keys && r < count; r++)
             is_changed |= rows.type->make(items + (size_t)(r * length) * rows.type->size,
                                           rows_from(rows, r).x, 0, length, rows.order);
         if (sort_items(items, rows.type->size, (size_t)length, (size_t)count, v->error))

@@ -18,7 +18,12 @@
 #define BY_SIZE(name, ...)                                                                         \
     (size == 4 ? _mm512_##name##32(__VA_ARGS__) : _mm512_##name##64(__VA_ARGS__))
 
-enum { VECTOR_BYTES = 64, MOST_VECTORS = 16 /* of a network */, READ_VECTORS = 4, SAMPLES = 16 };
+enum {
+    VECTOR_BYTES = 64,
+    MOST_VECTORS = 16 /* of a network */,
+    MOST_READ = 8 /* vectors */,
+    SAMPLES = 16
+};
 
 typedef __m512i vector;
 
@@ -125,22 +130,22 @@ INLINE void put(int size, vector x, unsigned valid, vector pivot, char **low, ch
 
 /* Moves the items above the pivot to the end, and returns how many others there are. Items from
  * both ends are set aside first. Reading then goes on at the end that has less room to write. */
-INLINE size_t partition(int size, char *items, size_t length, uint64_t pivot) {
-    enum { STEP = READ_VECTORS * VECTOR_BYTES };
-    size_t bytes = length * (size_t)size, aside_bytes = 2 * STEP + bytes % STEP;
-    char *low = items, *high = items + bytes, *first = low + aside_bytes - STEP, *end = high - STEP;
-    vector aside[3 * READ_VECTORS], pivots = each_lane(size, pivot);
-    memcpy(aside, end, STEP);
-    memcpy(aside + READ_VECTORS, items, 2 * STEP);
+INLINE size_t partition(int size, char *items, size_t length, uint64_t pivot, int vectors) {
+    const int step = vectors * VECTOR_BYTES;
+    size_t bytes = length * (size_t)size, aside_bytes = 2 * (size_t)step + bytes % (size_t)step;
+    char *low = items, *high = items + bytes, *first = low + aside_bytes - step, *end = high - step;
+    vector aside[3 * MOST_READ], pivots = each_lane(size, pivot);
+    memcpy(aside, end, (size_t)step);
+    memcpy(aside + vectors, items, 2 * (size_t)step);
     while (first < end) {
         bool is_low = first - low <= high - end;
-        const char *from = is_low ? first : end - STEP;
-        first += is_low * STEP, end -= !is_low * STEP;
-        __builtin_prefetch(is_low ? from + 4 * STEP : from - 4 * STEP);
-        vector x[READ_VECTORS];
-        UNROLLED for (int v = 0; v < READ_VECTORS; v++) x[v] =
+        const char *from = is_low ? first : end - step;
+        first += is_low * step, end -= !is_low * step;
+        __builtin_prefetch(is_low ? from + 4 * step : from - 4 * step);
+        vector x[MOST_READ];
+        UNROLLED for (int v = 0; v < vectors; v++) x[v] =
             _mm512_loadu_si512(from + v * VECTOR_BYTES);
-        UNROLLED for (int v = 0; v < READ_VECTORS; v++)
+        UNROLLED for (int v = 0; v < vectors; v++)
             put(size, x[v], first_lanes(size, LANES), pivots, &low, &high);
     }
     for (const vector *x = aside; low < high; x++)
@@ -149,20 +154,13 @@ INLINE size_t partition(int size, char *items, size_t length, uint64_t pivot) {
 }
 
 INLINE uint64_t median_of_samples(int size, const char *items, size_t length) {
-    vector samples[SAMPLES * sizeof(uint64_t) / VECTOR_BYTES];
-    __m512i places = _mm512_mul_epu32(lane_numbers(8), each_lane(8, (uint32_t)(length / SAMPLES)));
-    const char *half = items + length / 2 * (size_t)size;
-    if (size == 4) {
-        samples[0] =
-            _mm512_inserti64x4(_mm512_castsi256_si512(_mm512_i64gather_epi32(places, items, 4)),
-                               _mm512_i64gather_epi32(places, half, 4), 1);
-    } else {
-        samples[0] = _mm512_i64gather_epi64(places, items, 8);
-        samples[1] = _mm512_i64gather_epi64(places, half, 8);
-    }
-    run_network(size, (char *)samples, SAMPLES, SAMPLES / LANES);
-    char sorted[sizeof samples];
-    return item_at(size, memcpy(sorted, samples, SAMPLES * (size_t)size), SAMPLES / 2);
+    char samples[SAMPLES * sizeof(uint64_t)];
+    UNROLLED for (size_t s = 0; s < SAMPLES; s++) memcpy(
+        samples + s * (size_t)size, items + s * (length / SAMPLES) * (size_t)size, (size_t)size);
+    run_network(size, samples, SAMPLES, SAMPLES / LANES);
+    uint64_t median = 0;
+    memcpy(&median, samples + SAMPLES / 2 * size, (size_t)size);
+    return median;
 }
 
 typedef void sort_fn(char *items, size_t length, uint64_t least, uint64_t most);
@@ -179,7 +177,10 @@ INLINE void quicksort(int size, sort_fn *recurse, char *items, size_t length, ui
         uint64_t pivot =
             halves ? least + (most - least) / 2 : median_of_samples(size, items, length);
         pivot -= pivot == most;
-        size_t low = partition(size, items, length, pivot), high = length - low;
+        bool is_long = length > 8 * MOST_READ * (size_t)LANES;
+        size_t low = is_long ? partition(size, items, length, pivot, MOST_READ)
+                             : partition(size, items, length, pivot, MOST_READ / 2);
+        size_t high = length - low;
         halves = !halves && (low < length / 16 || high < length / 16);
         if (low < high) {
             recurse(items, low, least, pivot);

@@ -7,7 +7,7 @@ source "$(dirname "$0")/race.sh"
 need bench/sums bench/sums_mpi bench/step_call
 need_mpi
 
-for how in together apart; do
+for how in together apart recorded; do
     echo "four sums, launched $how"
     race Tessera "env TSR_GPU=off TSR_WORKERS=1 tools/tsr-launch -n 2 bench/sums $how" \
         "Open MPI" "mpi 2 bench/sums_mpi"

@@ -6,8 +6,9 @@
 
 struct op {
     /* Only its worker uses these, once the schedule has been made. */
-    uint32_t call, wait_count : 31;
-    bool is_followed : 1; /* by another worker's operation */
+    uint32_t call, wait_count : 30;
+    bool is_followed : 1;    /* by another worker's operation */
+    bool has_companions : 1; /* later messages are likely to be ready when its own is */
     const struct op_wait {
         const _Atomic uint64_t *ended;
         uint64_t lag;
@@ -26,6 +27,7 @@ struct op {
     _Alignas(CACHE_LINE) struct node end;
     struct edge to_end;
     _Atomic(const struct node *) running; /* that node, for graph_inspect; or NULL */
+    int recipient;
 };
 
 /* The operations of one core. */

@@ -95,10 +95,11 @@ static inline uint64_t call_at(const struct op_list *list, uint32_t at, uint64_t
 /* Starts an operation's messages, with those of the next operations that are ready too. */
 static void start_messages(struct op_list *list, uint32_t at, uint64_t iteration) {
     struct node *nodes[MOST_STARTED_TOGETHER];
-    int count = 0;
-    for (uint32_t left = list->lookahead; left && count < list->schedule->stride; left--) {
+    int count = 0, stride = list->schedule->stride, recipient = list->ops[at].recipient;
+    int most = stride > 1 ? stride : MOST_STARTED_TOGETHER;
+    for (uint32_t left = list->lookahead; left && count < most; left--) {
         struct op *op = &list->ops[at];
-        if (op->try_node) {
+        if (op->try_node && (stride > 1 || op->recipient == recipient)) {
             if (call_at(list, at, iteration) >= list->released) break;
             if (op->joined <= iteration && op->started <= iteration &&
                 atomic_load_explicit(&op->ended, memory_order_acquire) == iteration &&
@@ -118,7 +119,7 @@ static inline bool run_node(struct op_list *list, struct op *op, uint64_t iterat
     struct node *node = op_prepare(schedule, op, iteration);
     if (node->kind == NODE_TASK) return node->run(node, &host_queue);
     if (op->try_node && spins && !graph_failed(schedule->graph)) {
-        if (schedule->stride > 1 && op->joined <= iteration)
+        if (op->has_companions && op->joined <= iteration)
             start_messages(list, (uint32_t)(op - list->ops), iteration);
         enum try_result result = op->try_node(node);
         list->has_polled |= result == TRY_AGAIN;
@@ -152,8 +153,8 @@ static inline bool is_released(struct op_list *list, uint64_t call) {
                                                 &list->schedule->released, memory_order_acquire));
 }
 
-/* Messages that were sent together are received in order, which is the cheapest. No earlier call
- * can depend on a later one's. */
+/* Messages that were sent together are received in order, which is the cheapest. But with a stride,
+ * those of the first call may still have a send to make to another rank. */
 static bool look_ahead(struct op_list *list, bool spins) {
     uint32_t at = list->at;
     uint64_t iteration = list->iteration, first = next_call(list);
@@ -162,7 +163,9 @@ static bool look_ahead(struct op_list *list, bool spins) {
         if (++at == list->count) at = 0, iteration++;
         struct op *op = &list->ops[at];
         uint64_t call = call_at(list, at, iteration);
-        if (call >= list->released || (spins && op->joined > iteration && call > first)) break;
+        bool was_joined = spins && op->joined > iteration;
+        if (call >= list->released || (was_joined && call > first)) break;
+        if (was_joined && list->schedule->stride == 1) continue;
         any |= !has_ended(op, iteration) && try_op(list, op, iteration, spins);
     }
     return any;

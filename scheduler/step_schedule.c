@@ -71,6 +71,19 @@ static struct op_wait *add_waits(struct op_wait *waits, const struct step_schedu
     return waits;
 }
 
+/* Whether the next send to the same rank is of the same call, and follows nothing from here on. */
+static bool has_companion(const struct step_desc *desc, const struct step_op_desc *op) {
+    const struct step_op_desc *next = op + 1, *end = desc->ops.at + desc->ops.count;
+    if (op->recipient < 0) return false;
+    for (; next < end && next->call == op->call && next < op + LOOKAHEAD; next++) {
+        if (next->recipient != op->recipient || next->worker != op->worker) continue;
+        for (size_t w = next->first_wait; w < next->end_wait; w++)
+            if (!desc->waits.at[w].lag && desc->ops.at + desc->waits.at[w].op >= op) return false;
+        return true;
+    }
+    return false;
+}
+
 static void make_ops(struct step_schedule *schedule, const struct step_desc *desc) {
     const struct step_op_desc **descs = NEW_ARRAY(const struct step_op_desc *, schedule->op_count);
     size_t bytes = CACHE_LINE + (schedule->op_count - desc->ops.count) * GAP_BYTES_AN_OP;
@@ -88,7 +101,9 @@ static void make_ops(struct step_schedule *schedule, const struct step_desc *des
         }
         *op =
             (struct op){.call = (uint32_t)given->call,
-                        .wait_count = (given->end_wait - given->first_wait) & INT32_MAX,
+                        .wait_count = (given->end_wait - given->first_wait) & INT32_MAX / 2,
+                        .has_companions = schedule->stride > 1 || has_companion(desc, given),
+                        .recipient = given->recipient,
                         .waits = waits,
                         .nodes = given->model ? nodes : NULL,
                         .stride = given->renew ? (uint32_t)node_size(given) : 0,
@@ -157,7 +172,7 @@ static int choose_stride(const struct step_schedule *schedule, const struct step
             if (distance && distance < least) least = distance;
         }
     }
-    return has_messages && desc->start_together && schedule->list_count == 1 ? least : 1;
+    return has_messages && schedule->list_count == 1 ? least : 1;
 }
 
 struct step_schedule *step_schedule_create(struct graph *graph, const struct step_desc *desc) {

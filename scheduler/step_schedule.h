@@ -16,9 +16,9 @@
  * way ahead for others that need not. So independent messages travel together, and no send is held
  * up by a receive of the same call. The program's thread runs the list of core 0 as it makes calls.
  *
- * A lone worker whose consecutive calls are independent, as four sums may be, runs its list only
- * after every few calls. The messages that are then ready are sent together, in about the time of
- * one.
+ * Independent messages to one rank, such as those of four sums, are sent together, in about the
+ * time of one. If they belong to consecutive calls, a lone worker runs its list only after every
+ * few calls, so that they are all ready.
  *
  * To the graph, a whole *run* of calls is one node. A run opens only when the graph is empty. It is
  * closed by any new node, by any wait, and by the standby worker if the program stops making calls.
@@ -49,6 +49,7 @@ struct step_op_desc {
     void (*renew)(struct node *node);
     void (*prepare)(struct node *node, const void *args, uint64_t iteration);
     enum try_result (*try_node)(struct node *node);
+    int recipient; /* the rank that a node with `try_node` sends to; or else -1 */
     size_t args_at;
     size_t room; /* bytes for `prepare` to use, from the first cache line after the node */
 };
@@ -60,7 +61,7 @@ struct step_desc {
     size_t args_size; /* of one iteration; a multiple of the greatest alignment */
     VEC(struct step_op_desc) ops;
     VEC(struct step_wait) waits;
-    /* Or NULL. It may be called for a few nodes that have `try_node`, before their first tries. */
+    /* It may be called for a few nodes that have `try_node`, before their first tries. */
     void (*start_together)(struct node *const *nodes, int count);
 };
 

@@ -210,8 +210,9 @@ static uint32_t join_of(struct compiler *compiler, position_list waits, int call
     struct digest key = digest_bytes(DIGEST_EMPTY, waits.at, waits.count * sizeof *waits.at);
     uint32_t *join = table_find(&compiler->joins, key);
     if (!join) {
-        *(join = NEW(uint32_t)) =
-            add_op(compiler, (struct step_op_desc){.call = call, .worker = NO_WORKER_YET}, &waits);
+        *(join = NEW(uint32_t)) = add_op(
+            compiler, (struct step_op_desc){.call = call, .worker = NO_WORKER_YET, .recipient = -1},
+            &waits);
         table_insert(&compiler->joins, key, join);
     }
     return *join | IS_OP;
@@ -287,19 +288,20 @@ static void add_node_op(struct compiler *compiler, struct source_node *source) {
     tidy_waits(&compiler->waits, (uint32_t)(source - compiler->nodes.at));
     const struct task_node *task = recorded_task(source->stores, recorded);
     size_t room = task ? take_room_for_views(compiler, task) : 0;
+    bool is_direct = !task && exchange_node_is_direct(model->node);
     source->op = add_op(
         compiler,
-        (struct step_op_desc){
-            .model = model,
-            .call = source->call,
-            .worker = task ? model->node->worker : NO_WORKER_YET,
-            .renew = recorded->renew,
-            .prepare = room   ? prepare_task_with_views
-                       : task ? prepare_task
-                              : NULL,
-            .try_node = !task && exchange_node_is_direct(model->node) ? exchange_node_try : NULL,
-            .args_at = source->args_at,
-            .room = room},
+        (struct step_op_desc){.model = model,
+                              .call = source->call,
+                              .worker = task ? model->node->worker : NO_WORKER_YET,
+                              .renew = recorded->renew,
+                              .prepare = room   ? prepare_task_with_views
+                                         : task ? prepare_task
+                                                : NULL,
+                              .try_node = is_direct ? exchange_node_try : NULL,
+                              .recipient = is_direct ? exchange_node_recipient(model->node) : -1,
+                              .args_at = source->args_at,
+                              .room = room},
         &compiler->waits);
 }
 

@@ -155,7 +155,7 @@ tsr_status(tsr_step_add_fill)(tsr_step *step, tsr_region *region, const tsr_writ
 
 /* ---- Running ---- */
 
-static tsr_status bind_regions(tsr_step *step, const tsr_step_run_desc *desc) {
+static tsr_status take_operands(tsr_step *step, const tsr_step_run_desc *desc) {
     tsr_runtime *rt = step->handle.rt;
     tsr_status status = check_regions(rt, step->name, &desc->regions, ".regions");
     if (status) return status;
@@ -178,7 +178,15 @@ static tsr_status bind_regions(tsr_step *step, const tsr_step_run_desc *desc) {
                           region->root->name, p, step->name);
         step->regions[p] = region;
     }
-    const struct step_handle *gone = step_bind(step, desc->args.data);
+    step_set_args(step, desc->args.data);
+    return TSR_OK;
+}
+
+/* Binding may look at the fields, so a steady loop ends first. */
+static tsr_status bind_handles(tsr_step *step) {
+    tsr_runtime *rt = step->handle.rt;
+    if (rt->replay->loops.is_steady) api_note_call(rt);
+    const struct step_handle *gone = step_bind(step);
     if (!gone) return TSR_OK;
     handle_refuse(rt, rt->site, handle_from_program(gone->handle),
                   gone->kind == HANDLE_TASK     ? "step's task"
@@ -203,7 +211,7 @@ static tsr_status make_call(tsr_step *step, size_t call, struct iteration *itera
                : launch_within_call(rt, &desc, kind == STEP_INDEX_LAUNCH);
 }
 
-/* A launch that is replayed by itself is not all of the call, so it starts no steady loop. */
+/* What is replayed by itself is not all of the call, so it must start no steady loop. */
 static tsr_status make_calls(tsr_step *step, struct step_calls calls, struct iteration *iteration) {
     tsr_runtime *rt = step->handle.rt;
     tsr_site site = rt->site;
@@ -219,7 +227,7 @@ static tsr_status make_calls(tsr_step *step, struct step_calls calls, struct ite
 
 static bool replay_or_begin(tsr_step *step, struct step_calls calls, struct iteration *iteration) {
     bool is_replayed = step_replay(step, calls, iteration);
-    api_note_call(step->handle.rt);
+    if (calls.end - calls.first < step->calls.count) api_note_call(step->handle.rt);
     if (!is_replayed) step_recording_begin(step, calls, iteration);
     return is_replayed;
 }
@@ -248,10 +256,18 @@ static tsr_status run(tsr_step *step) {
 tsr_status(tsr_step_run)(tsr_step *step, const tsr_step_run_desc *given) {
     tsr_runtime *rt = runtime_of(step);
     tsr_step_run_desc desc;
-    tsr_status status = API_BEGIN(rt, given, &desc) ?: HANDLE_ACCEPT(rt, rt->site, step, "step");
-    if (status || (status = bind_regions(step, &desc))) return status;
+    const tsr_header *header = (const tsr_header *)given;
+    tsr_status status = api_begin_replayable(rt, descriptor_site(header))
+                            ?: descriptor_read(rt, header, &desc, sizeof desc)
+                                   ?: HANDLE_ACCEPT(rt, rt->site, step, "step");
+    if (status || (status = take_operands(step, &desc))) return status;
+    bool is_expected = step_is_expected(step);
+    if (!is_expected && (status = bind_handles(step))) return status;
     call_log_begin_step(rt, step->entry.a, step->regions, step->parameters.count, &desc.args);
-    status = run(step);
+    if (is_expected)
+        loops_take_next_call(rt, &rt->replay->loops, step->descs.at);
+    else
+        status = run(step);
     call_log_end_step(rt);
     tsr_status standing = api_end(rt);
     return status ?: standing;

@@ -160,8 +160,9 @@ static inline uint64_t launch_log_key(const tsr_runtime *rt, const tsr_launch_de
 __attribute__((always_inline)) static inline bool launch_transcribe(struct transcriber *to,
                                                                     const tsr_launch_desc *desc) {
     const tsr_list *list = &desc->access;
-    if (!desc->task || !transcribe(to, (uintptr_t)desc->task) || !transcribe(to, desc->args.size) ||
-        !transcribe(to, list->count) || !transcribe(to, desc->tag) ||
+    if (!transcribe(to, TRANSCRIPT_OF_LAUNCH) || !transcribe(to, (uintptr_t)desc->task) ||
+        !transcribe(to, desc->args.size) || !transcribe(to, list->count) ||
+        !transcribe(to, desc->tag) ||
         !transcribe(to, (uint64_t)(unsigned)desc->priority << 32 | (unsigned)desc->grid.count) ||
         !transcribe(to, desc->ranks.count) ||
         !transcribe(to, (uint64_t)!desc->axes << 1 | desc->replicated) ||

@@ -14,6 +14,9 @@ struct logged_launch {
  * no handle has changed. Each word decides how many follow, so a comparison stops at the end. */
 typedef VEC(uint64_t) transcript;
 
+/* A transcript starts with one of these. */
+enum { TRANSCRIPT_OF_LAUNCH, TRANSCRIPT_OF_FILL, TRANSCRIPT_OF_RUN };
+
 /* One function both writes and compares a kind of call. */
 struct transcriber {
     transcript *written; /* or NULL, to compare with: */

@@ -107,10 +107,13 @@ void iteration_end(tsr_runtime *rt, struct iteration *iteration, bool was_refuse
 /* ---- replay.c ---- */
 
 /* Each returns true if it has replayed the call, and otherwise interrupts any loop. They are called
- * as launch_index is. A run has been bound. */
+ * as launch_index is. A run has been bound and logged. */
 bool fill_replay(tsr_runtime *rt, tsr_region *region, const tsr_write_desc *desc,
                  struct iteration *iteration);
 bool step_replay(tsr_step *step, struct step_calls calls, struct iteration *iteration);
+
+/* Whether a run whose `regions` have been set is the next call of a steady loop. */
+bool step_is_expected(const tsr_step *step);
 
 #define FILL_NAME "tsr_region_fill"
 

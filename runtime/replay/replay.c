@@ -126,10 +126,10 @@ renew_names(tsr_runtime *rt, const struct repeated_call *repeated, struct record
 
 /* ---- Any call ---- */
 
-/* What differs between launches and fills. */
+/* What differs between launches, fills and runs of a step. */
 struct call_kind {
     /* Notes a call in the call log. The key that it had last time is stale if a root may since have
-     * been taken over, and must then be renewed. */
+     * been taken over, and must then be renewed. It is NULL if the caller does the logging. */
     void (*log)(tsr_runtime *rt, const void *call, struct logged_launch *logged, bool is_stale);
     bool (*transcribe)(struct transcriber *to, const void *call);
 };
@@ -137,26 +137,31 @@ struct call_kind {
 __attribute__((always_inline)) static inline void
 repeat_steadily(tsr_runtime *rt, struct loop_call *expected, const tsr_launch_desc *descs,
                 const struct call_kind *kind, const void *call) {
-    if (kind && rt->call_log) kind->log(rt, call, &expected->logged, false);
+    if (kind->log && rt->call_log) kind->log(rt, call, &expected->logged, false);
     loops_take_next_call(rt, &rt->replay->loops, descs);
 }
 
-/* Returns whether the call has the words that a steady loop expects, and so has been made. */
+/* The call that a steady loop expects, if this one has the same words; or NULL. */
+__attribute__((always_inline)) static inline struct loop_call *
+find_verbatim(const tsr_runtime *rt, const struct call_kind *kind, const void *call) {
+    struct loop_call *expected = loops_steady_call(&rt->replay->loops, rt->site);
+    return expected && kind->transcribe(&(struct transcriber){.expected = expected->transcript.at},
+                                        call)
+               ? expected
+               : NULL;
+}
+
 __attribute__((always_inline)) static inline bool replay_verbatim(tsr_runtime *rt,
                                                                   const tsr_launch_desc *descs,
                                                                   const struct call_kind *kind,
                                                                   const void *call) {
-    struct loop_call *expected = loops_steady_call(&rt->replay->loops, rt->site);
-    if (!expected ||
-        !kind->transcribe(&(struct transcriber){.expected = expected->transcript.at}, call))
-        return false;
-    repeat_steadily(rt, expected, descs, kind, call);
-    return true;
+    struct loop_call *expected = find_verbatim(rt, kind, call);
+    if (expected) repeat_steadily(rt, expected, descs, kind, call);
+    return expected != NULL;
 }
 
-/* The iteration has its key. Returns false, and sets its `repeated`, unless a recording fits. A run
- * of a step has no `kind`, since it has been logged and has interrupted any loop. The nodes come
- * first, so that the fields are updated while the messages travel. */
+/* The iteration has its key. Returns false, and sets its `repeated`, unless a recording fits. The
+ * nodes come first, so that the fields are updated while the messages travel. */
 static bool check_and_replay(tsr_runtime *rt, struct iteration *iteration,
                              const tsr_launch_desc *descs, const struct call_kind *kind,
                              const void *call) {
@@ -180,14 +185,14 @@ static bool check_and_replay(tsr_runtime *rt, struct iteration *iteration,
     recording->used_at = repeated->occurrences;
     bool is_stale = recording->roots_reused != rt->objects->roots_reused;
     if (is_stale) renew_names(rt, repeated, recording);
-    if (kind && rt->call_log) kind->log(rt, call, &recording->logged, is_stale);
+    if (kind->log && rt->call_log) kind->log(rt, call, &recording->logged, is_stale);
 
     transcript *words = NULL;
     if (loops->is_enabled)
         words = loops_take_call(rt, iteration->key, recording, descs);
     else
         recording_submit_nodes(rt, recording, descs);
-    if (kind && words) kind->transcribe(&(struct transcriber){.written = words}, call);
+    if (words) kind->transcribe(&(struct transcriber){.written = words}, call);
     recording_put_back(recording);
     recording_count(recording, 1, &rt->counters);
     if (recording->copy_events.count)
@@ -267,13 +272,12 @@ static inline void log_fill(tsr_runtime *rt, const void *call, struct logged_lau
         logged->key = call_log_write(rt, FILL_NAME, handle_address(fill->region), fill->desc);
 }
 
-/* No launch's transcript starts with 0, which would be its task. */
 __attribute__((always_inline)) static inline bool transcribe_fill(struct transcriber *to,
                                                                   const void *call) {
     const struct fill_call *fill = call;
     const tsr_value *value = &fill->desc->value;
     uint64_t bits;
-    return transcribe(to, 0) && transcribe(to, (uintptr_t)fill->region) &&
+    return transcribe(to, TRANSCRIPT_OF_FILL) && transcribe(to, (uintptr_t)fill->region) &&
            fill_bits(fill->desc, &bits) && transcribe(to, bits) &&
            transcribe(to, value->padding_ << 8 | value->size);
 }
@@ -288,9 +292,23 @@ bool fill_replay(tsr_runtime *rt, tsr_region *region, const tsr_write_desc *desc
     return check_and_replay(rt, iteration, NULL, &fills, &(struct fill_call){region, desc});
 }
 
-/* A run has been logged. A profile has a record of each launch, so there they go one by one. */
+static inline bool transcribe_run(struct transcriber *to, const void *call) {
+    const tsr_step *step = call;
+    bool is_same = transcribe(to, TRANSCRIPT_OF_RUN) && transcribe(to, (uintptr_t)step);
+    for (size_t p = 0; is_same && p < step->parameters.count; p++)
+        is_same = transcribe(to, (uintptr_t)step->regions[p]);
+    return is_same;
+}
+
+static const struct call_kind runs = {NULL, transcribe_run};
+
+bool step_is_expected(const tsr_step *step) {
+    return find_verbatim(step->handle.rt, &runs, step) != NULL;
+}
+
+/* A profile has a record of each launch, so there they go one by one. */
 bool step_replay(tsr_step *step, struct step_calls calls, struct iteration *iteration) {
     tsr_runtime *rt = step->handle.rt;
     iteration->key = rt->replay->is_enabled && !rt->recorder ? step_key(step, calls) : DIGEST_EMPTY;
-    return check_and_replay(rt, iteration, step->descs.at + calls.first, NULL, NULL);
+    return check_and_replay(rt, iteration, step->descs.at + calls.first, &runs, step);
 }

@@ -167,7 +167,7 @@ static tsr_partition *partition_moved(const tsr_partition *model, tsr_region *wh
 }
 
 /* A partition's key changes if its pieces get other homes. */
-const struct step_handle *step_bind(tsr_step *step, const void *args) {
+const struct step_handle *step_bind(tsr_step *step) {
     struct digest key = digest_add(step->entry, step->calls.count);
     for (size_t p = 0; p < step->parameters.count; p++)
         if (step->parameters.at[p].is_cut)
@@ -180,10 +180,13 @@ const struct step_handle *step_bind(tsr_step *step, const void *args) {
         key = digest_add(key, word);
     }
     step->key = key;
+    return NULL;
+}
+
+void step_set_args(tsr_step *step, const void *args) {
     for (size_t c = 0; step->args_size && c < step->calls.count; c++)
         if (step->calls.at[c].args_at != CONSTANT_ARGS)
             step->descs.at[c].args.data = (const char *)args + step->calls.at[c].args_at;
-    return NULL;
 }
 
 static struct digest add_region_key(struct digest key, const tsr_region *region) {

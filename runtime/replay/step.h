@@ -70,7 +70,8 @@ static inline const tsr_region *step_handle_region(const struct step_handle *use
 
 /* Begins a run whose `regions` have been set. Returns NULL, or else a handle of the step's that has
  * been destroyed. */
-const struct step_handle *step_bind(tsr_step *step, const void *args);
+const struct step_handle *step_bind(tsr_step *step);
+void step_set_args(tsr_step *step, const void *args);
 
 /* A call as the present run makes it. The result is valid until this is next called. */
 tsr_launch_desc step_bound_call(tsr_step *step, size_t index);

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _core
+from . import _core, runtime
 from ._creation import arange, full
 from ._dtypes import uint64
 from ._fallback import call_numpy
@@ -48,8 +48,8 @@ def _check_scale(scale: Any) -> None:
 
 
 def _check_probabilities(p: Tensor, least_positive: int) -> None:
-    """Under `jit` they have no values to check."""
-    if _core.is_tracing():
+    """Under `jit` and in a dry run, they have no values to check."""
+    if _core.is_tracing() or runtime.is_dry_run():
         return
     if not ((p >= 0) & (p < math.inf)).all() & ((p > 0).sum() >= least_positive):
         raise ValueError(

@@ -118,6 +118,13 @@ class Training(JobTest):
         dumps = self.job(text, TSR_DUMP="tile").split("length\n")[1:]
         self.assertEqual(["tessera.tile" in dump for dump in dumps], [True, True, False, False])
 
+    def test_a_dry_run_takes_probabilities_that_it_has_not_computed(self):
+        text = """
+            p = dist.shard(np.ones(5), "x", dist.mesh("x", 2))
+            ts.print(ts.random.choice(5, 3, p=p / p.sum()).shape)
+        """
+        self.assertIn("(3,)", self.job(text, 2, ["--dry-run"]))
+
     def test_the_first_random_numbers_may_be_drawn_under_jit(self):
         text = """
     draw = ts.jit(lambda: (ts.random.random(), ts.random.default_rng().random()))

@@ -16,6 +16,7 @@ import tempfile
 import time
 from typing import Any
 
+import later_programs  # noqa: F401 (it adds to PROGRAMS)
 import numpy as np
 from operations import OPERATIONS
 from programs import PROGRAMS, Program

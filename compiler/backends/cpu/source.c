@@ -161,6 +161,15 @@ static void print_grid(struct printer *p, size_t number) {
     printer_close(p, 1);
 }
 
+/* Two of gcc's passes would turn a choice that follows another, as in a clip, into branches that it
+ * cannot vectorise. Peeling keeps totals of several vectors in registers. In older releases the
+ * pragma would drop the other options. */
+static const char opening[] =
+    "#if __GNUC__ >= 12 && !defined __clang__\n"
+    "#pragma GCC optimize(\"no-tree-pre\", \"no-thread-jumps\", \"peel-loops\")\n"
+    "#endif\n"
+    "#define IS_GENERATED";
+
 char *cpu_print(const tsr_tile_kernel *kernel, const struct specialization *specialization,
                 int stage, int arch, tsr_tile_error *error) {
     (void)stage, (void)arch;
@@ -168,7 +177,7 @@ char *cpu_print(const tsr_tile_kernel *kernel, const struct specialization *spec
     struct printer *p = &state.printer;
     printer_start(p, &dialect, kernel, specialization, error);
     cpu_plan(p);
-    printer_line(p, "#define IS_GENERATED");
+    printer_line(p, "%s", opening);
     printer_prelude(p, "cpu.h");
     printer_prelude(p, "scalar.h");
     printer_prelude(p, "cpu_tiles.h");

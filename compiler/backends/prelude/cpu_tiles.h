@@ -1,12 +1,4 @@
 /* What generated C needs for tiles. It follows cpu.h and scalar.h. */
-
-/* Removing partial redundancies turns a choice that follows another, as in a clip, into branches
- * that cannot be vectorised. Peeling keeps totals of several vectors in registers.
- * In older releases the pragma would drop the other options. */
-#if __GNUC__ >= 12 && !defined __clang__
-#pragma GCC optimize("no-tree-pre", "peel-loops")
-#endif
-
 #define prefetch_line __builtin_prefetch
 #define PRAGMA(text) _Pragma(#text)
 #define SIMD_OF(lanes) PRAGMA(omp simd simdlen(lanes))

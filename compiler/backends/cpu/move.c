@@ -1,5 +1,6 @@
 /* Copies between tiles and memory, for windows that generated code cannot use in place: those at
  * edges, those that are transposed, and those with long strides. */
+#include "base/vectors.h"
 #include "compiler/backends/cpu/cpu.h"
 
 /* ---- Strided copies ---- */
@@ -32,8 +33,34 @@ struct axis {
             _Pragma("GCC unroll 4") for (int64_t j = 0; j < inner.length; j++)                     \
                 to[i * outer.to + j * inner.to] = from[i * outer.from + j * inner.from];           \
     }                                                                                              \
+    static inline __attribute__((always_inline)) void zip_by_##T(                                  \
+        T *restrict to, const T *restrict from, int64_t length, int64_t pitch, int count,          \
+        int step, bool zips) {                                                                     \
+        for (int64_t i = 0; i < length; i++)                                                       \
+            _Pragma("GCC unroll 4") for (int r = 0; r < count; r++) to[zips ? i * step + r : i] =  \
+                from[zips ? r * pitch + i : i * step];                                             \
+    }                                                                                              \
+    /* Interleaves `step` rows, or takes each `step`th element. Constant steps are vectorised. */  \
+    FOR_EACH_WIDTH static void zip_##T(T *to, const T *from, int64_t length, int64_t pitch,        \
+                                       int64_t step, bool zips) {                                  \
+        UNROLLED for (int s = 2; s <= MOST_ZIPPED; s++) {                                          \
+            if (step == s && zips) zip_by_##T(to, from, length, pitch, s, s, true);                \
+            if (step == s && !zips) zip_by_##T(to, from, length, pitch, 1, s, false);              \
+        }                                                                                          \
+    }                                                                                              \
     static void copy_matrix_##T(T *to, const T *from, struct axis outer, struct axis inner) {      \
         enum { LANES = 16 / sizeof(T) };                                                           \
+        struct axis few = outer, many = inner;                                                     \
+        if (few.length > many.length) swap_axes(&few, &many);                                      \
+        if (many.from == 1 && few.to == 1 && many.to == few.length && is_zipped(many.to)) {        \
+            zip_##T(to, from, many.length, few.from, many.to, true);                               \
+            return;                                                                                \
+        }                                                                                          \
+        if (many.to == 1 && is_zipped(many.from)) {                                                \
+            for (int64_t r = 0; r < few.length; r++)                                               \
+                zip_##T(to + r * few.to, from + r * few.from, many.length, 0, many.from, false);   \
+            return;                                                                                \
+        }                                                                                          \
         if (outer.from == 1 && inner.to == 1) swap_axes(&outer, &inner);                           \
         if (outer.to == 1 && inner.from == 1) {                                                    \
             int64_t rows = outer.length / LANES * LANES, columns = inner.length / LANES * LANES;   \
@@ -63,7 +90,11 @@ struct axis {
 #define INTERLEAVE_uint16_t(x, y, i) SHUFFLE(x, y, PAIRS_4(i, 8))
 #define INTERLEAVE_uint8_t(x, y, i) SHUFFLE(x, y, PAIRS_4(i, 16), PAIRS_4((i) + 4, 16))
 
-enum { SHORT_AXIS = 8 };
+enum { SHORT_AXIS = 8, MOST_ZIPPED = 4 };
+
+static bool is_zipped(int64_t step) {
+    return step >= 2 && step <= MOST_ZIPPED;
+}
 
 static void swap_axes(struct axis *x, struct axis *y) {
     struct axis old = *x;

@@ -1,4 +1,4 @@
-/* Fourier transforms along one axis, by Tessera's own loops, FFTW and cuFFT. */
+/* Fourier transforms along one axis, by FFTW and cuFFT, or else by Tessera's own loops. */
 #include <math.h>
 
 #include "compiler/library/fft.h"
@@ -34,7 +34,7 @@ static tsr_status transform_blocks(struct invocation *v, const void *context, in
                 offset += rest % division->others.at[d] * x->strides.at[d];
             array->data = (char *)x->data + offset * (int64_t)dtype_table[x->dtype].size;
         }
-        if ((fft_is_usual(batch.length) || !fft_by_fftw(&batch)) && !fft_by_lanes(&batch))
+        if (!fft_by_fftw(&batch) && !fft_by_lanes(&batch))
             return error_set(v->error, TSR_ERROR_MEMORY,
                              "there is no room for a transform of %zu points", batch.length);
         first += blocks;
@@ -51,7 +51,7 @@ static tsr_status on_cpu(struct invocation *v) {
     while (axis == last && across > 0 && x->shape.at[across] == 1)
         across--;
     int64_t count = across < 0 ? 1 : x->shape.at[across];
-    bool takes_blocks = axis != last || count >= 2 * BLOCK || fft_is_usual((size_t)length);
+    bool takes_blocks = axis != last || count >= 2 * BLOCK;
     struct division division = {{dtype_table[x->dtype].part == TSR_F64, transform >= FFT_FROM_REAL,
                                  transform == FFT_INVERSE || transform == FFT_TO_REAL,
                                  (size_t)count, .length = (size_t)length},

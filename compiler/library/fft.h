@@ -24,11 +24,3 @@ bool fft_by_fftw(const struct fft_batch *batch);
 
 /* With no library. It returns false if memory ran out. */
 bool fft_by_lanes(const struct fft_batch *batch);
-
-/* fft_by_lanes is the faster for a batch of the usual lengths. */
-enum { FFT_LONGEST_USUAL = 4096 };
-bool fft_has_small_factors(size_t length);
-
-static inline bool fft_is_usual(size_t length) {
-    return length <= FFT_LONGEST_USUAL && fft_has_small_factors(length);
-}

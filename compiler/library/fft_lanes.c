@@ -1,4 +1,4 @@
-/* Tessera's own Fourier transforms. Each lane of a vector holds another transform of the batch, so
+/* Transforms on a host without FFTW. Each lane of a vector holds another transform of the batch, so
  * the arithmetic needs no shuffles, and is the same for every width of vector.
  *
  * A transform works in place, by decimation in frequency, and depth first so that it stays in the
@@ -19,7 +19,7 @@
 #pragma GCC optimize("fp-contract=off")
 #endif
 
-enum { MOST_RADIX = 31 };
+enum { MOST_RADIX = 31, LONGEST_KEPT = 4096 };
 
 /* Its tables follow it in memory. Their numbers are pairs of floats or of doubles. */
 struct plan {
@@ -41,7 +41,7 @@ static inline size_t radix_of(size_t size) {
     return 0;
 }
 
-bool fft_has_small_factors(size_t length) {
+static bool has_small_factors(size_t length) {
     while (length > 1 && radix_of(length))
         length /= radix_of(length);
     return length == 1;
@@ -145,7 +145,7 @@ static void *allocate_buffers(const struct plan *plan, const struct loops *loops
 
 static struct plan *make_plan(size_t length, bool is_double) {
     size_t size = length, number = 2 * (is_double ? sizeof(double) : sizeof(float));
-    if (!fft_has_small_factors(length))
+    if (!has_small_factors(length))
         for (size = 1; size < 2 * length - 1;)
             size *= 2;
     size_t halves = length / 2 + 1, numbers = size + halves + (size > length ? length + size : 0);
@@ -183,13 +183,15 @@ static struct plan *make_plan(size_t length, bool is_double) {
     return plan;
 }
 
-/* The plans of usual lengths are kept for good. All of them together would take about 100 MB. */
-static struct plan *_Atomic kept_plans[2][FFT_LONGEST_USUAL + 1];
+/* The plans of short lengths with small factors are kept for good. All of them together would take
+ * about 100 MB. */
+static struct plan *_Atomic kept_plans[2][LONGEST_KEPT + 1];
 
 bool fft_by_lanes(const struct fft_batch *batch) {
     size_t length = batch->length / (batch->is_real && batch->length % 2 == 0 ? 2 : 1);
-    struct plan *_Atomic *kept =
-        fft_is_usual(length) ? &kept_plans[batch->is_double][length] : NULL;
+    struct plan *_Atomic *kept = length <= LONGEST_KEPT && has_small_factors(length)
+                                     ? &kept_plans[batch->is_double][length]
+                                     : NULL;
     struct plan *found = kept ? *kept : NULL, *plan = found ?: make_plan(length, batch->is_double);
     if (!plan) return false;
     bool is_kept = found || (kept && atomic_compare_exchange_strong(kept, &found, plan));

@@ -7,7 +7,7 @@
  * each rank transforms its own rows, and a matrix that is split by columns is transposed first.
  *
  *                  on CPUs                    on GPUs
- *   fft.c          fft_lanes.c, or FFTW       cuFFT
+ *   fft.c          FFTW, or else fft_lanes.c  cuFFT
  *   sort.c         vector_ or radix_sort.c    sort.cu
  *   matrices.c     LAPACK (lapack.c)          cuSOLVER (cusolver.c)
  *   convolution.c  kernels/cpu.c              cuDNN (cudnn.c)

@@ -154,8 +154,8 @@ BUILTIN(fabs) BUILTIN(sqrt) BUILTIN(rint) BUILTIN(floor) BUILTIN(ceil) BUILTIN(t
         return 1 / sqrt_##name(x);                                                                 \
     }
 
-                TRANSCENDENTALS(f32, float, int, 23, 127, 6, 4)
-                    TRANSCENDENTALS(f64, double, long, 52, 1023, 12, 10)
+    TRANSCENDENTALS(f32, float, int, 23, 127, 6, 4)
+        TRANSCENDENTALS(f64, double, long, 52, 1023, 12, 10)
 
     /* These are least-squares fits: of erf(x) / x below 1, and of ln(erfc(x)) from 1 to 4. */
     INLINE float erf_f32(float x) {

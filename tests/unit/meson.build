@@ -1,4 +1,5 @@
-foreach name : ['containers', 'dependences', 'elements', 'settings', 'geometry', 'runs', 'layout', 'pool', 'schedule']
+foreach name : ['containers', 'dependences', 'elements', 'settings', 'geometry', 'runs', 'layout', 'pool', 'schedule',
+                'windows']
   test('unit-' + name,
     executable('test-unit-' + name, 'test_@0@.c'.format(name),
       c_args: '-Wno-unused-parameter',

@@ -37,7 +37,7 @@ INSTALL_PACKAGES=(abigail-tools clang cmake groff-base)
 # For scripts/check-release.
 # shellcheck disable=SC2034
 RELEASE_PACKAGES=(git xz-utils build-essential debhelper lintian gcc-aarch64-linux-gnu
-    libc6-dev-arm64-cross qemu-user)
+    libc6-dev-arm64-cross qemu-user debootstrap python3-venv)
 
 # For the plots of scripts/bench.
 # shellcheck disable=SC2034

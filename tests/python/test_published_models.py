@@ -60,7 +60,7 @@ logits = ts.jit(model.logits)(ts.asarray({tokens[-1:]}), ts.asarray({len(tokens)
 
     def test_smollm2(self):
         model, tokenizer = reference(SMOL), AutoTokenizer.from_pretrained(SMOL)
-        question = "Repeat this exactly: 你好，世界 🌍"  # Its characters take several tokens each.
+        question = "Why is the sky blue?"
         given = tokenizer.apply_chat_template(
             [{"role": "user", "content": question}], add_generation_prompt=True, return_tensors="pt"
         )
@@ -74,6 +74,13 @@ logits = ts.jit(model.logits)(ts.asarray({tokens[-1:]}), ts.asarray({len(tokens)
             self.assertEqual(
                 self.example(ranks, "generate.py", question, *options), expected + "\n"
             )
+
+        start = "🌍 世界 🌍 世界 🌍 世界"  # These characters take several tokens each.
+        text = model.generate(**tokenizer(start, return_tensors="pt"), max_new_tokens=48)[0]
+        expected = tokenizer.decode(text).removeprefix(start).rstrip("\ufffd")
+        self.assertIn("🌍", expected)
+        found = self.example(1, "generate.py", start, "--raw", *options)
+        self.assertEqual(found.rstrip(), expected.rstrip())
 
     def test_the_other_kinds_as_transformers_saves_them(self):
         torch.manual_seed(0)

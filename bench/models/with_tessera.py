@@ -34,10 +34,12 @@ def decode(job: Job) -> Work:
         logits(ts.asarray(prompt[:-1]), ts.asarray(0))
         return logits(ts.asarray(prompt[-1:]), ts.asarray(len(prompt) - 1))[0].tolist()
 
-    def seconds() -> float:  # The first two tokens wait for the prompt and for tracing.
-        tokens = generate.generate(model, prompt, cases.TOKENS + 2, temperature=0)
+    def seconds() -> float:
+        """Each text is traced anew, so it starts early and is warm by the first position."""
+        early = len(prompt) // 2
+        tokens = generate.generate(model, prompt[:-early], early + cases.TOKENS + 2, temperature=0)
         times = [time.perf_counter() for _ in tokens]
-        return (times[-1] - times[1]) / cases.TOKENS
+        return (times[early + cases.TOKENS] - times[early]) / cases.TOKENS
 
     return Work(result, seconds)
 

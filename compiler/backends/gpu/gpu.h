@@ -27,7 +27,7 @@
  * product of two transfers. With WGMMA, the tensor cores then go from one block to the next without
  * a pause:
  *  - One warpgroup stores while the other multiplies. They either have a block each, as two
- * *teams*, or share a block, in which one lets the other go first for the last trips.
+ *    *teams*, or share a block, in which one lets the other go first for the last trips.
  *  - Two thread blocks of a cluster may be *sharers*, which load an operand once for both. Or they
  *    may *split* the trips of one block, and add their sums in shared memory.
  *

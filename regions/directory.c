@@ -43,6 +43,13 @@ static void give_slot(struct directory *directory, struct directory_cell *cell) 
     directory->hinted.at[cell->slot] = cell;
 }
 
+static struct cell_hint hint_for(struct directory *directory, struct directory_cell *cell) {
+    static _Atomic uint64_t stamps_made;
+    if (!cell->hinted_in) give_slot(directory, cell);
+    if (!cell->stamp) cell->stamp = ++stamps_made;
+    return (struct cell_hint){cell->stamp, cell->slot};
+}
+
 /* The cell in a slot, if it has all of the box; or NULL. */
 static inline struct directory_cell *cell_in_slot(const struct directory *directory, uint32_t slot,
                                                   const struct box *box) {
@@ -150,9 +157,37 @@ struct digest directory_key_within(struct directory *directory, const struct box
     return key;
 }
 
+static bool has_one_more_copy(const struct directory_cell *cell, const struct directory_cell *other,
+                              int rank) {
+    if (cell->owner != other->owner || cell->copies.count != other->copies.count + 1 ||
+        !cell_is_held(cell, rank, false))
+        return false;
+    VEC_EACH(holder, &other->copies)
+        if (!cell_is_held(cell, *holder, false)) return false;
+    return true;
+}
+
+/* A rank that reads a panel one tile after another moves the border between two cells, which needs
+ * no search. The last tile leaves nothing of the cell that it is cut from, and is merged as usual.
+ */
+static bool extend_last_copy(struct directory *directory, struct directory_cell *cell,
+                             const struct box *box, int rank) {
+    if (!directory_hinted_cell(directory, &directory->last_copied)) return false;
+    struct directory_cell *grown = directory->hinted.at[directory->last_copied.slot];
+    struct box hull = grown->entry.box, rest[MOST_DIFFERENCE_BOXES];
+    if (!box_contains(&cell->entry.box, box) || cell_is_held(cell, rank, false) ||
+        !has_one_more_copy(grown, cell, rank) || !box_absorb(&hull, box) ||
+        box_difference(&cell->entry.box, box, rest) != 1)
+        return false;
+    cut_cell(directory, cell, box);
+    box_index_resize(&directory->map.index, &grown->entry, &hull);
+    return true;
+}
+
 /* All cuts come before any new cell, since that may be merged with others that have been found. */
 static void record_copy(struct directory *directory, const struct box *box, int rank) {
     entry_list *cells = find_cells(directory, box);
+    if (cells->count == 1 && extend_last_copy(directory, cells->at[0], box, rank)) return;
     size_t count = 0;
     for (size_t c = 0; c < cells->count; c++) {
         struct directory_cell *cell = cells->at[c];
@@ -164,7 +199,9 @@ static void record_copy(struct directory *directory, const struct box *box, int 
         cut_cell(directory, cell, box);
     }
     for (size_t c = 0; c < count; c++) {
-        cellmap_add(&directory->map, cells->at[c], &directory->neighbours);
+        struct directory_cell *added =
+            cellmap_add(&directory->map, cells->at[c], &directory->neighbours);
+        if (count == 1) directory->last_copied = hint_for(directory, added);
         cell_destroy(cells->at[c]);
     }
 }
@@ -384,17 +421,14 @@ struct box directory_drop_copies(struct directory *directory, const struct box *
 
 bool directory_cell_has(struct directory *directory, const struct box *box, int rank, bool alone,
                         struct cell_hint *hint) {
-    static _Atomic uint64_t stamps_made;
     struct directory_cell *cell = cell_in_slot(directory, hint->slot, box);
     if (!cell) {
         const entry_list *cells = find_cells(directory, box);
         cell = cells->count == 1 ? cells->at[0] : NULL;
         if (!cell || !box_contains(&cell->entry.box, box)) return false;
-        if (!cell->hinted_in) give_slot(directory, cell);
-        directory->last_slot = cell->slot;
+        directory->last_slot = hint_for(directory, cell).slot;
     }
-    if (!cell->stamp) cell->stamp = ++stamps_made;
-    *hint = (struct cell_hint){cell->stamp, cell->slot};
+    *hint = hint_for(directory, cell);
     return cell_is_held(cell, rank, alone);
 }
 

@@ -65,6 +65,7 @@ struct directory {
     VEC(struct directory_cell *) hinted;
     int_list free_slots;
     uint32_t last_slot;
+    struct cell_hint last_copied; /* the cell that the last copy of a box has joined */
     entry_list cells, neighbours; /* scratch */
     box_list rest, next_rest;     /* scratch */
     struct read_scratch {         /* for plan_read */

@@ -413,7 +413,7 @@ static void expand_update(struct fuser *f, struct term *term, const struct value
     }
     guarded.is_guarded |= inside != NULL;
     term->inputs[0] = use_input(f, &guarded, v, 1, term->at, term->number);
-    if (!inside) return;
+    if (!inside || v->has_unused_base) return;
     term->op = TERM_MAP, term->function = FN_WHERE;
     term->inputs[1] = term->inputs[0];
     term->inputs[0] = inside;
@@ -739,6 +739,52 @@ static void store_in_place(struct fuser *f, struct value *v) {
         store->inputs[part] = use(f, store, x, indices, part);
     if (base) require(base, k);
     if (base && value_reads(x, base)) require(x, k);
+}
+
+/* Whether an update ends a chain that stacks a few values of one shape along a dimension that is
+ * not cut, and leaves nothing of the first base. */
+static bool is_stack(const struct value *v) {
+    enum { MOST_STACKED = 16 };
+    const struct value *x = v->inputs[1];
+    int axis = -1;
+    if (v->op != EXPR_UPDATE || x->shape.count != v->shape.count) return false;
+    for (int d = 0; d < v->shape.count; d++)
+        if (x->shape.at[d] != v->shape.at[d]) axis = d;
+    int64_t count = axis < 0 ? 0 : v->shape.at[axis] / x->shape.at[axis];
+    if (count * x->size != v->size || count > MOST_STACKED || split_axes(&v->split, 1U << axis) ||
+        (count + 1) * operand_words(v) > MOST_OPERAND_WORDS)
+        return false;
+    for (const struct value *each = v; count--; each = each->inputs[0]) {
+        if (each->op != EXPR_UPDATE || (each != v && each->user_count > 1) ||
+            !shape_equal(&each->inputs[1]->shape, &x->shape) ||
+            !shape_equal(&each->inputs[1]->nominal_shape, &x->nominal_shape))
+            return false;
+        for (int d = 0; d < v->shape.count; d++) {
+            struct index at = each->expr->maps->at[d];
+            if (at.offset != (d == axis ? count * x->shape.at[d] : 0) ||
+                (x->shape.at[d] != 1 && (at.loop != d || at.step != 1)))
+                return false;
+        }
+    }
+    return true;
+}
+
+/* One kernel stores all of them, so they can share their work. */
+static void store_stack(struct fuser *f, struct value *v) {
+    const struct value *x = v->inputs[1], *each = v;
+    struct loops loops = loops_over(&x->shape);
+    struct split split = split_through(&v->split, &v->maps[1], &x->shape);
+    struct kernel *k = add_kernel(f, KERNEL_GENERATED, v, &loops, x->nominal_shape.at, &split);
+    struct coordinate indices[MAX_LOOPS], at[TSR_MAX_AXES] = {0};
+    loop_indices(f, k, indices);
+    for (int64_t left = v->size; left; left -= x->size, each = each->inputs[0]) {
+        struct term *store = add_store(f, k, v);
+        if (each != v) k->operand_count--, k->word_count -= operand_words(v);
+        apply_map(f, store, v, each->expr->maps, &v->shape, indices, at);
+        place_store(store, at);
+        for (int part = 0; part < part_count(v); part++)
+            store->inputs[part] = use(f, store, each->inputs[1], indices, part);
+    }
 }
 
 /* Whether a reshape only joins dimensions, and its input is cut only along the first of each. */
@@ -1115,6 +1161,8 @@ static void place(struct fuser *f, struct value *v) {
     } else if (v->is_accumulated) {
         for (int i = 0; i < v->input_count; i++)
             v->inputs[i]->sum = v->sum ?: v, v->inputs[i]->is_stored = true;
+    } else if (v->is_in_place && f->s->compiler->is_on_cpus && is_stack(v)) {
+        store_stack(f, v);
     } else if (v->is_in_place) {
         store_in_place(f, v);
     } else if (is_merge(v)) {

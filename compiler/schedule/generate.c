@@ -318,7 +318,14 @@ static handle is_below(struct generator *g, handle x, handle end) {
     return APPLY("less", convert(g, x, TSR_U64), convert(g, end, TSR_U64));
 }
 
+/* On CPUs, equal conditions are computed once. With halos, they may be of tiles of other sizes. */
 static handle emit_inside(struct generator *g, const struct term *term) {
+    for (const struct term *other = g->k->terms; g->tiles->is_for_cpu && other != term;
+         other = other->next)
+        if (other->op == TERM_INSIDE && other->extent == term->extent &&
+            other->loops == term->loops && !g->k->halo_loops &&
+            !memcmp(other->at, term->at, sizeof *term->at))
+            return emit(g, other);
     struct place place = place_of(g, term->at[0]);
     handle extent = g->terms[term->id].argument;
     if (place.run < 0 || loops_of(g, place.start)) return is_below(g, positions(g, place), extent);

@@ -33,6 +33,7 @@ struct propagation {
     unsigned *sum_axes;
     const struct split **scattered; /* by value, or NULL: cuts that spare it an all_reduce */
     bool has_scattered;
+    bool *follows_arguments; /* by value: it is elementwise in them alone */
 };
 
 /* ---- Values with no layout ---- */
@@ -231,10 +232,18 @@ static unsigned find_sum_axes(const struct propagation *p, const struct value *v
     return axes;
 }
 
+static bool follows_arguments(const struct propagation *p, const struct value *v) {
+    bool follows = v->op == EXPR_MAP || v->op == EXPR_CONVERT || v->op == EXPR_VIEW;
+    for (int i = 0; follows && i < v->input_count; i++)
+        follows = v->inputs[i]->is_free || p->follows_arguments[v->inputs[i]->number];
+    return follows || (v->op == EXPR_PARAMETER && !v->may_overwrite);
+}
+
 static void infer(struct propagation *p, struct value *v, bool uses_default) {
     double weight = v->is_free ? 0 : nominal_bytes(v);
     bool is_view = v->op == EXPR_VIEW || v->op == EXPR_RESHAPE;
     p->weights[v->number] = is_view ? fmin(weight, p->weights[v->inputs[0]->number]) : weight;
+    p->follows_arguments[v->number] = follows_arguments(p, v);
     struct loops loops = nominal_loops(v);
     if (v->stated) {
         struct split stated = split_of_sharding(v->stated);
@@ -308,6 +317,11 @@ static void refine(struct propagation *p, struct schedule *s, struct value *v) {
     if (value_is_leaf(v) || v->op == EXPR_RESULT) return;
     const struct demand *demand = &p->demands[v->number];
     if (demand->split.mesh && !demand->is_disputed && !v->stated) {
+        /* Ranks keep what they receive of an argument until it changes, so that is what moves. */
+        if (p->compiler->is_on_cpus && p->follows_arguments[v->number] && !v->is_result &&
+            demand->split.count && !is_users_mesh(p, demand->split.mesh) &&
+            !is_users_mesh(p, v->split.mesh))
+            v->split = v->loop_split = (struct split){0};
         meet_demand(v, &demand->split);
         scatter_for_leader(p, s, v);
     }
@@ -379,7 +393,9 @@ void layouts_propagate(struct schedule *s) {
     size_t count = s->values.count;
     int meshes = count_meshes(s);
     if (!meshes) return;
-    struct propagation p = {s->compiler, .weights = NEW_ARRAY(double, count),
+    struct propagation p = {s->compiler,
+                            .weights = NEW_ARRAY(double, count),
+                            .follows_arguments = NEW_ARRAY(bool, count),
                             .demands = NEW_ARRAY(struct demand, count),
                             .sum_axes = NEW_ARRAY(unsigned, count),
                             .scattered = NEW_ARRAY(const struct split *, count)};
@@ -393,5 +409,6 @@ void layouts_propagate(struct schedule *s) {
     free(p.sum_axes);
     free(p.stages);
     free(p.demands);
+    free(p.follows_arguments);
     free(p.weights);
 }

@@ -123,7 +123,9 @@ static int find_operand(struct kernel *k, const struct term *term, int count, in
     int found = count;
     for (int o = 0; k->kind == KERNEL_GENERATED && o < count; o++) {
         if (k->operands[o].value->slot != term->value->slot) continue;
-        if (are_near(k, k->operands[o].first, term)) return o;
+        const struct term *other = k->operands[o].first;
+        if ((term->op == TERM_STORE && other->op == TERM_STORE) || are_near(k, other, term))
+            return o;
         found = o;
     }
     int words = operand_words(term->value);

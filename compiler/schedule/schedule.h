@@ -178,12 +178,13 @@ struct value {
     /* Only on CPUs: it is elementwise in a product of its size; it is elementwise in a reduction,
      * or only such a reduction uses it. */
     bool is_epilogue, is_in_norm;
-    bool reads_little; /* only on CPUs: it is a reduction that reads no more than it gives */
-    bool is_in_place;  /* its kernel stores only the elements that differ from its base */
-    int update_count;  /* in a row, up to and including this one */
-    bool has_parts;    /* its first dimension numbers parts of a reduction */
-    int spread;        /* the loop that those parts divide, or those of a scan's second input */
-    int64_t part_unit; /* if it is not 0, a power of two that divides each part's length */
+    bool reads_little;    /* only on CPUs: it is a reduction that reads no more than it gives */
+    bool is_in_place;     /* its kernel stores only the elements that differ from its base */
+    bool has_unused_base; /* its only user replaces all that it has of its base */
+    int update_count;     /* in a row, up to and including this one */
+    bool has_parts;       /* its first dimension numbers parts of a reduction */
+    int spread;           /* the loop that those parts divide, or those of a scan's second input */
+    int64_t part_unit;    /* if it is not 0, a power of two that divides each part's length */
 
     /* fuse.c */
     struct term *uses;
@@ -502,6 +503,7 @@ struct tiles {
     uint32_t fits, divides;  /* at every point the range is at most one tile, or is whole tiles */
     uint32_t fixed_divisors; /* a bit for each quotient or remainder whose extent is a constant */
     int stages;
+    bool is_for_cpu;
 };
 
 /* The first call for a kernel suits its extents exactly. If the same kernel of the same source line

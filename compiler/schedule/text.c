@@ -139,10 +139,11 @@ static void explain_kernel(struct explainer *e, const struct kernel *k) {
     fprintf(e->out, "%4d  ", ++e->kernel_count);
     put_operations(e->out, k);
     if (k->chunks) fprintf(e->out, ", chunk %d of %d", k->chunk + 1, k->chunks);
-    int stores = 0;
+    const struct value *listed = NULL;
     EACH_TERM(term, k) {
-        if (term->op != TERM_STORE) continue;
-        fputs(stores++ ? ", " : " -> ", e->out);
+        if (term->op != TERM_STORE || term->value == listed) continue;
+        fputs(listed ? ", " : " -> ", e->out);
+        listed = term->value;
         put_tensor(e->out, term->value);
         if (k->operands[term->operand].privilege == TSR_PRIVILEGE_READ_WRITE)
             fputs(" in place", e->out);

@@ -155,8 +155,9 @@ static int64_t size_along(const struct chooser *c, int loop, int64_t least_varyi
     if (c->varying >> loop & 1) return min64(max64(power_above(length), least_varying), limit);
     if (length <= most) return max64(length, 1);
     if (c->is_for_gpu) return limit;
+    bool any_suits = most < 64 || (loop == c->tiles.row && !kernel_has_product(c->k));
     for (int64_t size = most; size > most / 2; size--)
-        if (c->extents->loops[loop].unit % size == 0 && (size % 8 == 0 || most < 64)) return size;
+        if (c->extents->loops[loop].unit % size == 0 && (size % 8 == 0 || any_suits)) return size;
     return limit;
 }
 
@@ -333,7 +334,8 @@ static struct tiles choose(const struct compiler *compiler, const struct kernel 
                         varying,
                         compiler->has_gpu,
                         count_workers(compiler, k),
-                        {-1, -1, -1, .inner = inner_loops(compiler, k),
+                        {-1, -1, -1, .is_for_cpu = !compiler->has_gpu,
+                         .inner = inner_loops(compiler, k),
                          .fixed_divisors = (1U << MOST_DIVISORS) - 1}};
     struct tiles *t = &c.tiles;
     uint32_t loops = 0;

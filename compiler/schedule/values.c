@@ -654,6 +654,30 @@ static void choose_update(struct value *v) {
         v->is_in_place = false;
 }
 
+/* Whether the elements of one update all come before those of another, along some dimension. */
+static bool are_apart(const struct value *later, const struct value *earlier) {
+    for (int d = 0; d < later->shape.count; d++) {
+        struct index ours = later->expr->maps->at[d], theirs = earlier->expr->maps->at[d];
+        int64_t length = theirs.loop < 0 ? 1 : earlier->inputs[1]->shape.at[theirs.loop];
+        if (ours.step >= 0 && ours.offset >= theirs.offset + length) return true;
+    }
+    return false;
+}
+
+/* On CPUs, a roll takes one choice between its two slices. That is repeated at each use, unless the
+ * slices are of another roll. */
+static void simplify_roll(struct value *v) {
+    struct value *first = v->inputs[0];
+    if (v->is_in_place || first->op != EXPR_UPDATE || first->is_in_place || first->user_count > 1)
+        return;
+    const struct value *x = v->inputs[1], *y = first->inputs[1];
+    if (x->op != EXPR_VIEW || y->op != EXPR_VIEW || x->inputs[0] != y->inputs[0] ||
+        x->size + y->size != v->size || !are_apart(v, first))
+        return;
+    first->has_unused_base = true;
+    v->is_repeated = first->is_repeated = x->inputs[0]->op != EXPR_UPDATE;
+}
+
 static bool is_stored_anyway(const struct value *v) {
     while (value_is_view(v) && v->user_count == 1)
         v = v->inputs[0];
@@ -731,6 +755,7 @@ static void rewrite(struct schedule *s, struct value *v) {
     skip_shards(v);
     v->is_in_place = v->op == EXPR_SCATTER;
     if (v->op == EXPR_UPDATE) choose_update(v);
+    if (v->op == EXPR_UPDATE && s->compiler->is_on_cpus) simplify_roll(v);
     if (v->op == EXPR_VIEW || v->op == EXPR_CONVERT) absorb_contraction(v);
     if (v->op == EXPR_MAP && v->function == FN_ADD) accumulate(s, v);
     const struct value *owner = v->op == EXPR_RESULT ? v->inputs[0] : v;

@@ -503,6 +503,17 @@ BUILDER(build_distances) {
     trial_result(t, along_rows(b, expr_reduce(b, MUL(apart, apart), FN_ADD, 4), FN_MINIMUM));
 }
 
+/* Each plane is used at both ends, so one kernel stores the planes, and another stacks them. */
+BUILDER(build_lattice) {
+    expr x = EXPR1(ABS, trial_input(t, TSR_F32, TSR_SHAPE(SIDE, SIDE), NULL, NULL));
+    expr stack = expr_full(b, 0, TSR_F32, TSR_SHAPE(5, SIDE, SIDE));
+    struct index_map map = index_map_identity(3);
+    for (int n = 0; n < 5; map.at[0].offset = ++n)
+        stack =
+            expr_update(b, stack, expr_expand(b, roll(b, ADD(x, REAL(n)), 1 + 20 * n), 1), &map);
+    trial_result(t, stack);
+}
+
 static int cpu_kernels(void) {
     struct trial t = trial_start();
     trial_run(&t, build_waves);
@@ -513,6 +524,8 @@ static int cpu_kernels(void) {
         trial_run(&t, build_scanned_rows);
         REQUIRE_TEXT(&t, "trial: 1 kernel,");
     }
+    trial_run(&t, build_lattice);
+    REQUIRE_TEXT(&t, "trial: 2 kernels,");
     trial_run(&t, build_deep_products);
     REQUIRE_TEXT(&t, "contract -> f32[4, 72, 72]");
     t.tolerance = 1e-4;

@@ -8,7 +8,7 @@
 #include <stdio.h>
 
 enum { MOST_NODES = 16, MOST_ELEMENTS = 150000, MOST_WORK = 3000000 };
-enum { FIRST_SPECIAL_SEED = 1000000 }; /* from here on, they give time steps and layers in turn */
+enum { FIRST_SPECIAL_SEED = 1000000 }; /* from here on, they give time steps, layers and stacks */
 
 struct generator {
     struct trial *t;
@@ -339,6 +339,42 @@ static void build_time_steps(struct generator *g, struct expr_builder *b) {
         trial_result(g->t, g->nodes[n]);
 }
 
+static expr join_along(struct expr_builder *b, const expr *xs, int count, int axis) {
+    tsr_coords shape = xs[0]->shape;
+    for (int n = 1; n < count; n++)
+        shape.at[axis] += xs[n]->shape.at[axis];
+    expr whole = expr_full(b, 0, xs[0]->dtype, shape);
+    struct index_map map = index_map_identity(shape.count);
+    for (int n = 0; n < count; map.at[axis].offset += xs[n++]->shape.at[axis])
+        whole = expr_update(b, whole, xs[n], &map);
+    return whole;
+}
+
+static expr roll(struct generator *g, struct expr_builder *b, expr x) {
+    int axis = (int)BELOW(x->shape.count);
+    int64_t extent = x->shape.at[axis], shift = ONE_IN(2) ? 1 : BELOW(extent);
+    expr parts[] = {expr_slice(b, x, axis, shift, extent - shift, 1),
+                    expr_slice(b, x, axis, 0, shift, 1)};
+    return join_along(b, parts, 2, axis);
+}
+
+/* A stack of rolled values, as in a lattice method. */
+static void build_stack(struct generator *g, struct expr_builder *b) {
+    const tsr_coords shapes[] = {TSR_SHAPE(1, 70, 90), TSR_SHAPE(5000, 1), TSR_SHAPE(33, 300),
+                                 TSR_SHAPE(9000)};
+    expr planes[6], x = g->nodes[g->count++] = input(g, any_type(g), ANY(shapes), -3, 3);
+    int count = 0;
+    for (int64_t others = 2 + BELOW(4); !count || others--;) {
+        int n = count++;
+        planes[n] = ONE_IN(4) ? x : elementwise(g, b, x);
+        for (int64_t rolls = BELOW(3); rolls--;)
+            planes[n] = roll(g, b, planes[n]);
+        if (ONE_IN(8)) trial_result(g->t, planes[n]);
+    }
+    x = join_along(b, planes, count, (int)BELOW(x->shape.count));
+    trial_result(g->t, ONE_IN(2) ? x : reduce(g, b, x));
+}
+
 /* Products of a few rows, or of many, with reductions of those rows before them. */
 static void build_layers(struct generator *g, struct expr_builder *b) {
     static const int64_t rows[] = {1, 1, 2, 7, 9, 140}, widths[] = {17, 64, 150, 300};
@@ -382,7 +418,9 @@ static void build_graph(struct trial *t, struct expr_builder *b) {
     for (size_t m = 0; m < COUNT_OF(g->meshes); m++)
         g->meshes[m] = m && !g->meshes[0] ? NULL : ANY(meshes);
     if (t->number >= FIRST_SPECIAL_SEED) {
-        (t->number % 2 ? build_layers : build_time_steps)(g, b);
+        static void (*const builders[])(struct generator *, struct expr_builder *) = {
+            build_time_steps, build_layers, build_stack};
+        builders[t->number % 3](g, b);
         return;
     }
     tsr_dtype dtype = any_type(g);
@@ -425,10 +463,10 @@ static void graphs_match_the_evaluator(void **state) {
         check_job((struct job){ranks[r], .argv = ARGS(test_program_path(), "0", seed_count)});
 }
 
-static void time_steps_and_layers_match_it(void **state) {
+static void special_graphs_match_it(void **state) {
     (void)state;
-    check_job((struct job){0, .argv = ARGS(test_program_path(), "1000000", "8")});
-    check_job((struct job){3, .argv = ARGS(test_program_path(), "1000008", "6")});
+    check_job((struct job){0, .argv = ARGS(test_program_path(), "1000000", "9")});
+    check_job((struct job){3, .argv = ARGS(test_program_path(), "1000009", "9")});
 }
 
 /* A dry run compiles no code, so it can check many more kernels and launches. */
@@ -450,7 +488,7 @@ int main(int argc, char **argv) {
         gpu_setting = "TSR_GPU=on", seed_count = "60";
     }
     const struct CMUnitTest tests[] = {cmocka_unit_test(graphs_match_the_evaluator),
-                                       cmocka_unit_test(time_steps_and_layers_match_it),
+                                       cmocka_unit_test(special_graphs_match_it),
                                        cmocka_unit_test(launches_are_accepted)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -80,7 +80,7 @@ JACOBI_STEPS, CHAIN, LEARNING_STEPS, RATE = 100, 2000, 500, 1e-4
 
 SMOL, LLAMA_1B = llama(30, 576, 9, 3, 1536, 49152), llama(16, 2048, 32, 8, 8192, 128256)
 TORCH, TINY = ("torch/eager", "torch/compile"), ("tessera/host", "tessera/mesh")
-DECODERS = sides("f32 bf16", *TORCH, "torch/plain", "tessera/jit")
+DECODERS = sides("f32 bf16", *TORCH, "torch/plain", "torch/sums", "tessera/jit")
 ATTENDERS = sides("bf16", "torch/eager", "jax/jit", "tessera/jit")
 
 CASES = {

@@ -2,7 +2,7 @@
 cuDNN's attention and the fused optimiser.
 
 The mode "graphs" adds CUDA graphs, which decoding always has. The mode "plain" writes attention as
-sums, for the compiler to fuse.
+sums, for the compiler to fuse, and "sums" writes the products with weights in that way too.
 """
 
 import contextlib
@@ -62,11 +62,18 @@ def plain_attention(q: Any, k: Any, v: Any, mask: Any) -> Any:
     return (weights[..., None] * v).sum(-2).to(q.dtype).view(q.shape)
 
 
+def plain_linear(x: Any, weight: Any) -> Any:
+    if len(x) > 1:
+        return functional.linear(x, weight)
+    return (x.float() * weight).sum(-1).to(x.dtype)[None]
+
+
 class Llama(torch.nn.Module):
     def __init__(self, job: Job, capacity: int) -> None:
         super().__init__()
         stored, config, dtype = load_weights(job), job.config, TYPES[job.precision]
-        self.attend = plain_attention if job.mode == "plain" else grouped_attention
+        self.attend = plain_attention if job.mode in ("plain", "sums") else grouped_attention
+        self.linear = plain_linear if job.mode == "sums" else functional.linear
         self.heads, self.groups = config["num_attention_heads"], config["num_key_value_heads"]
         self.width, self.eps = config["hidden_size"] // self.heads, config["rms_norm_eps"]
 
@@ -99,9 +106,7 @@ class Llama(torch.nn.Module):
         h, cosines, sines = self.words[tokens], self.cosines[places], self.sines[places]
         mask = torch.arange(len(self.cosines), device=DEVICE) <= places[:, None]
         for layer in self.layers:
-            x = functional.linear(
-                functional.rms_norm(h, h.shape[1:], layer.first, self.eps), layer.qkv
-            )
+            x = self.linear(functional.rms_norm(h, h.shape[1:], layer.first, self.eps), layer.qkv)
             x = x.view(1, len(h), -1, self.width).transpose(1, 2)
             turned, v = x.split([self.heads + self.groups, self.groups], 1)
             turned = turned * cosines + turned.roll(self.width // 2, -1) * sines
@@ -109,11 +114,11 @@ class Llama(torch.nn.Module):
             layer.keys.index_copy_(2, places, k)
             layer.values.index_copy_(2, places, v)
             x = self.attend(q, layer.keys, layer.values, mask)
-            h = h + functional.linear(x.transpose(1, 2).reshape(h.shape), layer.out)
+            h = h + self.linear(x.transpose(1, 2).reshape(h.shape), layer.out)
             x = functional.rms_norm(h, h.shape[1:], layer.second, self.eps)
-            gate, up = functional.linear(x, layer.up).chunk(2, -1)
-            h = h + functional.linear(functional.silu(gate) * up, layer.down)
-        logits = functional.linear(
+            gate, up = self.linear(x, layer.up).chunk(2, -1)
+            h = h + self.linear(functional.silu(gate) * up, layer.down)
+        logits = self.linear(
             functional.rms_norm(h[-1:], h.shape[1:], self.norm, self.eps), self.words
         )
         return logits, logits.argmax(-1), places[-1:] + 1

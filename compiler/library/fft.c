@@ -43,8 +43,6 @@ static tsr_status transform_blocks(struct invocation *v, const void *context, in
 }
 
 static tsr_status on_cpu(struct invocation *v) {
-    for (int o = 0; o < 2; o++)
-        v->operands[o] = strided_with_strides(&v->operands[o]);
     const tsr_strided *x = &v->operands[0];
     int64_t transform = v->options[TRANSFORM], length = v->options[LENGTH];
     int axis = (int)v->options[AXIS], last = x->shape.count - 1, across = last - (axis == last);

@@ -95,6 +95,8 @@ static tsr_status invoke(const struct library_function *function, struct invocat
         bool is_read = o < function->input_count || v->adds;
         if (!dense->data || (is_read && copy(v, dense, &given[o]))) return v->error->status;
     }
+    for (int o = 0; !v->on_gpu && function->takes_rows && o < v->count; o++)
+        v->operands[o] = strided_with_strides(&v->operands[o]);
     tsr_status status = (v->on_gpu ? function->on_gpu : function->on_cpu)(v);
     for (int o = function->input_count; !status && o < v->count; o++)
         if (v->operands[o].data != given[o].data) status = copy(v, &given[o], &v->operands[o]);

@@ -109,6 +109,19 @@ static struct rows rows_from(struct rows rows, int64_t first) {
     return rows;
 }
 
+/* The same from the very first row, where there may be gaps between rows. */
+static struct rows rows_at(const struct invocation *v, struct rows rows, int64_t first) {
+    int64_t offsets[2] = {0};
+    for (int o = 0; o < 2; o++) {
+        const tsr_strided *x = &v->operands[o];
+        for (int64_t d = x->shape.count - 2, rest = first; d >= 0; rest /= x->shape.at[d--])
+            offsets[o] += rest % x->shape.at[d] * x->strides.at[d];
+    }
+    rows.x += (size_t)offsets[0] * rows.element_size;
+    rows.result += (size_t)offsets[1] * rows.result_size;
+    return rows;
+}
+
 static char *item_memory(struct invocation *v, const struct rows *rows, int64_t count) {
     if (rows->type->size == rows->result_size) return rows->result;
     return invocation_workspace(v, (size_t)(count * rows->length) * rows->type->size);
@@ -135,12 +148,13 @@ static void restore_equals(const struct rows *rows) {
         }
 }
 
-/* Short rows are taken a block at a time. */
+/* Short rows with no gaps between them are taken a block at a time. */
 static tsr_status sort_rows(struct invocation *v, const void *context, int64_t first, int64_t end) {
     const struct rows *all = context;
-    int64_t length = all->length, step = max64(4 * BLOCK / length, 1);
+    bool is_dense = strided_is_dense(&v->operands[0]) && strided_is_dense(&v->operands[1]);
+    int64_t length = all->length, step = is_dense ? max64(4 * BLOCK / length, 1) : 1;
     for (; first < end; first += step) {
-        struct rows rows = rows_from(*all, first);
+        struct rows rows = rows_at(v, *all, first);
         int64_t count = min64(step, end - first);
         char *items = item_memory(v, &rows, count);
         if (!items) return v->error->status;
@@ -262,7 +276,7 @@ static tsr_status on_cpu(struct invocation *v) {
         return invocation_parallel(v, count, 4 * (double)rows.length, sort_rows, &rows);
     tsr_status status = TSR_OK;
     for (int64_t r = 0; !status && r < count; r++)
-        status = sort_long_row(v, rows_from(rows, r), (int)buckets);
+        status = sort_long_row(v, rows_at(v, rows, r), (int)buckets);
     return status;
 }
 
@@ -340,6 +354,7 @@ static expr sort(struct expr_builder *b, expr x, bool descends, bool gives_indic
                                                      on_cpu,
                                                      on_gpu,
                                                      .sources = sort_sources,
+                                                     .takes_rows = true,
                                                      .may_replay = true};
     int last = x->shape.count - 1;
     if (x->shape.at[last] < 2 || !x->size)

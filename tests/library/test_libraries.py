@@ -427,6 +427,7 @@ class Large(Case):
             (float, [66_000]),
             (np.int32, [3, 2, 4100]),
             (np.uint64, [900, 19]),
+            (float, [3, 30, 1000]),  # whose rows are padded
         ):
             self.check_sort(self.awkward(*shape, dtype=dtype), placed)
         self.check_sort(self.normal(70_000, dtype=np.float32), placed)

@@ -244,9 +244,8 @@ static void flatten_layer(struct directory *directory, const struct layer *layer
 /* Looks for a launch's layer that is flattened a second time. As in Brent's way of finding a cycle,
  * it remembers only one, and replaces it at intervals that double. */
 static void look_for_loop(struct directory *directory) {
-    directory->drifts |= directory->has_long_loop && directory->layers.count > MAX_LAYERS;
-    if (directory->drifts) {
-        directory->has_long_loop = false;
+    if (directory->has_long_loop) {
+        directory->drifts |= directory->layers.count > MAX_LAYERS;
         return;
     }
     const struct layer *newest = NULL;
@@ -303,7 +302,9 @@ static void drop_repeated(struct directory *directory, enum layer_kind kind,
 /* A long loop may keep many layers of index launches, if they lie side by side. */
 static bool has_too_many_layers(const struct directory *directory, const struct box *newest) {
     if (directory->layers.count <= MAX_LAYERS) return false;
-    if (!directory->has_long_loop || directory->layers.count > MAX_LAYERS_OF_A_LOOP) return true;
+    if (!directory->has_long_loop || directory->drifts ||
+        directory->layers.count > MAX_LAYERS_OF_A_LOOP)
+        return true;
     int piled = 0;
     VEC_EACH(layer, &directory->layers)
         piled +=

@@ -83,9 +83,8 @@ void directory_destroy(struct directory *directory);
 /* Equal keys mean equal states, even of different fields. */
 struct digest directory_key(const struct directory *directory);
 
-/* Equal keys mean that reads and writes within the box have the same plans, and add the same
- * layers.
- */
+/* Equal keys mean that the next read or write within the box has the same plan, and adds the same
+ * layers. */
 struct digest directory_key_within(struct directory *directory, const struct box *box);
 void directory_repeat(struct directory *directory, const layer_list *added);
 

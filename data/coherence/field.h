@@ -259,6 +259,7 @@ struct snapshot {
     VEC(struct ghost_copy_note) ghost_copies;
     uint64_t sparse_version; /* the exchange's; it matters only if there are ghost copies */
     struct box part;
+    uint64_t flattenings; /* the directory's; a field need not have as many to fit */
 };
 
 /* The snapshot must be zeroed, or hold an earlier one. */
@@ -267,8 +268,8 @@ void snapshot_free(struct snapshot *snapshot);
 bool snapshot_fits(const struct snapshot *snapshot, struct field *field);
 
 /* These go around a call, and the second returns whether putting `after` back does anything. If the
- * call has only dense reads and writes of the field, `part` may be a box that holds them all, and
- * is otherwise NULL. The snapshots are then partial if the directory drifts. */
+ * call has only one dense read or write of the field, `part` may be a box that holds that, and is
+ * otherwise NULL. The snapshots are then partial if the directory drifts. */
 void snapshots_begin(struct snapshot *before, struct snapshot *after, struct field *field,
                      const struct box *part);
 bool snapshots_end(const struct snapshot *before, struct snapshot *after, struct field *field);

@@ -82,6 +82,7 @@ void snapshot_take(struct snapshot *snapshot, const struct field *field) {
     snapshot_empty(snapshot);
     snapshot->is_partial = false;
     snapshot->map_key = field->directory.map_key;
+    snapshot->flattenings = field->directory.flattenings;
     VEC_EACH(layer, &field->directory.layers)
         VEC_PUSH(&snapshot->layers,
                  (struct layer){layer->kind, distribution_retain(&layer->distribution)});
@@ -98,6 +99,7 @@ void snapshots_begin(struct snapshot *before, struct snapshot *after, struct fie
     snapshot_empty(after);
     before->is_partial = after->is_partial = true;
     before->part = *part;
+    before->flattenings = after->flattenings = field->directory.flattenings;
     before->map_key = after->map_key = directory_key_within(&field->directory, part);
     take_all_but_directory(before, field);
     field->directory.added = &after->layers;
@@ -173,9 +175,11 @@ static bool has_reductions_of(const struct snapshot *snapshot, const struct snap
     return has_reduction(snapshot, &other->spare);
 }
 
-/* A new ghost copy draws a serial number, so as many as before are the same ones. */
+/* A new ghost copy draws a serial number, so as many as before are the same ones. A map that has
+ * come and gone leaves the same key, but may have advanced the directory's search for a loop. */
 bool snapshot_can_follow(const struct snapshot *before, const struct snapshot *after) {
-    if (before->ghost_copies.count != after->ghost_copies.count ||
+    if (before->flattenings != after->flattenings ||
+        before->ghost_copies.count != after->ghost_copies.count ||
         (after->ghost_copies.count && before->sparse_version != after->sparse_version))
         return false;
     return digest_equal(before->map_key, after->map_key) && has_reductions_of(before, after) &&

@@ -135,19 +135,18 @@ static struct recording *add_recording(struct repeated_call *repeated) {
     return before->next = recording;
 }
 
-/* Returns `part`, as the hull of what a launch uses of a field whose directory drifts; or NULL if
- * the launch may depend on more of that. A mapper may ask where any piece is. */
-static const struct box *find_part(const struct launch *launch, const struct field *field,
-                                   struct box *part) {
+/* Returns the bounds of what a launch uses of a field whose directory drifts; or NULL if the launch
+ * may depend on more of that. A mapper may ask where any piece is. A second operand would meet the
+ * directory as the first has left it, and the rest of the field decides how that is flattened. */
+static const struct box *find_part(const struct launch *launch, const struct field *field) {
     if (!launch || !field->directory.drifts || mapper_places(launch->request.rt->mapper))
         return NULL;
-    *part = (struct box){0};
+    const struct box *part = NULL;
     for (int o = 0; o < launch->request.operand_count; o++) {
         const struct operand_request *operand = &launch->request.operands[o];
-        const struct box *bounds = &launch->requirements[o].distribution->bounds;
         if (operand->field != field) continue;
-        if (operand->op || operand->sets || operand->has_margins) return NULL;
-        if (!box_empty(bounds)) *part = box_empty(part) ? *bounds : box_hull(part, bounds);
+        if (part || operand->op || operand->sets || operand->has_margins) return NULL;
+        part = &launch->requirements[o].distribution->bounds;
     }
     return part;
 }
@@ -166,8 +165,7 @@ static void iteration_begin(tsr_runtime *rt, struct iteration *iteration,
         struct field *field = repeated->fields.at[f];
         struct field_change *change = &recording->fields[f];
         change->info = field->info;
-        snapshots_begin(&change->before, &change->after, field,
-                        find_part(launch, field, &(struct box){0}));
+        snapshots_begin(&change->before, &change->after, field, find_part(launch, field));
     }
     memcpy(&iteration->counters, &rt->counters, COUNTED_BY_LAUNCHES);
     iteration->first_copy_event = rt->data->copies.events.count;

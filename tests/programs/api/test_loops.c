@@ -2,8 +2,10 @@
  * in between invalidate the recordings. The results are compared with a model on plain arrays. */
 #include "tests/programs/job.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <tsr_runtime.h>
+#include <tsr_step.h>
 #include <unistd.h>
 
 enum { WIDTH = 24, PIECES = 12, ITERATIONS = 1500 };
@@ -207,6 +209,125 @@ static int sweep_tiles(void) {
     return tsr_finalize(rt) != TSR_OK;
 }
 
+/* ---- Ranks of which only some replay ---- */
+
+enum { SIDE = 20, MOST_ACROSS = 16, MOST_WINDOWS = MOST_ACROSS * MOST_ACROSS, BORDER = 4 };
+enum { PLANE = MOST_ACROSS * SIDE + 2 * BORDER };
+
+/* A launch reads two squares of one plane, and writes a square of the other. */
+struct window {
+    int64_t at[3][2];
+    tsr_partition *squares[2][3]; /* of each plane */
+};
+
+static struct {
+    struct loop loop;
+    tsr_task *task;
+    tsr_region *regions[2];
+    uint64_t model[2][PLANE][PLANE];
+    struct window windows[MOST_WINDOWS];
+} planes;
+
+static tsr_status mix_squares(tsr_call *call) {
+    tsr_view a = tsr_call_view(call, 0), b = tsr_call_view(call, 1), out = tsr_call_view(call, 2);
+    for (int64_t i = 0; i < out.hi[0] - out.lo[0]; i++)
+        for (int64_t j = 0; j < out.hi[1] - out.lo[1]; j++)
+            TSR_AT(uint64_t, out, out.lo[0] + i, out.lo[1] + j) =
+                3 * TSR_AT(uint64_t, a, a.lo[0] + i, a.lo[1] + j) +
+                TSR_AT(uint64_t, b, b.lo[0] + i, b.lo[1] + j) +
+                (uint64_t)((out.lo[0] + i) * PLANE + out.lo[1] + j);
+    return TSR_OK;
+}
+
+/* Rank 1 analyses every call. `across` windows fit in each direction, and any more overlap. */
+static void planes_start(int count, int across, int blocks) {
+    const char *rank = getenv("TESSERA_RANK");
+    if (rank && !strcmp(rank, "1")) setenv("TSR_REUSE", "off", true);
+    tsr_runtime *rt = planes.loop.rt = tsr_init();
+    planes.task = tsr_task_create(rt, .cpu = mix_squares);
+    for (int p = 0; p < 2; p++)
+        planes.regions[p] =
+            tsr_region_create(rt, .dtype = TSR_U64, .shape = TSR_SHAPE(PLANE, PLANE));
+    for (int w = 0; w < count; w++)
+        for (int s = 0; s < 3; s++) {
+            int64_t *at = planes.windows[w].at[s];
+            for (int d = 0; d < 2; d++)
+                at[d] = (int64_t)(d ? w % across : w / across % across) * SIDE +
+                        (s < 2 ? (int64_t)draw(&planes.loop, 2 * BORDER + 1) : BORDER);
+            for (int p = 0; p < 2; p++)
+                planes.windows[w].squares[p][s] =
+                    tsr_partition_create(tsr_subregion(planes.regions[p], TSR_POINT(at[0], at[1]),
+                                                       TSR_POINT(at[0] + SIDE, at[1] + SIDE)),
+                                         .blocks = TSR_SHAPE(blocks, blocks));
+        }
+}
+
+#define WINDOW_ACCESS(window, from)                                                                \
+    TSR_ACCESS(TSR_READ((window)->squares[from][0]), TSR_READ((window)->squares[from][1]),         \
+               TSR_WRITE((window)->squares[1 - (from)][2]))
+
+static void model_window(const struct window *window, int from) {
+    const int64_t(*at)[2] = window->at;
+    for (int64_t i = 0; i < SIDE; i++)
+        for (int64_t j = 0; j < SIDE; j++)
+            planes.model[1 - from][at[2][0] + i][at[2][1] + j] =
+                3 * planes.model[from][at[0][0] + i][at[0][1] + j] +
+                planes.model[from][at[1][0] + i][at[1][1] + j] +
+                (uint64_t)((at[2][0] + i) * PLANE + at[2][1] + j);
+}
+
+/* Each sweep changes the order a little. */
+static void sweep_windows(int count, int sweeps) {
+    for (int sweep = 0; sweep < sweeps; sweep++) {
+        for (int swaps = 0; swaps < 4; swaps++) {
+            struct window *a = &planes.windows[draw(&planes.loop, (uint64_t)count)], first = *a;
+            struct window *b = &planes.windows[draw(&planes.loop, (uint64_t)count)];
+            *a = *b;
+            *b = first;
+        }
+        for (const struct window *window = planes.windows; window < planes.windows + count;
+             window++) {
+            tsr_index_launch(planes.loop.rt, .task = planes.task,
+                             .access = WINDOW_ACCESS(window, sweep % 2));
+            model_window(window, sweep % 2);
+        }
+    }
+}
+
+static int planes_end(void) {
+    static uint64_t values[PLANE][PLANE];
+    for (int p = 0; p < 2; p++) {
+        REQUIRE(!tsr_region_read(planes.regions[p], values, sizeof values));
+        REQUIRE(!memcmp(values, planes.model[p], sizeof values));
+    }
+    return tsr_finalize(planes.loop.rt) != TSR_OK;
+}
+
+/* A launch's first read may have the directory flattened before its second is planned. */
+static int read_one_field_twice(void) {
+    planes_start(MOST_WINDOWS, MOST_ACROSS, 10);
+    sweep_windows(MOST_WINDOWS, 16);
+    return planes_end();
+}
+
+/* The step has the directories flattened, and its fills then leave them as it found them. */
+static int flatten_within_a_step(void) {
+    enum { WINDOWS = 120, RUNS = 20 };
+    planes_start(WINDOWS, 2, 2);
+    tsr_step *step = tsr_step_create(planes.loop.rt);
+    for (int w = 0; w < WINDOWS; w++)
+        tsr_step_add_index_launch(step, .task = planes.task,
+                                  .access = WINDOW_ACCESS(&planes.windows[w], w % 2));
+    for (int p = 0; p < 2; p++)
+        tsr_step_add_fill(step, planes.regions[p], TSR_VALUE((uint64_t){0}));
+    for (int run = 0; run < RUNS; run++)
+        tsr_step_run(step);
+    sweep_windows(WINDOWS, 20);
+    return planes_end();
+}
+
+/* ---- Other loops ---- */
+
 /* One launch comes after each of many others, which leave its data in as many states. */
 static int meet_many_states(void) {
     struct loop loop = loop_start();
@@ -336,6 +457,8 @@ static const struct scenario scenarios[] = {{"steady", steady},
                                             {"irregular", irregular},
                                             {"probed", read_every_iteration},
                                             {"tiles", sweep_tiles},
+                                            SCENARIO(read_one_field_twice),
+                                            SCENARIO(flatten_within_a_step),
                                             {"states", meet_many_states},
                                             {"ends", end_differently},
                                             {"fails", fails_on_another_line},
@@ -396,6 +519,16 @@ static void test_many_launches_that_exchange_messages_are_replayed(void **state)
     job_result_free(&job);
 }
 
+static void test_a_rank_that_replays_agrees_with_one_that_does_not(void **state) {
+    (void)state;
+    for (const char *const *name = ARGS("read_one_field_twice", "flatten_within_a_step"); *name;
+         name++) {
+        struct job_result job = JOB(2, .scenario = *name, .env = ARGS("TSR_WORKERS=1"));
+        assert_status(&job.run, 0);
+        job_result_free(&job);
+    }
+}
+
 static void test_a_launch_that_meets_many_states_is_replayed(void **state) {
     (void)state;
     struct job_result job = JOB(2, .scenario = "states");
@@ -442,6 +575,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(test_reuse_changes_only_its_own_counts),
         cmocka_unit_test(test_reading_one_element_leaves_a_loop_replayed),
         cmocka_unit_test(test_many_launches_that_exchange_messages_are_replayed),
+        cmocka_unit_test(test_a_rank_that_replays_agrees_with_one_that_does_not),
         cmocka_unit_test(test_a_launch_that_meets_many_states_is_replayed),
         cmocka_unit_test(test_a_steady_loop_notices_any_difference),
         cmocka_unit_test(test_a_replayed_task_names_its_own_line),

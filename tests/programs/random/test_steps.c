@@ -49,11 +49,24 @@ static void test_counts_are_those_of_analysed_calls(void **state) {
     job_result_free(&off);
 }
 
+/* Each rank decides alone whether to replay a call. */
+static void test_a_rank_that_never_replays_agrees_with_the_others(void **state) {
+    (void)state;
+    const char *script = "[ $TESSERA_RANK != 1 ] || export TSR_REUSE=off; exec \"$0\" 43 46 2";
+    struct job_result job = JOB(3, .argv = ARGS("sh", "-c", script, random_steps),
+                                .env = ARGS("TSR_WORKERS=1"), .deadline_s = 240);
+    assert_status(&job.run, 0);
+    assert_true(stats_count(stats_rank(job.stats, 0), "replays") > 0);
+    assert_int_equal(stats_count(stats_rank(job.stats, 1), "replays"), 0);
+    job_result_free(&job);
+}
+
 int main(int argc, char **argv) {
     if (argc != 2 || !(random_steps = realpath(argv[1], NULL))) return 2;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_programs_agree_with_the_model),
         cmocka_unit_test(test_counts_are_those_of_analysed_calls),
+        cmocka_unit_test(test_a_rank_that_never_replays_agrees_with_the_others),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

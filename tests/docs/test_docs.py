@@ -220,7 +220,8 @@ class Fragments(InScratch):
         sources = [block.code for block in self.blocks("cuda")]
         for block in BLOCKS:
             strings = re.findall(r'^static const char \w+\[\] =((?:\s+".*")+);', block.code, re.M)
-            sources += [ast.literal_eval(f"({string})") for string in strings]
+            texts = [ast.literal_eval(f"({string})") for string in strings]
+            sources += [text for text in texts if "__kernel " not in text]  # which is OpenCL C
         self.assertGreater(len(sources), len(self.blocks("cuda")))
         self.save("all.cu", "\n".join(sources))
         self.shell(

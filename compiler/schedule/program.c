@@ -151,6 +151,15 @@ static void clear_schedule(struct schedule *s) {
     *s = (struct schedule){.compiler = s->compiler};
 }
 
+struct sharding compiler_find_sharding(struct compiler *compiler, expr x) {
+    struct schedule s = {.compiler = compiler};
+    values_read(&s, &x, 1, NULL);
+    layouts_propagate(&s);
+    struct sharding sharding = split_to_sharding(&s.results.at[0]->split);
+    clear_schedule(&s);
+    return sharding;
+}
+
 struct program *program_compile(struct compiler *compiler, const struct function *function,
                                 const struct program_parameter *parameters, const char *name,
                                 struct error *error) {

@@ -19,6 +19,9 @@ void compiler_destroy(struct compiler *compiler);
  * it is split over them all. Otherwise it has no mesh. Any layout of the user's overrides it. */
 struct sharding compiler_default_sharding(const struct compiler *compiler, const tsr_coords *shape);
 
+/* The layout that compiling would give x, which is the result of a simplified function. */
+struct sharding compiler_find_sharding(struct compiler *compiler, expr x);
+
 /* A parameter's type, shape and sharding are those of its EXPR_PARAMETER. */
 struct program_parameter {
     /* Its argument is in host memory, and is the same on every rank. One real number goes to the

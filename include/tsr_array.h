@@ -121,8 +121,8 @@ typedef struct tsr_array_layout {
 } tsr_array_layout;
 
 /* The compiler chooses a result's layout when it computes the result. With `compute`, this call has
- * it do so. Without, the call is local, and finds no layout where none is known yet. In a trace,
- * layouts are known only where they were stated, and for arguments and captured tensors. */
+ * it do so. Without, the call is local, and finds no layout where none is known yet. In a trace it
+ * only chooses, and the function then fits only inputs with the layouts that it chose from. */
 TSR_API_ tsr_status tsr_array_find_layout(tsr_array *array, bool compute, tsr_array_layout *layout,
                                           tsr_site site);
 #define tsr_array_find_layout(array, compute, layout)                                              \

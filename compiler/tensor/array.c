@@ -289,8 +289,8 @@ bool array_layout(struct expr_builder *b, tsr_array *array, bool computes,
                   struct sharding *sharding) {
     *sharding = (struct sharding){0};
     tsr_array *root = computes ? array_root(b, array) : array->base ?: array;
-    if (!array->base && computes && CALL->trace && root->input)
-        return trace_layout(b, root, sharding);
+    if (computes && CALL->trace && (root->input || root->value->flags & EXPR_IS_TRACED))
+        return trace_layout(b, array, sharding);
     if (!array->base && root->stated) {
         *sharding = *root->stated;
         return true;

@@ -69,6 +69,7 @@ struct tsr_array {
     uint64_t trace;               /* the serial number of the trace that made it, or 0 */
     int input;                    /* one more than its number among that trace's inputs, or 0 */
     int small_uses;               /* in a row; see residence.c */
+    int copied_input;             /* the same of an input that it began as a copy of */
     uint64_t visit;
 
     /* Of a view. */
@@ -472,8 +473,8 @@ void storage_close(struct expr_builder *b, const struct storage *items, int coun
 /* The handle that stands for a tensor's base, which was made outside the call's trace. */
 tsr_array *trace_capture(struct expr_builder *b, tsr_array *array);
 
-/* As array_layout, for a handle that stands for an input. */
-bool trace_layout(struct expr_builder *b, tsr_array *root, struct sharding *sharding);
+/* As array_layout, for a tensor that depends on the inputs of the call's trace. */
+bool trace_layout(struct expr_builder *b, tsr_array *array, struct sharding *sharding);
 
 uint64_t trace_serial(const tsr_trace *trace);
 

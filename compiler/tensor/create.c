@@ -122,17 +122,22 @@ static void create(struct expr_builder *b, void *argument) {
     struct sharding sharding;
     const struct sharding *stated = desc->mesh || desc->order > TSR_ROW_MAJOR ? &sharding : NULL;
     expr x;
+    int copied_input = 0;
     if (desc->local) {
         x = finished(b, leaf_of_local_parts(b, desc, &sharding));
     } else {
         describe_values(b, desc);
         sharding = array_sharding(b, desc);
-        if (!stated && desc->source && !desc->source->base)
-            stated = array_root(b, desc->source)->stated;
+        if (!stated && desc->source && !desc->source->base) {
+            const tsr_array *root = array_root(b, desc->source);
+            copied_input = CALL->trace ? root->input ?: root->copied_input : 0;
+            stated = copied_input ? NULL : root->stated;
+        }
         x = desc->source ? copy_of_source(b, desc, stated) : new_values(b, desc, stated);
     }
     tsr_array *array = array_new(b, x);
     array->is_exclusive = x->buffer && !desc->source;
+    array->copied_input = copied_input;
     array->stated = stated ? memory_clone(stated, sizeof *stated) : NULL;
     array->destination = &((struct creation *)argument)->result;
 }

@@ -1,6 +1,8 @@
 /* Traces, which record a thread's operations as a function. */
 #include "compiler/tensor/function.h"
 
+#include "compiler/schedule/program.h"
+
 struct trace_input {
     struct function_input facts;
     tsr_array *source; /* the tensor outside; NULL for a number */
@@ -82,11 +84,15 @@ tsr_array *trace_capture(struct expr_builder *b, tsr_array *array) {
     return inner;
 }
 
+/* ---- Layouts ----
+ *
+ * A trace looks at an input's layout only when it must, since it then serves only that layout. */
+
 /* An argument may be only an example, such as a result of an earlier trace. */
-bool trace_layout(struct expr_builder *b, tsr_array *root, struct sharding *sharding) {
+static bool input_layout(struct expr_builder *b, int number, struct sharding *sharding) {
     struct array_call *call = CALL;
     tsr_trace *trace = call->trace;
-    struct trace_input *input = &trace->inputs.at[root->input - 1];
+    struct trace_input *input = &trace->inputs.at[number];
     struct function_input *facts = &input->facts;
     tsr_array *source = input->source;
     if (!facts->has_layout && source && !has_escaped(trace, source->base ?: source)) {
@@ -94,10 +100,61 @@ bool trace_layout(struct expr_builder *b, tsr_array *root, struct sharding *shar
         facts->is_stated = array_layout(b, source, true, &facts->layout);
         call->trace = trace;
         facts->has_layout = true;
-        if (facts->layout.mesh) root->stated = memory_clone(&facts->layout, sizeof facts->layout);
+        if (facts->layout.mesh)
+            input->inner->stated = memory_clone(&facts->layout, sizeof facts->layout);
     }
     *sharding = facts->layout;
     return facts->is_stated;
+}
+
+static bool is_input(const tsr_trace *trace, const struct expr *x) {
+    return x->op == EXPR_PARAMETER && (size_t)x->number < trace->inputs.count &&
+           trace->inputs.at[x->number].parameter == x;
+}
+
+static bool has_own_layout(const struct expr *x) {
+    return x->buffer || x->op == EXPR_PARAMETER || x->op == EXPR_SHARD;
+}
+
+/* What the compiler would choose if x were computed now, as it would be outside a trace. */
+static struct sharding propagated_layout(struct expr_builder *b, expr x) {
+    struct expr_listing listing = expr_list(b, &x, 1, has_own_layout);
+    expr *made = expr_scratch(b, (size_t)listing.count, sizeof(expr));
+    expr *parameters = ALLOCATE(expr, listing.count);
+    int count = 0;
+    bool has_mesh = false;
+    for (int n = 0; n < listing.count; n++) {
+        const struct expr *leaf = listing.at[n].x;
+        if (!has_own_layout(leaf)) continue;
+        struct sharding sharding = {0};
+        if (leaf->buffer || leaf->op == EXPR_SHARD)
+            sharding = leaf->buffer ? leaf->buffer->sharding : *leaf->sharding;
+        else if (is_input(CALL->trace, leaf))
+            input_layout(b, leaf->number, &sharding);
+        has_mesh |= sharding.mesh != NULL;
+        made[n] = expr_parameter(b, count, leaf->dtype, leaf->shape, &sharding, leaf->flags);
+        parameters[count++] = made[n];
+    }
+    if (!has_mesh) return (struct sharding){0};
+    listing_rebuild(b, &listing, made);
+    struct compiler *compiler = array_compiler(b);
+    struct function function = function_of(parameters, count, &made[listing.roots[0]], 1);
+    function_simplify(b, &function);
+    struct sharding sharding = compiler_find_sharding(compiler, function.results[0]);
+    function_free(&function);
+    return sharding;
+}
+
+/* A copy has the layout that was stated for its source. */
+bool trace_layout(struct expr_builder *b, tsr_array *array, struct sharding *sharding) {
+    tsr_array *root = array->base ? NULL : array_root(b, array);
+    if (root && root->input) return input_layout(b, root->input - 1, sharding);
+    if (root && root->copied_input && !root->stated &&
+        input_layout(b, root->copied_input - 1, sharding))
+        root->stated = memory_clone(sharding, sizeof *sharding);
+    bool is_stated = root && root->stated;
+    *sharding = is_stated ? *root->stated : propagated_layout(b, array_value(b, array));
+    return is_stated;
 }
 
 /* ---- Beginning ---- */
@@ -173,8 +230,7 @@ static void capture_buffers(struct expr_builder *b, expr *results, int count) {
     expr *made = NULL;
     for (int n = 0; n < listing.count; n++) {
         expr x = listing.at[n].x;
-        if (x->op == EXPR_PARAMETER && ((size_t)x->number >= trace->inputs.count ||
-                                        trace->inputs.at[x->number].parameter != x))
+        if (x->op == EXPR_PARAMETER && !is_input(trace, x))
             EXPR_FAIL(TYPE, "%s uses a value of another traced function", trace->name);
         if (!x->buffer) continue;
         tsr_array *constant = array_new(b, expr_from_buffer(b, x->buffer));

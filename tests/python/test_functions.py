@@ -184,6 +184,24 @@ class Calls(unittest.TestCase):
         same(f(dist.shard([[1, 2], [3, 4]], "dp,*", mesh)), [[4, 6]])
         same(f(dist.shard([[1, 2], [3, 4]], "*,dp", mesh)), [[3], [7]])
 
+    def test_collectives_find_the_layouts_of_computed_tensors_and_of_copies(self):
+        def f(x, w):
+            product = ts.jit(lambda y: dist.all_to_all(y, "a", 1))(x @ w + 1)
+            gathered = dist.all_gather(x.T[::-1] * 2, "b")
+            total = ts.grad(lambda x: ts.sum(dist.all_reduce(x, "a") ** 2))(x)
+            return [product, gathered, total], [product.layout, gathered.layout]
+
+        mesh, values = dist.mesh(("a", "b"), (2, 2)), np.arange(16.0).reshape(4, 4)
+        traced, w = ts.jit(f), dist.shard(values, "*,*", mesh)
+        for layout in "a,*", "a,b":
+            x = dist.shard(values, layout, mesh)
+            (results, layouts), (wanted, their_layouts) = traced(x, w), f(x, w)
+            self.assertEqual(layouts, their_layouts)
+            for result, tensor in zip(results, wanted, strict=True):
+                same(result, np.asarray(tensor))
+        with self.assertRaisesRegex(ValueError, "the compiler chose that"):
+            ts.jit(lambda x: dist.all_reduce(x.copy(), "a") if x.layout else x)(x + 1)
+
 
 class Staleness(unittest.TestCase):
     def test_a_global_of_a_callee(self):

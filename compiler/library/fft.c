@@ -18,6 +18,38 @@ struct division {
     tsr_coords others; /* the shape, with 1 for those two dimensions */
 };
 
+static void copy_columns(const struct fft_array *to, const struct fft_array *from, size_t rows,
+                         size_t columns, size_t size) {
+    for (size_t row = 0; row < rows; row++)
+        memcpy((char *)to->data + row * to->along * size,
+               (const char *)from->data + row * from->along * size, columns * size);
+}
+
+/* Elements that are a multiple of 1 KiB apart share a few sets of the cache, which makes FFTW
+ * several times slower. So such columns go through a buffer, a block at a time. */
+static bool by_fftw(const struct fft_batch *batch) {
+    enum { PITCH = BLOCK + 2, CONFLICTING_BYTES = 1024 };
+    size_t size = batch->is_double ? 16 : 8, bytes = batch->length * PITCH * size;
+    if (batch->from.along * size % CONFLICTING_BYTES && batch->to.along * size % CONFLICTING_BYTES)
+        return fft_by_fftw(batch);
+    char *buffer = malloc(2 * bytes);
+    bool is_done = buffer;
+    for (size_t first = 0; is_done && first < batch->count; first += BLOCK) {
+        struct fft_batch block = *batch;
+        struct fft_array from = batch->from, to = batch->to;
+        from.data = (char *)from.data + first * size;
+        to.data = (char *)to.data + first * size;
+        block.count = (size_t)min64(BLOCK, (int64_t)(batch->count - first));
+        block.from = (struct fft_array){buffer, PITCH, 1};
+        block.to = (struct fft_array){buffer + bytes, PITCH, 1};
+        copy_columns(&block.from, &from, block.length, block.count, size);
+        is_done = fft_by_fftw(&block);
+        if (is_done) copy_columns(&to, &block.to, block.length, block.count, size);
+    }
+    free(buffer);
+    return is_done;
+}
+
 static tsr_status transform_blocks(struct invocation *v, const void *context, int64_t first,
                                    int64_t end) {
     const struct division *division = context;
@@ -34,7 +66,7 @@ static tsr_status transform_blocks(struct invocation *v, const void *context, in
                 offset += rest % division->others.at[d] * x->strides.at[d];
             array->data = (char *)x->data + offset * (int64_t)dtype_table[x->dtype].size;
         }
-        if (!fft_by_fftw(&batch) && !fft_by_lanes(&batch))
+        if (!by_fftw(&batch) && !fft_by_lanes(&batch))
             return error_set(v->error, TSR_ERROR_MEMORY,
                              "there is no room for a transform of %zu points", batch.length);
         first += blocks;

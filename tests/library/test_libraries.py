@@ -203,6 +203,9 @@ class Small(Case):
                     self.close(
                         getattr(ts.fft, full)(x, **options), getattr(np.fft, full)(x, **options)
                     )
+        for dtype in np.complex64, np.complex128:  # whose columns go through a buffer
+            wide = self.normal(40, 128, dtype=complex).astype(dtype)
+            np.testing.assert_allclose(ts.fft.fft(wide, axis=0), np.fft.fft(wide, axis=0), 0, 1e-4)
         self.assertEqual(ts.fft.rfft(np.zeros((0, 6))).shape, (0, 4))
         for name in "fftshift", "ifftshift":
             self.close(getattr(ts.fft, name)(x, (1, 3)), getattr(np.fft, name)(x, (1, 3)))

@@ -130,7 +130,7 @@ void store_note_copy_between(const struct instance *to, const struct instance *f
     if (box_lies_across(&to->box, &from->box) && box_lies_across(&from->box, &to->box))
         store->reclaim.crossed[to->place] += INSTANCE_OVERHEAD;
     else if (to->place == PLACE_HOST && to->had_task && from->had_task &&
-             to->reclaim.bytes < SMALL_INSTANCE)
+             to->reclaim.bytes < SMALL_INSTANCE && !box_contains(&to->box, &from->box))
         store->reclaim.shared += INSTANCE_OVERHEAD;
     if (has_crossed_too_often(store, to->place) || has_shared_too_often(store))
         store_consolidate_later(store);

@@ -3,6 +3,14 @@
 #include "runtime/context/context.h"
 #include "runtime/handles/handles.h"
 
+/* The lookups name the root's instances, so they come and go with it. */
+static void take_root(tsr_region *region, struct root *root) {
+    region->root = root;
+    region->fields = root->all;
+    region->lookups = root->lookups;
+    root->lookups = NULL;
+}
+
 tsr_region *region_create(tsr_runtime *rt, const char *name, const tsr_coords *shape,
                           const tsr_field *fields, int count) {
     tsr_region *region = HANDLE_CREATE(rt, tsr_region, .kind = REGION_WHOLE, .references = 1);
@@ -10,10 +18,8 @@ tsr_region *region_create(tsr_runtime *rt, const char *name, const tsr_coords *s
         region->box.hi[d] = d < shape->count ? shape->at[d] : 1;
     region->volume = box_volume(&region->box);
     region->distribution = distribution_of_box(&region->box, 0, rt->rank_count);
-    region->root = root_create(rt, name, &(struct frame){shape->count, region->box}, fields, count);
-    region->fields = region->root->all;
-    region->lookups = region->root->lookups;
-    region->root->lookups = NULL;
+    take_root(region,
+              root_create(rt, name, &(struct frame){shape->count, region->box}, fields, count));
     /* A name is part of the structure only for those who see it in a plan. */
     bool name_matters = rt->explains || mapper_sees_regions(rt->mapper);
     region->key = name_matters ? digest_string(region->root->key, name) : region->root->key;
@@ -27,8 +33,8 @@ void region_expect_cut(tsr_region *region, const struct tiling *tiling) {
     if (region->kind != REGION_WHOLE || region->parts.count || region->partitions.count ||
         region->packing)
         return;
-    region->root = root_for_cut(region->handle.rt, region->root, tiling->key);
-    region->fields = region->root->all;
+    region->root->lookups = region->lookups;
+    take_root(region, root_for_cut(region->handle.rt, region->root, tiling->key));
 }
 
 tsr_region *region_within(const tsr_region *parent, enum region_kind kind, const struct box *box,

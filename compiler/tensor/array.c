@@ -270,9 +270,8 @@ void array_assign(struct expr_builder *b, tsr_array *array, expr x) {
         return;
     }
     if (array->base) {
-        bool is_moved = expr_on_host(x, &(tsr_strided){0}) && residence_note_use(b, array, root);
-        if ((is_moved || root->info.size <= EXPR_FOLDED_SIZE) && assign_on_host(array, root, x))
-            return;
+        if (expr_on_host(x, &(tsr_strided){0})) residence_note_use(b, array, root);
+        if (assign_on_host(array, root, x)) return;
         if (root->value->data) residence_leave_host(b, root);
         x = view_write(b, array, root_value(b, root), x);
     } else {

@@ -23,6 +23,7 @@ import sys
 import warnings
 
 import numpy as np
+from support import random_spec
 
 import tessera as ts
 from tessera import dist
@@ -453,11 +454,7 @@ class Writer:
         return arrays
 
     def spec(self, dims):
-        parts = [[] for _ in range(dims)]
-        for axis in self.random.sample(self.axes, len(self.axes)):
-            if dims and self.random.random() < 0.8:
-                self.random.choice(parts).append(axis)
-        return ",".join("+".join(part) or "*" for part in parts)
+        return random_spec(self.random, self.axes, dims)
 
     def run(self, arrays, noise=None):
         values = {f"v{i}": x.copy() for i, x in enumerate(arrays)}

@@ -10,6 +10,7 @@ import random
 import sys
 
 import numpy as np
+from support import random_spec
 
 import tessera as ts
 from tessera import dist
@@ -39,11 +40,7 @@ class Writer:
         return shape if np.prod(shape) < 50_000 else shape[1:]
 
     def spec(self, dims):
-        parts = [[] for _ in range(dims)]
-        for axis in self.random.sample(self.axes, len(self.axes)):
-            if dims and self.random.random() < 0.8:
-                self.random.choice(parts).append(axis)
-        return ",".join("+".join(part) or "*" for part in parts)
+        return random_spec(self.random, self.axes, dims)
 
     def subscripts(self, shape):
         def one(n):

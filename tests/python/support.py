@@ -23,6 +23,15 @@ def needs(module):
     return unittest.skipUnless(importlib.util.find_spec(module), f"{module} is not installed")
 
 
+def random_spec(random, axes, dims):
+    """A layout in which most of the mesh's axes split a dimension."""
+    parts = [[] for _ in range(dims)]
+    for axis in random.sample(axes, len(axes)):
+        if dims and random.random() < 0.8:
+            random.choice(parts).append(axis)
+    return ",".join("+".join(part) or "*" for part in parts)
+
+
 class JobTest(unittest.TestCase):
     def setUp(self):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))

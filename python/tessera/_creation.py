@@ -216,15 +216,18 @@ def meshgrid(*arrays: Any, indexing: str = "xy", sparse: bool = False) -> list[T
     return [full(each.shape if sparse else shape, each) for each in vectors]
 
 
+def _grids(vectors: Any, is_sparse: bool) -> Any:
+    grids = meshgrid(*vectors, indexing="ij", sparse=is_sparse)
+    return tuple(grids) if is_sparse else apply("stack", *grids, axis=0)
+
+
 def indices(shape: Shape, dtype: Any = int64, sparse: bool = False) -> Any:
     """For each dimension, the index of every element. They are stacked, unless `sparse`.
 
     >>> ts.indices((1, 2)).tolist()
     [[[0, 0]], [[0, 1]]]
     """
-    vectors = [arange(extent).astype(dtype) for extent in shape_of(shape)]
-    grids = meshgrid(*vectors, indexing="ij", sparse=sparse)
-    return tuple(grids) if sparse else apply("stack", *grids, axis=0)
+    return _grids([arange(extent).astype(dtype) for extent in shape_of(shape)], sparse)
 
 
 def fromfunction(function: Callable[..., Any], shape: Shape, *, dtype: Any = float64) -> Any:
@@ -248,10 +251,7 @@ class _Grid:
 
     def __getitem__(self, slices: Any) -> Any:
         vectors: Any = np.ogrid[slices]
-        if isinstance(slices, slice):
-            return asarray(vectors)
-        grids = meshgrid(*vectors, indexing="ij", sparse=self._is_sparse)
-        return tuple(grids) if self._is_sparse else apply("stack", *grids, axis=0)
+        return asarray(vectors) if isinstance(slices, slice) else _grids(vectors, self._is_sparse)
 
 
 mgrid, ogrid = _Grid(is_sparse=False), _Grid(is_sparse=True)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from . import runtime
-from ._methods import by_numpy, snapshots
+from ._methods import assign_by_numpy, by_numpy, snapshots
 from ._tensor import Tensor, asarray
 
 _MOST_DIMS = 8
@@ -33,9 +33,7 @@ def call_numpy(function: Callable[..., Any], /, *args: Any, **options: Any) -> A
 
 
 def _assign(function: Callable[..., Any], target: Any, /, *args: Any, **options: Any) -> None:
-    values = snapshots(function.__name__, target).copy()
-    call_numpy(function, values, *args, **options)
-    target[...] = values
+    assign_by_numpy(function.__name__, function, target, args, options)
 
 
 def _write(function: Callable[..., Any], /, *args: Any, **options: Any) -> None:
@@ -59,6 +57,7 @@ class _Subscripted:
         return asarray(getattr(np, self._name)[snapshots(self._name, key)])
 
 
+@functools.cache
 def find_in_numpy(module: Any, name: str) -> Any:
     """The `__getattr__` of our module that stands for one of NumPy's."""
     if name.startswith("_") or name == "test" or name not in dir(module):

@@ -92,6 +92,15 @@ def by_numpy(name: str, function: Any, args: Any, options: dict[str, Any]) -> An
     return function(*snapshots(name, args), **given)
 
 
+def assign_by_numpy(
+    name: str, function: Any, target: Any, args: Any, options: dict[str, Any]
+) -> None:
+    """For a function that changes its first argument. It gets a copy, which is assigned back."""
+    values = snapshots(name, target).copy()
+    by_numpy(name, function, (values, *args), options)
+    target[...] = values
+
+
 @functools.cache
 def _takes(function: Any, count: int, keywords: tuple[str, ...]) -> bool:
     import inspect  # which is slow to import
@@ -120,9 +129,7 @@ def _update_at(ufunc: Any, x: Any, index: Any, *values: Any) -> None:
     # NumPy converts each sum, so terms of a higher kind cannot be converted first.
     kinds = [_KINDS[ts.asarray(each).dtype.kind] for each in (x, *values)]
     if ufunc not in (np.add, np.subtract) or max(kinds) > kinds[0]:
-        updated = snapshots(f"{ufunc.__name__}.at", x).copy()
-        by_numpy(f"{ufunc.__name__}.at", ufunc.at, (updated, index, *values), {})
-        x[...] = updated
+        assign_by_numpy(f"{ufunc.__name__}.at", ufunc.at, x, (index, *values), {})
         return
     places = ts.arange(x.size).reshape(x.shape)[index]
     terms = ts.broadcast_to(ts.astype(*values, x.dtype), places.shape).ravel()
